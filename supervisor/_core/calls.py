@@ -1,0 +1,72 @@
+"""A tool call: what was asked, how long it may take, and how it ended."""
+
+from typing import Any, Literal
+
+import attrs
+
+Kind = Literal["file", "shell", "web", "mcp", "subagent", "other"]
+
+# "timeout" is the agent's own timeout, "stopped" is ours, and "cut_off" means that the turn or the
+# process ended first. "running" is seen only in the store.
+CallStatus = Literal["running", "ok", "error", "denied", "timeout", "stopped", "cut_off"]
+
+
+@attrs.frozen
+class ToolCall:
+    """One use of a tool, as its agent describes it."""
+
+    id: str
+    tool: str
+    input: Any = None
+    kind: Kind = "other"
+    command: str | None = None
+    """The command line, for a shell."""
+    timeout: float | None = None
+    """The timeout that the call itself declares, or how long it says it will poll."""
+    background: bool = False
+    """Whether the model goes on without waiting for the work."""
+    parent: str | None = None
+    """The id of the subagent call that this one runs inside."""
+
+    def __str__(self) -> str:
+        return f"{self.tool}: {one_line(self.command, 120)}" if self.command else self.tool
+
+
+@attrs.frozen
+class Deadline:
+    """When we first look at a call, and what that figure came from. Times are in seconds."""
+
+    seconds: float
+    floor: float
+    ceiling: float
+    cold_start: float
+    basis: str
+    """Which rule set `seconds`: cold start, learned, declared, floor or ceiling."""
+    key: str = ""
+    samples: int = 0
+    srtt: float | None = None
+    rttvar: float | None = None
+
+
+@attrs.frozen
+class CallRecord:
+    """A call that has been made. `start` counts from the start of its job."""
+
+    call: ToolCall
+    status: CallStatus
+    result: str = ""
+    attempt: int = 1
+    start: float = 0.0
+    duration: float = 0.0
+    deadline: Deadline | None = None
+
+    @property
+    def finished(self) -> bool:
+        """Whether the call ran its course, so that its effect is known."""
+        return self.status in ("ok", "error", "denied")
+
+
+def one_line(text: str, limit: int) -> str:
+    """Fit text into a message."""
+    line = " ".join(text[: 4 * limit].split())
+    return line if len(line) <= limit and len(text) <= 4 * limit else line[: limit - 1] + "…"

@@ -1,0 +1,45 @@
+"""What the supervisor chose to do, and why."""
+
+from typing import Literal
+
+import attrs
+
+from .calls import Deadline
+from .evidence import Evidence
+from .tiebreak import Verdict
+
+Action = Literal[
+    "extend",  # a call got more time
+    "release",  # a call turned out to be a server, and has no deadline any more
+    "warn",  # we would have stopped something, or told the model that it is in a loop
+    "stop",  # rung 1: one call
+    "interrupt",  # rung 2: the turn
+    "end_process",  # rung 3
+    "retry",
+    "start_fresh",  # rung 4
+    "pause",  # for the provider
+    "allow",
+    "deny",
+    "end_background",
+    "give_up",
+]
+
+
+@attrs.frozen
+class Decision:
+    """One decision. `at` is in seconds from the start of the job."""
+
+    job: str
+    at: float
+    action: Action
+    reason: str
+    call: str | None = None
+    """The id of the call that it concerns."""
+    tool: str | None = None
+    elapsed: float | None = None
+    """How long that call had run."""
+    due: float | None = None
+    """After an extension: how long the call will have run when we look again."""
+    deadline: Deadline | None = None
+    evidence: Evidence | None = None
+    verdict: Verdict | None = None

@@ -1,0 +1,97 @@
+"""How a job ended."""
+
+from typing import Literal
+
+import attrs
+
+from .decision import Decision
+
+Status = Literal[
+    "succeeded",
+    "failed",
+    "blocked",  # the agent ended its turn after a denied call, and nothing succeeded since
+    "cancelled",  # someone cancelled this job
+    "interrupted",  # the supervisor was shut down; the checkpoint is kept
+    "skipped",  # a job that this one comes after did not succeed
+    "pending",  # its batch halted first
+]
+
+CauseKind = Literal[
+    "crash",  # the process ended in mid-turn
+    "hang",  # rungs 1 and 2 did not free it
+    "startup",
+    "empty",  # a turn with no answer
+    "check",
+    "error",  # unclassified
+    "provider",  # overloaded, or out of quota
+    "conversation_gone",
+    "launch",  # no such program, directory or image
+    "login",
+    "rejected",  # the provider or the agent refused the request itself
+    "denied",
+    "total",
+    "cap",
+    "loop",
+    "cancelled",
+    "dependency",
+]
+
+_FINAL = ("launch", "login", "rejected", "denied", "total", "cap", "loop", "dependency")
+
+
+@attrs.frozen
+class Cause:
+    """Why a job, or one attempt at it, did not succeed."""
+
+    kind: CauseKind
+    message: str
+    retryable: bool = attrs.field()
+    """Whether running the same job again could help."""
+    resets_at: float | None = None
+    """When a provider says that it will take requests again, in seconds since the epoch."""
+
+    @retryable.default
+    def _by_kind(self) -> bool:
+        return self.kind not in _FINAL
+
+
+@attrs.frozen
+class Tokens:
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    """Input that was read from the provider's cache. It is not counted in `input`."""
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(
+            self.input + other.input, self.output + other.output, self.cached + other.cached
+        )
+
+    @property
+    def total(self) -> int:
+        return self.input + self.output + self.cached
+
+
+@attrs.frozen
+class Outcome:
+    id: str
+    status: Status
+    text: str = ""
+    """The agent's answer or, if it gave none, what it had said so far."""
+    attempts: int = 0
+    calls: int = 0
+    stops: tuple[Decision, ...] = ()
+    """Each time that we stopped a call, a turn or a process."""
+    tool_timeouts: int = 0
+    """How many calls ran into the agent's own timeout."""
+    tokens: Tokens = Tokens()
+    cost: float | None = None
+    """In US dollars, or None if any part of it is unknown."""
+    exit_code: int | None = None
+    signal: int | None = None
+    cause: Cause | None = None
+    ended_background: tuple[str, ...] = ()
+    """Background work that still ran when the job ended."""
+    conversation_id: str | None = None
+    """The agent's own id for the conversation, to pass as `Job(resume=...)`."""
+    elapsed: float = 0.0

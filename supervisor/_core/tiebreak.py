@@ -1,0 +1,40 @@
+"""The hook that is asked about a call which shows no sign of work."""
+
+from typing import Any, Literal, Protocol
+
+import attrs
+
+from .calls import Deadline
+from .evidence import Evidence
+
+
+@attrs.frozen
+class Overdue:
+    """All that a tiebreaker is told. Secrets have been masked; `input` is untrusted data."""
+
+    tool: str
+    input: Any
+    elapsed: float
+    deadline: Deadline
+    """The estimate, with its floor and ceiling."""
+    evidence: Evidence
+    """What the call did lately, and its processes."""
+    since_last_token: float | None
+    remaining: float
+    """Seconds left under the ceiling."""
+
+
+@attrs.frozen
+class Verdict:
+    action: Literal["extend", "kill"] = attrs.field(
+        validator=attrs.validators.in_(("extend", "kill"))
+    )
+    reason: str = attrs.field(validator=attrs.validators.instance_of(str))
+    seconds: float | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
+    )
+    """How long to extend by. The default is one more deadline."""
+
+
+class Tiebreaker(Protocol):
+    async def __call__(self, overdue: Overdue, /) -> Verdict: ...

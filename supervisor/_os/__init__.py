@@ -1,0 +1,1 @@
+"""Child processes: starting them, reading them, inspecting them and ending them."""

@@ -1,0 +1,236 @@
+"""One child process and everything below it, under a reaper."""
+
+import marshal
+import math
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+import psutil
+import trio
+
+from . import tree
+
+REAPER = os.path.join(os.path.dirname(__file__), "reaper.py")
+USE_SUBREAPER = True
+STDERR_TAIL = 8192
+DRAIN_SECONDS = 1.0
+REAPER_SECONDS = 4.5  # a little more than the reaper gives itself
+SWEEP_SECONDS = 3.0
+
+_PIPE_CLOSED = (trio.BrokenResourceError, trio.ClosedResourceError)
+
+
+def mark_for(name: str) -> str:
+    """The environment variable that marks a tree. It is in the name, so that marks can nest."""
+    return f"SUPERVISOR_MARK_{name}"
+
+
+def find_program(program: str, env: Mapping[str, str], cwd: str) -> str | None:
+    if os.sep in program:
+        return shutil.which(os.path.join(cwd, program))
+    return shutil.which(program, path=env.get("PATH", os.defpath))
+
+
+class Child:
+    """A program to run. Its stdin can be written to before it has started."""
+
+    def __init__(
+        self, argv: Sequence[str], *, env: Mapping[str, str], cwd: str, mark: str | None = None
+    ) -> None:
+        self.argv = [str(argument) for argument in argv]
+        self._mark = mark or mark_for(secrets.token_hex(8))
+        self._env = {**env, self._mark: "1"}
+        self._cwd = cwd
+        # Unbounded, so that no task of ours ever waits on a child that does not read.
+        self._stdin, self._unwritten = trio.open_memory_channel[bytes](math.inf)
+        self._stderr = b""
+        self._reaper: int | None = None
+        self._error: int | None = None
+        self._adopts = False
+        self._gone = False
+        self.pid: int | None = None
+        self.returncode: int | None = None
+        """Negative for a signal."""
+        self.started = trio.Event()
+        self.exited = trio.Event()
+        self.survivors: list[int] = []
+        """The processes that we could not end, such as ones that became root."""
+
+    @property
+    def stderr(self) -> str:
+        """The end of what it wrote there."""
+        return self._stderr.decode(errors="replace").strip()
+
+    def write(self, data: bytes) -> None:
+        with suppress(*_PIPE_CLOSED):
+            self._stdin.send_nowait(data)
+
+    def close_stdin(self) -> None:
+        """Close it once everything written so far has gone out."""
+        self._stdin.close()
+
+    async def processes(
+        self, selector: tree.Selector | None = None, *, max_age: float = 0.0
+    ) -> list[psutil.Process]:
+        """Its whole tree, or the part that `selector` picks."""
+        reaper, agent = self._reaper, self.pid
+        if reaper is None or agent is None:
+            return []
+        if selector is None:
+            return await tree.in_thread(lambda: [p for p, _ in tree.below(reaper, max_age)])
+        return await tree.in_thread(lambda: tree.select(reaper, agent, selector, max_age))
+
+    async def run(
+        self,
+        on_stdout: Callable[[bytes], object],
+        on_stderr: Callable[[bytes], object] | None = None,
+    ) -> None:
+        """Run it until it exits or we are cancelled. Either way its tree is gone afterwards.
+
+        Raises `OSError` if it cannot be started.
+        """
+        ours, theirs = socket.socketpair()
+        with trio.socket.from_stdlib_socket(ours) as sock:
+            with theirs:
+                process = await trio.lowlevel.open_process(
+                    [sys.executable, "-I", "-S", REAPER, str(theirs.fileno())],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=subprocess.PIPE,
+                    pass_fds=[theirs.fileno()],
+                    start_new_session=True,  # so that a terminal's Ctrl-C reaches only us
+                    # A Python that was built as a shared library may need this to start.
+                    env={n: v for n, v in os.environ.items() if n.endswith("LD_LIBRARY_PATH")},
+                )
+            self._reaper = process.pid
+            try:
+                await self._attend(process, trio.SocketStream(sock), on_stdout, on_stderr)
+            finally:
+                self._reaper = None
+                self.exited.set()
+                for pipe in (process.stdin, process.stdout, process.stderr):
+                    assert isinstance(pipe, trio.lowlevel.FdStream)
+                    pipe.close()
+        if self._error is not None:
+            raise OSError(self._error, os.strerror(self._error), self.argv[0])
+
+    async def _attend(
+        self,
+        process: trio.Process,
+        lifeline: trio.SocketStream,
+        on_stdout: Callable[[bytes], object],
+        on_stderr: Callable[[bytes], object] | None,
+    ) -> None:
+        def keep_stderr(chunk: bytes) -> None:
+            self._stderr = (self._stderr + chunk)[-STDERR_TAIL:]
+            if on_stderr:
+                on_stderr(chunk)
+
+        assert process.stdin and process.stdout and process.stderr
+        # The pipes are read until the tree is gone, even when we are cancelled: an agent that is
+        # saving its history on SIGTERM must not block on a full one.
+        readers = [trio.CancelScope(shield=True), trio.CancelScope(shield=True)]
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(_drain, process.stdout, on_stdout, readers[0])
+            nursery.start_soon(_drain, process.stderr, keep_stderr, readers[1])
+            try:
+                async with trio.open_nursery() as writer:
+                    writer.start_soon(self._feed, process.stdin)
+                    order = marshal.dumps((self.argv, self._env, self._cwd, USE_SUBREAPER))
+                    with suppress(trio.BrokenResourceError):
+                        await lifeline.send_all(len(order).to_bytes(8, "big") + order)
+                    while self.returncode is None and await self._hear(lifeline):
+                        pass
+                    writer.cancel_scope.cancel()
+            finally:
+                with trio.CancelScope(shield=True):
+                    await self._end_tree(process, lifeline)
+                # Exit and end-of-file are separate facts: a survivor may hold a pipe for ever.
+                for reader in readers:
+                    reader.relative_deadline = DRAIN_SECONDS
+
+    async def _feed(self, stdin: trio.abc.SendStream) -> None:
+        with self._unwritten, suppress(*_PIPE_CLOSED):
+            async for data in self._unwritten:
+                await stdin.send_all(data)
+            await stdin.aclose()
+
+    async def _hear(self, lifeline: trio.SocketStream) -> bool:
+        """Take in what the reaper says, which is always whole lines. False once it has gone."""
+        try:
+            said = await lifeline.receive_some(4096)
+        except trio.BrokenResourceError:
+            return False
+        for word, *numbers in map(bytes.split, bytes(said).splitlines()):
+            if word == b"pid":
+                self.pid, self._adopts = int(numbers[0]), numbers[1] == b"1"
+                self.started.set()
+            elif word == b"exit":
+                self.returncode = int(numbers[0])
+                self.exited.set()
+            elif word == b"error":
+                self._error = int(numbers[0])
+            elif word == b"gone":
+                self._gone = True
+        return bool(said)
+
+    async def _end_tree(self, process: trio.Process, lifeline: trio.SocketStream) -> None:
+        known: list[psutil.Process] = []
+        with trio.move_on_after(REAPER_SECONDS):
+            if not self._adopts:
+                known = await self.processes()  # while their parents still link them to us
+            with suppress(trio.BrokenResourceError):
+                await lifeline.send_eof()
+            while await self._hear(lifeline):
+                pass
+            await process.wait()
+        if self._gone and process.returncode is not None:
+            return
+        with trio.move_on_after(SWEEP_SECONDS):
+            try:
+                if process.returncode is None:
+                    known += await self.processes()
+            finally:
+                process.kill()
+            left = await tree.end(known) + await tree.end_marked(self._mark)
+            self.survivors = sorted({survivor.pid for survivor in left})
+            await process.wait()
+        if self.returncode is None and self._error is None:
+            self.returncode = process.returncode
+
+
+async def _drain(
+    pipe: trio.abc.ReceiveStream, consume: Callable[[bytes], object], scope: trio.CancelScope
+) -> None:
+    with scope:
+        async for chunk in pipe:
+            consume(bytes(chunk))
+
+
+async def run_briefly(
+    argv: Sequence[str],
+    *,
+    env: Mapping[str, str],
+    cwd: str,
+    stdin: bytes = b"",
+    keep: int = 1 << 20,
+    mark: str | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """Run a command to its end, keeping the last `keep` bytes of stdout. Limit it with a scope."""
+    child, output = Child(argv, env=env, cwd=cwd, mark=mark), bytearray()
+
+    def collect(chunk: bytes) -> None:
+        output.extend(chunk)
+        del output[:-keep]
+
+    child.write(stdin)
+    child.close_stdin()
+    await child.run(collect)
+    code = -1 if child.returncode is None else child.returncode
+    return subprocess.CompletedProcess(argv, code, output.decode(errors="replace"), child.stderr)

@@ -1,0 +1,175 @@
+"""The small process that stands between the supervisor and one agent.
+
+Agents run each shell command in a session of its own, so no signal to a group reaches them all.
+As a subreaper this process inherits every orphan below it, and once it has no child left, the
+whole tree is gone. It ends the tree when the agent exits or the lifeline closes, which the kernel
+does for us however the supervisor dies.
+
+It runs as a script under `python -I -S`, so it imports nothing of ours, and little else.
+
+    in:   8 bytes of length, then marshal of (argv, environment, directory, use a subreaper)
+    out:  "pid N SUBREAPER" or "error ERRNO", then "exit CODE", then "gone"
+"""
+
+import marshal
+import os
+import select
+import sys
+import time
+
+# `signal` imports `enum`, which would add half as much again to our start-up.
+import _signal as signal  # type: ignore[import-not-found]  # isort: skip
+
+PR_SET_CHILD_SUBREAPER = 36
+TERM_GRACE = 2.0
+KILL_GRACE = 2.0
+
+
+def become_subreaper() -> bool:
+    if sys.platform != "linux":
+        return False
+    import ctypes
+
+    return bool(ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
+
+
+def descendants() -> list[int]:
+    children: dict[int, list[int]] = {}
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{name}/stat", "rb") as file:
+                parent = int(file.read().rpartition(b")")[2].split()[1])
+        except (OSError, IndexError):
+            continue
+        children.setdefault(parent, []).append(int(name))
+    found = [os.getpid()]
+    for pid in found:
+        found += children.pop(pid, [])
+    return found[1:]
+
+
+def read_exactly(fd: int, size: int) -> bytes:
+    data = bytearray()
+    while len(data) < size:
+        chunk = os.read(fd, size - len(data))
+        if not chunk:
+            sys.exit(0)
+        data += chunk
+    return bytes(data)
+
+
+def spawn(argv: list[str], environment: dict[str, str], directory: str) -> int:
+    failure, report = os.pipe()  # closed by a successful exec
+    pid = os.fork()
+    if pid == 0:
+        try:
+            os.setsid()
+            # Python ignores these two, and exec would hand that on.
+            signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+            signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
+            os.chdir(directory)
+            os.execvpe(argv[0], argv, environment)
+        except (OSError, ValueError) as error:
+            os.write(report, b"%d" % getattr(error, "errno", 22))
+        finally:
+            os._exit(127)
+    os.close(report)
+    if errno := os.read(failure, 16):
+        os.waitpid(pid, 0)
+        raise OSError(int(errno), "")
+    os.close(failure)
+    return pid
+
+
+class Reaper:
+    def __init__(self, lifeline: int) -> None:
+        self.lifeline = lifeline
+        self.agent = 0
+        self.agent_lives = False
+        self.subreaper = False
+        self.told_to_end = False
+        self.woken, wake = os.pipe()
+        os.set_blocking(wake, False)
+        os.set_inheritable(lifeline, False)
+        signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, self.on_signal)
+
+    def on_signal(self, number: int, frame: object) -> None:
+        self.told_to_end |= number != signal.SIGCHLD
+
+    def say(self, line: str) -> None:
+        try:
+            os.write(self.lifeline, line.encode() + b"\n")
+        except OSError:
+            self.told_to_end = True
+
+    def reap(self) -> bool:
+        """Collect the dead, and return whether any child is left."""
+        while True:
+            try:
+                pid, status = os.waitpid(-1, os.WNOHANG)
+            except ChildProcessError:
+                return False
+            if pid == 0:
+                return True
+            if pid == self.agent:
+                self.agent_lives = False
+                self.say(f"exit {os.waitstatus_to_exitcode(status)}")
+
+    def wait(self, seconds: float | None, *others: int) -> None:
+        poll = select.poll()  # select() refuses descriptors above 1,023
+        for fd in (self.woken, *others):
+            poll.register(fd, select.POLLIN)
+        for fd, _ in poll.poll(None if seconds is None else 1000 * seconds):
+            if fd == self.woken:
+                os.read(fd, 4096)
+            else:
+                self.told_to_end = True
+
+    def signal_all(self, *numbers: int) -> None:
+        for pid in descendants() if self.subreaper else [-self.agent]:
+            for number in numbers:
+                try:
+                    os.kill(pid, number)
+                except OSError:
+                    break
+
+    def end_tree(self) -> bool:
+        if self.reap():
+            # SIGTERM first, so that git removes its locks and an agent saves its history.
+            self.signal_all(signal.SIGTERM, signal.SIGCONT)
+        patience = time.monotonic() + TERM_GRACE
+        while self.reap():
+            late = time.monotonic() - patience
+            if late > KILL_GRACE:
+                return False
+            if late > 0:
+                self.signal_all(signal.SIGKILL)  # again each time, since the tree may be forking
+            self.wait(0.05)
+        return self.subreaper
+
+    def run(self) -> None:
+        size = int.from_bytes(read_exactly(self.lifeline, 8), "big")
+        argv, environment, directory, adopt = marshal.loads(read_exactly(self.lifeline, size))
+        self.subreaper = adopt and become_subreaper()
+        try:
+            self.agent = spawn(argv, environment, directory)
+        except OSError as error:
+            self.say(f"error {error.errno}\ngone")
+            return
+        self.agent_lives = True
+        # Our copies would keep the agent's pipes from ever reaching their end.
+        null = os.open(os.devnull, os.O_RDWR)
+        for fd in (0, 1, 2):
+            os.dup2(null, fd)
+        self.say(f"pid {self.agent} {self.subreaper:d}")
+        while self.reap() and self.agent_lives and not self.told_to_end:
+            self.wait(None, self.lifeline)
+        if self.end_tree():
+            self.say("gone")
+
+
+if __name__ == "__main__":
+    Reaper(int(sys.argv[1])).run()

@@ -1,0 +1,1 @@
+"""The timer, and the watch that it keeps on each call."""

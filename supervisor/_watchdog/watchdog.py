@@ -1,0 +1,103 @@
+"""Adaptive cancel scopes round an app's own calls."""
+
+import logging
+import os
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager
+from types import TracebackType
+from typing import Any, Self
+
+import trio
+
+from .._core.calls import Kind
+from .._core.decision import Decision
+from .._core.policy import Policy
+from .._core.secrets import Secrets
+from .._core.settings import Mode, Profile
+from .._core.tiebreak import Tiebreaker
+from .nursery import open_quiet_nursery
+from .timer import Timer
+from .watch import Watch, Watcher
+
+logger = logging.getLogger("supervisor")
+
+
+class CallTooSlowError(trio.TooSlowError):
+    """The supervisor stopped a call that ran in this process. The message says why."""
+
+
+class Call(Watch):
+    """The context manager that `Watchdog.call` returns."""
+
+    _scope: trio.CancelScope
+
+    def __init__(self, watchdog: "Watchdog", tool: str, input: Any, kind: Kind) -> None:
+        self._watchdog = watchdog
+        self._watcher = watchdog._watcher
+        self.tool, self.input, self.kind = tool, input, kind
+
+    def __enter__(self) -> Self:
+        self._scope = trio.CancelScope()
+        self._scope.__enter__()
+        self.begin()
+        return self
+
+    def __exit__(
+        self,
+        type: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        self.end(returned=type is None or issubclass(type, Exception))
+        # The scope absorbs only its own cancellation, so an outer one always wins.
+        if self._scope.__exit__(type, error, traceback):
+            assert self.stopped is not None
+            raise CallTooSlowError(f"{self.tool} was stopped: {self.stopped.reason}") from error
+
+    def decided(self, decision: Decision) -> None:
+        if decision.action == "stop":
+            self._scope.cancel()
+        if self._watchdog._on_decision is not None:
+            try:
+                self._watchdog._on_decision(decision)
+            except Exception as error:
+                # This may be the timer's task, which every other call depends on.
+                logger.error("on_decision failed: %s", self._watcher.secrets.mask(repr(error)))
+
+
+class Watchdog:
+    """Made by `open_watchdog`."""
+
+    def __init__(self, watcher: Watcher, on_decision: Callable[[Decision], object] | None) -> None:
+        self._watcher = watcher
+        self._on_decision = on_decision
+
+    def call(
+        self, tool: str, input: Any = None, *, kind: Kind = "other", timeout: float | None = None
+    ) -> Call:
+        """Watch the body of a `with` block. If it is stopped, `CallTooSlowError` is raised.
+
+        Calls with the same `tool` share an estimate. `input` is shown to the tiebreaker, and
+        `timeout` is how long the call itself says that it may take.
+        """
+        call = Call(self, tool, input, kind)
+        call.deadline = self._watcher.policy.deadline("", tool, kind, None, timeout)
+        return call
+
+
+@asynccontextmanager
+async def open_watchdog(
+    *,
+    tools: Mapping[str, Profile] | None = None,
+    tiebreaker: Tiebreaker | None = None,
+    mode: Mode = "enforce",
+    on_decision: Callable[[Decision], object] | None = None,
+) -> AsyncIterator[Watchdog]:
+    """Open a watchdog that has no agents, processes or store."""
+    async with open_quiet_nursery() as nursery:
+        timer = Timer()
+        nursery.start_soon(timer.run)
+        policy = Policy(tools or {})
+        watcher = Watcher(nursery, timer, policy, Secrets(os.environ), mode, tiebreaker)
+        yield Watchdog(watcher, on_decision)
+        nursery.cancel_scope.cancel()
