@@ -1,12 +1,16 @@
 """The work done so far, and the note that hands it to the next attempt."""
 
 import json
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Self
 
 import attrs
 
 from .calls import CallRecord
+from .decision import Decision
+from .outcome import Tally
 
+TEXT_TAIL = 1 << 20  # characters of text and of thinking; the store has the rest
 NOTE_LIMIT = 60_000  # characters, apart from the task, which is never cut
 _INPUT_LIMIT = 1_000
 _RESULT_LIMIT = 1_500
@@ -33,11 +37,23 @@ class Checkpoint:
     """How many attempts have been spent."""
     state: Any = None
     """What the agent last saved for itself."""
+    stops: tuple[Decision, ...] = ()
+    tally: Tally = attrs.Factory(Tally)
 
     @property
     def hung(self) -> CallRecord | None:
         """The last call that we stopped."""
         return next((r for r in reversed(self.cut_off) if r.status == "stopped"), None)
+
+    def with_calls(self, records: Sequence[CallRecord]) -> Self:
+        """Sort records into `calls` and `cut_off`. One that is still running would be cut off."""
+        cut_off = (
+            attrs.evolve(record, status="cut_off") if record.status == "running" else record
+            for record in records
+            if not record.finished
+        )
+        finished = (record for record in records if record.finished)
+        return attrs.evolve(self, calls=tuple(finished), cut_off=tuple(cut_off))
 
 
 def hand_over(checkpoint: Checkpoint, why: str) -> str:

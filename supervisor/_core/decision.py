@@ -23,6 +23,7 @@ Action = Literal[
     "end_background",
     "give_up",
 ]
+STOPS = ("stop", "interrupt", "end_process")
 
 
 @attrs.frozen

@@ -4,8 +4,8 @@ from typing import Literal
 
 from .calls import CallRecord
 
-WARN_AT = 8
-STOP_AT = 16
+WARN_AT = 10
+STOP_AT = 25
 FAST = 30.0  # seconds from one repeat's start to the next; anything slower is polling
 _CYCLE = 3  # A B C A B C is a loop too
 
@@ -24,7 +24,7 @@ class LoopDetector:
             self._recent = {m: (1, at) for m, (_, at) in list(self._recent.items())[1 - _CYCLE :]}
         repeats = repeats + 1 if record.start - last < FAST else 1
         self._recent[mark] = repeats, record.start
-        if repeats >= STOP_AT:
+        if repeats == STOP_AT:
             return "stop"
         leads = all(n < WARN_AT for m, (n, _) in self._recent.items() if m != mark)
         return "warn" if repeats == WARN_AT and leads else None

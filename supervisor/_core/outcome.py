@@ -72,6 +72,19 @@ class Tokens:
         return self.input + self.output + self.cached
 
 
+@attrs.define
+class Tally:
+    """What a job has used, over its attempts and its subagents."""
+
+    calls: int = 0
+    tool_timeouts: int = 0
+    tokens: Tokens = Tokens()
+    cost: float | None = None
+    """The part that has been priced, in US dollars."""
+    unpriced: bool = False
+    """Whether some work has no price, as when an agent is killed before it gives one."""
+
+
 @attrs.frozen
 class Outcome:
     id: str

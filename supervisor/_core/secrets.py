@@ -1,6 +1,7 @@
 """Keep the values of secret-looking environment variables out of what we write down."""
 
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -52,7 +53,9 @@ class Secrets:
         """A masked copy that JSON can hold. What it could not hold becomes its repr."""
         if isinstance(data, str):
             return self.mask(data)
-        if data is None or isinstance(data, int | float):
+        if data is None or isinstance(data, int):
+            return data
+        if isinstance(data, float) and math.isfinite(data):
             return data
         if depth > _MAX_DEPTH:
             return "[nested too deeply]"

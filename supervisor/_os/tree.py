@@ -21,11 +21,11 @@ THREADS = 2
 TERM_GRACE = 0.5
 KILL_GRACE = 1.0
 
-_threads: trio.lowlevel.RunVar[trio.CapacityLimiter] = trio.lowlevel.RunVar("process threads")
+_threads = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("process threads", None)
 
 
 async def in_thread(function: Callable[[], T]) -> T:
-    limiter = _threads.get(None)
+    limiter = _threads.get()
     if limiter is None:
         _threads.set(limiter := trio.CapacityLimiter(THREADS))
     # Reading about a process in uninterruptible sleep can block for ever.
@@ -186,7 +186,8 @@ async def end(processes: list[psutil.Process]) -> list[psutil.Process]:
             break
         with trio.move_on_after(grace):
             processes = await _signal(processes, *numbers)
-            while processes := await _signal(processes):
+            # They are not our children, so there is nothing to wait on.
+            while processes := await _signal(processes):  # noqa: ASYNC110
                 await trio.sleep(0.02)
     return processes
 

@@ -1,6 +1,6 @@
-"""A nursery that runs behind a user's `async with` block."""
+"""Nurseries that run behind a user's `async with` block."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 
 import trio
@@ -26,3 +26,22 @@ async def open_quiet_nursery() -> AsyncIterator[trio.Nursery]:
         raise lone
     finally:
         del lone  # the traceback holds this frame
+
+
+@asynccontextmanager
+async def open_services(*services: Callable[[], Awaitable[object]]) -> AsyncIterator[trio.Nursery]:
+    """Run `services` for as long as the block does, its clean-up after a cancellation included."""
+
+    async def serve(service: Callable[[], Awaitable[object]], scope: trio.CancelScope) -> None:
+        with scope:
+            await service()
+
+    scopes = [trio.CancelScope(shield=True) for _ in services]
+    async with open_quiet_nursery() as nursery:
+        for service, scope in zip(services, scopes, strict=True):
+            nursery.start_soon(serve, service, scope)
+        try:
+            yield nursery
+        finally:
+            for scope in (*scopes, nursery.cancel_scope):
+                scope.cancel()

@@ -9,9 +9,11 @@ import itertools
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 import trio
+
+T = TypeVar("T")
 
 TICK = 1.0
 SUSPENSION = 2.0  # waking later than this means that we were not running
@@ -25,6 +27,14 @@ Alarm = list[Any]
 def on_mock_clock() -> bool:
     """Whether time is simulated, so that waiting for a thread would let it jump."""
     return hasattr(trio.lowlevel.current_clock(), "autojump_threshold")
+
+
+async def off_loop(function: Callable[[], T]) -> T:
+    """Run brief blocking work in a thread, unless simulated time would jump meanwhile."""
+    if on_mock_clock():
+        await trio.lowlevel.checkpoint()
+        return function()
+    return await trio.to_thread.run_sync(function, abandon_on_cancel=True)
 
 
 class Timer:

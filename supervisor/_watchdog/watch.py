@@ -41,6 +41,7 @@ class Watch:
     stopped: Decision | None = None
     inspectable = False
     """Whether `inspect` can tell us anything, so that a baseline is worth taking."""
+    asks_tiebreaker = True
     _alarm: Alarm | None = None
     _task: trio.CancelScope | None = None
     _baseline: Sample | None = None
@@ -197,6 +198,7 @@ class Watch:
         watcher = self._watcher
         if (
             watcher.tiebreaker is None
+            or not self.asks_tiebreaker
             or self._turns >= TIEBREAKER_TURNS
             or not watcher.policy.rules(self.tool, self.kind).tiebreaker
         ):

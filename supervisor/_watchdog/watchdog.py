@@ -15,7 +15,7 @@ from .._core.policy import Policy
 from .._core.secrets import Secrets
 from .._core.settings import Mode, Profile
 from .._core.tiebreak import Tiebreaker
-from .nursery import open_quiet_nursery
+from .nursery import open_services
 from .timer import Timer
 from .watch import Watch, Watcher
 
@@ -94,10 +94,8 @@ async def open_watchdog(
     on_decision: Callable[[Decision], object] | None = None,
 ) -> AsyncIterator[Watchdog]:
     """Open a watchdog that has no agents, processes or store."""
-    async with open_quiet_nursery() as nursery:
-        timer = Timer()
-        nursery.start_soon(timer.run)
+    timer = Timer()
+    async with open_services(timer.run) as nursery:
         policy = Policy(tools or {})
         watcher = Watcher(nursery, timer, policy, Secrets(os.environ), mode, tiebreaker)
         yield Watchdog(watcher, on_decision)
-        nursery.cancel_scope.cancel()

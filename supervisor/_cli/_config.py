@@ -1,0 +1,132 @@
+"""The config file."""
+
+import os
+import pkgutil
+import tomllib
+from collections.abc import Mapping
+from contextlib import AbstractAsyncContextManager
+from typing import Any, TypeVar
+
+import attrs
+import platformdirs
+
+from .._core.errors import InputError
+from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry
+from .._core.structure import check_keys, structure
+from .._core.tiebreak import Tiebreaker
+from .._runtime.desk import Ask
+from .._runtime.supervisor import Supervisor, open_supervisor
+from ..agents import Agent
+from ..agents._registry import READY, agent_from
+
+T = TypeVar("T")
+
+APP = "trio-agent-supervisor"
+MAX_SIZE = 1 << 20
+# Tables that only some commands use. Their code is imported only if a config has them.
+_SECTIONS = {
+    "batch": "supervisor._batch.settings:BatchSettings",
+    "team": "supervisor._team.settings:TeamSettings",
+    "temporal": "supervisor._temporal.settings:TemporalSettings",
+}
+_KEYS = ("mode", "agents", "tools", "limits", "retry", "pool", "tiebreaker", *_SECTIONS)
+
+
+@attrs.frozen
+class Config:
+    mode: Mode = "enforce"
+    agents: Mapping[str, Agent] = attrs.Factory(dict)
+    tools: Mapping[str, Profile] = attrs.Factory(dict)
+    limits: Limits = attrs.Factory(Limits)
+    retry: Retry = attrs.Factory(Retry)
+    pool: PoolSettings = attrs.Factory(PoolSettings)
+    tiebreaker: Tiebreaker | None = None
+    sections: tuple[object, ...] = ()
+
+    def agent(self, name: str | None) -> Agent:
+        known = {**READY, **self.agents}
+        if (name := name or "claude-code") not in known:
+            raise InputError(f"no agent is named {name}; there are {', '.join(known)}")
+        return known[name]
+
+    def section(self, cls: type[T]) -> T:
+        return next((s for s in self.sections if isinstance(s, cls)), None) or cls()
+
+    def open(
+        self, store: str | None, *, ask: Ask | None = None
+    ) -> AbstractAsyncContextManager[Supervisor]:
+        return open_supervisor(
+            store=store or default_store(),
+            tools=self.tools,
+            limits=self.limits,
+            retry=self.retry,
+            pool=self.pool,
+            tiebreaker=self.tiebreaker,
+            mode=self.mode,
+            ask=ask,
+        )
+
+
+def default_store() -> str:
+    return os.path.join(platformdirs.user_data_dir(APP), "store.db")
+
+
+def default_config() -> str:
+    return os.path.join(platformdirs.user_config_dir(APP), "config.toml")
+
+
+def load_config(path: str | None) -> Config:
+    """Read `path`, or else the user's own config if there is one."""
+    if path is None:
+        path = default_config()
+        if not os.path.exists(path):
+            return Config()
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_SIZE + 1)
+        if len(data) > MAX_SIZE:
+            raise InputError(f"it is over the limit of {MAX_SIZE >> 20} MiB")
+        return parse_config(tomllib.loads(data.decode("utf-8-sig")))
+    except OSError as error:
+        raise InputError(f"cannot read the config {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
+    except RecursionError:
+        raise InputError(f"{path}: it is nested too deeply") from None
+    except ValueError as error:  # bad TOML, or our own InputError
+        raise InputError(f"{path}: {error}") from None
+
+
+def parse_config(table: dict[str, Any]) -> Config:
+    check_keys(table, _KEYS, "")
+    if (mode := table.get("mode", "enforce")) not in ("enforce", "warn"):
+        raise InputError(f"mode must be enforce or warn, not {mode!r:.60}")
+    tiebreaker = None
+    if "tiebreaker" in table:
+        from ..tiebreakers._registry import tiebreaker_from
+
+        tiebreaker = tiebreaker_from(table["tiebreaker"])
+    return Config(
+        mode,
+        {name: agent_from(t, f"agents.{name}") for name, t in _named(table, "agents").items()},
+        {
+            name: structure(t, Profile, f"tools.{name}")
+            for name, t in _named(table, "tools").items()
+        },
+        structure(table.get("limits", {}), Limits, "limits"),
+        structure(table.get("retry", {}), Retry, "retry"),
+        structure(table.get("pool", {}), PoolSettings, "pool"),
+        tiebreaker,
+        tuple(
+            structure(table[name], pkgutil.resolve_name(cls), name)
+            for name, cls in _SECTIONS.items()
+            if name in table
+        ),
+    )
+
+
+def _named(table: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
+    tables = table.get(key, {})
+    if not isinstance(tables, dict) or not all(isinstance(t, dict) for t in tables.values()):
+        raise InputError(f"{key} must hold named tables, such as [{key}.NAME]")
+    return tables

@@ -1,0 +1,71 @@
+"""Put events and outcomes into words. An agent's text stays text in a terminal."""
+
+import re
+
+from .._core import events
+from .._core.calls import one_line
+from .._core.decision import Decision
+from .._core.outcome import Outcome
+
+# Escape sequences, the overrides that reverse text, and halves of surrogate pairs.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain(text: str) -> str:
+    return _UNSAFE.sub("\ufffd", text.replace("\r\n", "\n"))
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(int(seconds), 60)
+    return (
+        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+    )
+
+
+def describe(event: events.Event) -> tuple[str, str] | None:
+    """A label and a line, for the events that a person should see."""
+    match event:
+        case events.CallStarted(call=call, deadline=deadline):
+            basis = deadline.basis
+            if basis == "learned":
+                basis += f" from {deadline.samples} calls"
+            return "call", f"{call} (deadline {deadline.seconds:.4g} s, {basis})"
+        case events.CallEnded(record=record):
+            return record.status.replace("_", " "), f"{record.call} ({record.duration:.1f} s)"
+        case Decision():
+            return event.action.replace("_", " "), explain(event)
+        case events.Asked(request=request) if request.call:
+            given = request.call.command or repr(request.call.input)
+            return "asks", f"may it use {request.call.tool}: {given}"
+        case events.Asked(request=request):
+            return "asks", request.question or ""
+        case events.Discarded(text=text) if text:
+            return "discard", f"from a resume that failed: {one_line(text, 200)}"
+        case events.Diagnostic(message=message):
+            return "note", message
+        case events.Missed(count=count):
+            return "note", f"the display fell behind by {count:,} events; the store has them"
+    return None
+
+
+def explain(decision: Decision) -> str:
+    subject = f"{decision.tool}: " if decision.tool else ""
+    if decision.tool and decision.elapsed is not None:
+        subject = f"{decision.tool} after {decision.elapsed:.1f} s: "
+    until = "" if decision.due is None else f"; next look at {decision.due:.4g} s"
+    return f"{subject}{decision.reason}{until}"
+
+
+def summary(outcome: Outcome) -> str:
+    parts = [_count(outcome.attempts, "attempt"), _count(outcome.calls, "call")]
+    if outcome.stops:
+        parts.append(_count(len(outcome.stops), "stop"))
+    if outcome.tokens.total:
+        parts.append(_count(outcome.tokens.total, "token"))
+    parts.append("cost unknown" if outcome.cost is None else f"${outcome.cost:.4f}")
+    cause = f": {outcome.cause.message}" if outcome.cause else ""
+    return f"{outcome.id} ({', '.join(parts)}){cause}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

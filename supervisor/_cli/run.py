@@ -1,0 +1,88 @@
+import sys
+
+import attrs
+import click
+
+from .._core.errors import InputError
+from .._runtime.job import Job, preflight
+from .._runtime.supervisor import Supervisor
+from ..agents._interface import Permissions
+from . import _options
+from ._ask import terminal_asker
+from ._config import load_config
+from ._display import open_display
+from ._signals import run_until_signal
+
+MAX_PROMPT = 16 << 20
+
+
+@click.command("run")
+@click.argument("prompt")
+@_options.agent
+@_options.config
+@_options.store
+@_options.as_json
+@click.option("--cwd", metavar="DIR", help="Where the agent works. [here]")
+@_options.model
+@_options.permissions
+@click.option("--resume", metavar="ID", help="Continue one of the agent's own conversations.")
+@click.option("--image", "images", metavar="FILE", multiple=True, help="Attach an image.")
+@click.option("--check", metavar="COMMAND", help="Its exit status decides success.")
+@click.option("--scrub-env", is_flag=True, help="Pass on only an allowlist of variables.")
+def command(
+    prompt: str,
+    agent: str | None,
+    config: str | None,
+    store: str | None,
+    as_json: bool,
+    cwd: str | None,
+    model: str | None,
+    permissions: Permissions | None,
+    resume: str | None,
+    images: tuple[str, ...],
+    check: str | None,
+    scrub_env: bool,
+) -> int:
+    """Run one job. With - for PROMPT, it is read from stdin."""
+    settings = load_config(config)
+    chosen = settings.agent(agent)
+    job = Job(
+        read_prompt(prompt),
+        agent=attrs.evolve(chosen, permissions=permissions or chosen.permissions),
+        cwd=cwd,
+        model=model,
+        resume=resume,
+        images=images,
+        check=check,
+        scrub_env=scrub_env,
+    )
+    preflight(job)
+
+    async def work() -> int:
+        async with settings.open(store, ask=terminal_asker()) as supervisor:
+            return await run_and_show(supervisor, job, as_json=as_json)
+
+    return run_until_signal(work)
+
+
+async def run_and_show(supervisor: Supervisor, job: Job, *, as_json: bool) -> int:
+    async with open_display(supervisor, as_json=as_json) as display:
+        run = supervisor.start(job)
+        try:
+            outcome = await supervisor._runner.finish(run, resumable=True)
+        finally:
+            if run.outcome:
+                display.outcome(run.outcome)
+    return 0 if outcome.status == "succeeded" else 1
+
+
+def read_prompt(argument: str) -> str:
+    if argument != "-":
+        return argument
+    data = sys.stdin.buffer.read(MAX_PROMPT + 1)
+    if len(data) > MAX_PROMPT:
+        raise InputError(f"the prompt is over the limit of {MAX_PROMPT >> 20} MiB")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InputError("the prompt is not UTF-8 text") from None

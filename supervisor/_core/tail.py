@@ -1,0 +1,33 @@
+"""The end of a text that may grow without bound."""
+
+from .checkpoint import TEXT_TAIL
+
+_MAX_PIECES = 4096
+
+
+class Tail:
+    def __init__(self, text: str = "") -> None:
+        self._pieces = [text]
+        self.length = len(text)
+        """Of the whole text. Keep it as a mark, for `since` and `cut_back`."""
+        self._compact_at = self.length + TEXT_TAIL
+
+    def __str__(self) -> str:
+        text = "".join(self._pieces)[-TEXT_TAIL:]
+        self._pieces, self._compact_at = [text], self.length + TEXT_TAIL
+        return text
+
+    def add(self, text: str) -> None:
+        self._pieces.append(text)
+        self.length += len(text)
+        if len(self._pieces) > _MAX_PIECES or self.length > self._compact_at:
+            str(self)
+
+    def since(self, mark: int) -> str:
+        return str(self)[mark - self.length :] if mark < self.length else ""
+
+    def cut_back(self, mark: int) -> str:
+        """Remove what came after `mark`, and return it."""
+        cut = self.since(mark)
+        self._pieces, self.length = [str(self).removesuffix(cut)], mark
+        return cut

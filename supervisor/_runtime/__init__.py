@@ -1,0 +1,1 @@
+"""Jobs and conversations: their attempts, the limits on them, and recovery."""

@@ -1,0 +1,184 @@
+"""An agent that is kept, and talked to. A job is a conversation of one turn."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, Literal
+from urllib.parse import quote
+
+import attrs
+import trio
+
+from .._core.errors import BusyError, InputError
+from .._core.events import State
+from .._core.outcome import Outcome
+from .._core.secrets import MASK, looks_secret
+from .._core.settings import Limits, PoolSettings
+from .._store import conversations
+from .._store.codec import storable
+from .._store.log import Filing
+from .._watchdog.timer import off_loop
+from ..agents._registry import agent_from, settings_of
+from .job import Job, Path, launch_for, preflight
+from .pool import Pool, PooledSeat
+from .run import Run
+from .runner import Runner
+from .turn import Turn
+
+UNPROMPTED = "Deal with the background work that has just reported back."
+
+
+@attrs.frozen
+class ConversationStatus:
+    name: str
+    state: State | Literal["idle", "asleep"]
+    queued: int = 0
+    """Messages behind the one that is being served."""
+    pid: int | None = None
+    conversation_id: str | None = None
+    """The agent's own id, which `/clear` changes."""
+
+
+class Conversation:
+    """Made by `Supervisor.conversation`."""
+
+    def __init__(self, runner: Runner, seat: PooledSeat, template: Job) -> None:
+        self.name = seat.name
+        self._runner = runner
+        self._seat = seat
+        self._template = template
+        seat.on_unprompted = self._adopt
+
+    def send(self, text: str, *, images: Iterable[Path] = (), queue: bool = True) -> Run:
+        """Start a turn, after any that are ahead. Without `queue`, that raises `BusyError`."""
+        if self._seat.queue and not queue:
+            raise BusyError(f"{self.name} is busy")
+        return self._start(attrs.evolve(self._template, prompt=text, images=images))
+
+    async def wake(self) -> None:
+        """Start its process ahead of a message. Raises `InputError` if it cannot start."""
+        seat, job = self._seat, self._template
+        await off_loop(lambda: preflight(job))
+        if seat.queue or seat.live:
+            return
+        # A run that is over already: it holds the place, and nothing of it is stored.
+        run = self._runner.prepare(attrs.evolve(job, id=self.name), Filing())
+        run._journal.state = "done"
+        seat.queue.append(run)
+        try:
+            await seat.claim(run)
+            launch = attrs.evolve(launch_for(job), resume=seat.conversation_id)
+            await seat.occupy(job.agent, launch, run._journal)
+        finally:
+            seat.release(run)
+
+    async def sleep(self) -> None:
+        """End its process once its turns are over. The next message resumes it."""
+        await trio.lowlevel.checkpoint()
+        while self._seat.queue:
+            await self._seat.wait_for_change()
+        await self._seat.vacate()
+
+    @property
+    def status(self) -> ConversationStatus:
+        seat, live = self._seat, self._seat.live
+        state: State | Literal["idle", "asleep"] = "asleep"
+        if seat.queue:
+            state = "working" if seat.queue[0].state == "done" else seat.queue[0].state
+        elif live:
+            state = "idle" if seat.is_idle else "monitoring"
+        pid = live.session.pid if live else None
+        behind = max(0, len(seat.queue) - 1)
+        return ConversationStatus(self.name, state, behind, pid, seat.conversation_id)
+
+    async def history(self, last: int = 100) -> list[tuple[str, Outcome | None]]:
+        """Messages with their outcomes, oldest first. An unfinished turn has None."""
+        store = self._runner.services.store
+        return await store.read(lambda db: conversations.recent_turns(db, self.name, last))
+
+    def _start(self, job: Job, *, unprompted: bool = False) -> Run:
+        run = self._runner.prepare(job, Filing(conversation=self.name))
+        turn = Turn(self._runner.services, self._seat, run, unprompted=unprompted)
+        self._runner.spawn(run, turn.take)
+        self._seat.queue.append(run)
+        return run
+
+    def _adopt(self) -> None:
+        attempt = self._seat.attempt
+        assert attempt is not None
+        run = next((run for run in self._seat.queue if run.state != "done"), None)
+        with suppress(RuntimeError):  # the supervisor is closing, and the process ends with it
+            run = run or self._start(
+                attrs.evolve(self._template, prompt=UNPROMPTED), unprompted=True
+            )
+            run._journal.begin()
+            run._attempt = attempt
+            attempt.take_on(run._journal)
+
+
+class Directory:
+    """The conversations that this supervisor has opened, by name."""
+
+    def __init__(self, runner: Runner, nursery: trio.Nursery, settings: PoolSettings) -> None:
+        self._runner = runner
+        self._store = runner.services.store
+        self._nursery = nursery
+        self._pool = Pool(settings)
+        self.opened: dict[str, Conversation] = {}
+
+    async def open(self, key: str | Sequence[str], given: dict[str, Any]) -> Conversation:
+        name = key if isinstance(key, str) else "/".join(quote(part, safe=" ") for part in key)
+        if not name.strip() or name != storable(name):
+            raise InputError(f"a conversation cannot be named {name!r}")
+        stored = await self._store.read(lambda db: conversations.load(db, name))
+        conversation = self.opened.get(name)
+        if conversation and not given:
+            return conversation
+        if conversation:
+            template = attrs.evolve(conversation._template, **given)
+        else:
+            template = Job(
+                UNPROMPTED, **{**_restore(name, stored[0] if stored else {}, given), **given}
+            )
+        template = attrs.evolve(template, cwd=launch_for(template).cwd)
+        if conversation is None:
+            mark = hashlib.sha256(repr((self._store.path or id(self), name)).encode()).hexdigest()
+            seat = PooledSeat(self._runner.services, self._nursery, mark[:16], name, self._pool)
+            seat.conversation_id, seat.may_have_leftovers = stored and stored[1], bool(stored)
+            conversation = self.opened[name] = Conversation(self._runner, seat, template)
+        conversation._template = template  # a live process keeps the settings that it began with
+        for variables in (template.env, template.agent.secrets):
+            self._store.secrets.add(variables)
+        conversations.save(self._store, name, _settings(template))
+        await self._store.flush()
+        return conversation
+
+    async def statuses(self) -> list[ConversationStatus]:
+        return [
+            self.opened[name].status
+            if name in self.opened
+            else ConversationStatus(name, "asleep", conversation_id=id)
+            for name, id in await self._store.read(conversations.listing)
+        ]
+
+    def close(self) -> None:
+        for conversation in self.opened.values():
+            if live := conversation._seat.live:
+                live.end()
+
+
+def _settings(job: Job) -> dict[str, Any]:
+    limits = attrs.asdict(job.limits) if isinstance(job.limits, Limits) else dict(job.limits)
+    env = {name: value for name, value in job.env.items() if not looks_secret(name, value)}
+    agent = settings_of(job.agent)
+    return {"agent": agent, "cwd": job.cwd, "model": job.model, "env": env, "limits": limits}
+
+
+def _restore(name: str, stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    settings = {key: value for key, value in stored.items() if key not in given}
+    for key, value in settings.items():
+        if MASK in repr(value) or (key == "agent" and value is None):
+            raise InputError(f"the store cannot hold the {key} of {name}, so pass it again")
+    if "agent" in settings:
+        settings["agent"] = agent_from(settings["agent"])
+    return settings

@@ -1,0 +1,265 @@
+"""What one job has done. Everything goes through here to its subscribers and the store."""
+
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import attrs
+
+from .._core import events
+from .._core.calls import CallRecord, Deadline, ToolCall, one_line
+from .._core.checkpoint import Checkpoint
+from .._core.decision import STOPS, Action, Decision
+from .._core.errors import StoreError
+from .._core.outcome import Cause, Outcome, Tokens
+from .._core.settings import Limits
+from .._core.tail import Tail
+from .._store import queries
+from .._store.log import Filing, JobLog
+from .._watchdog.timer import Alarm
+from .bus import Bus
+from .services import Services
+
+SAVE_TEXT_AFTER = 0.5
+CALLS_IN_MEMORY = 500  # older ones are read back from the store
+RESULTS_IN_MEMORY = 4 << 20
+STORED_DIAGNOSTICS = 200
+
+
+class Journal:
+    def __init__(
+        self, services: Services, filing: Filing, limits: Limits, start: Checkpoint
+    ) -> None:
+        """`start` says what was done before we took the job on, which is usually nothing."""
+        self.id = start.job
+        self.limits = limits
+        self.log = JobLog(services.store, filing)
+        self.bus = Bus()
+        self.state: events.State = "queued"
+        self.spent = start.attempts
+        self.attempt = start.attempts
+        """The number of the latest attempt."""
+        self.tally = attrs.evolve(start.tally)
+        self.stops = list(start.stops)
+        self.conversation_id = start.conversation_id
+        self.saved: Any = start.state
+        self.text = Tail(start.text)
+        self.new_paragraph = bool(start.text)
+        self.running: dict[int, CallRecord] = {}
+
+        self._services = services
+        self._store = services.store
+        self._timer = services.watcher.timer
+        self._start = attrs.evolve(start, text="", thinking="", calls=(), cut_off=(), stops=())
+        self._thinking = Tail(start.thinking)
+        self._calls = deque(sorted(start.calls + start.cut_off, key=lambda record: record.start))
+        self._result_size = sum(len(record.result) for record in self._calls)
+        self._all_calls_in_memory = True
+        self._offset = max([start.elapsed, *(r.start + r.duration for r in self._calls)])
+        self._began: float | None = None
+        self._not_counted = self._offset - start.elapsed
+        self._paused_at: float | None = None
+        self._attempt_began = 0.0, 0, 0
+        self._awaiting_price = False
+        self._diagnostics = 0
+        self._save_alarm: Alarm | None = None
+        self._asked = 0
+
+    @property
+    def at(self) -> float:
+        began = self._began
+        return self._offset if began is None else round(self._timer.now() - began, 3)
+
+    @property
+    def elapsed(self) -> float:
+        """What counts against `total`."""
+        at = self.at if self._paused_at is None else self._paused_at
+        return round(at - self._not_counted, 3)
+
+    def begin(self) -> None:
+        if self._began is None:
+            self._began = self._timer.now() - self._offset
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._paused_at = self.at
+        self.set_state("paused")
+        try:
+            yield
+        finally:
+            self._not_counted += self.at - self._paused_at
+            self._paused_at = None
+
+    def import_history(self, start: Checkpoint) -> None:
+        """Give the store the rows of work that was done elsewhere."""
+        for seq, record in enumerate(self._calls, 1):
+            self.log.call(seq, record)
+        self.tally.calls = max(self.tally.calls, len(self._calls))
+        self.log.text(0.0, "text", start.text)
+        for decision in start.stops:
+            self.log.decision(decision)
+
+    def emit(self, event: events.Event) -> None:
+        for listener in self._services.bus.listeners:
+            listener(event)
+        for listener in self.bus.listeners:
+            listener(event)
+
+    def set_state(self, state: events.State) -> None:
+        if self.state not in (state, "done"):
+            self.state = state
+            self.emit(events.StateChanged(self.id, self.at, state))
+            self.changed()
+
+    def said(self, text: str, parent: str | None) -> None:
+        at = self.at
+        self.emit(events.Text(self.id, at, text, parent))
+        if parent is None:
+            if self.new_paragraph:
+                self.new_paragraph = False
+                text = f"\n\n{text}" if self.text.length else text
+            self.text.add(text)
+        self.log.text(at, "text", text, parent)
+        if self._save_alarm is None:
+            self._save_later()
+
+    def thought(self, text: str, parent: str | None) -> None:
+        self.emit(events.Thinking(self.id, self.at, text, parent))
+        if parent is None:
+            self._thinking.add(text)
+        self.log.text(self.at, "thinking", text, parent)
+        self._save_later()
+
+    def diagnostic(self, message: str) -> None:
+        # Masked before it is cut short, or half of a secret could stay.
+        message = one_line(self._store.secrets.mask(message), 500)
+        self.emit(events.Diagnostic(self.id, self.at, message))
+        self._diagnostics += 1
+        if self._diagnostics <= STORED_DIAGNOSTICS and self.state != "done":
+            self.log.text(self.at, "diagnostic", message)
+            self._save_later()
+
+    def call_started(self, call: ToolCall, deadline: Deadline) -> int:
+        """Return the call's number in this job."""
+        self.tally.calls += 1
+        seq, at = self.tally.calls, self.at
+        record = self.running[seq] = CallRecord(
+            call, "running", "", self.attempt, at, 0.0, deadline
+        )
+        self.log.call(seq, record)
+        self.emit(events.CallStarted(self.id, at, call, deadline))
+        self.changed()
+        return seq
+
+    def call_ended(self, seq: int, record: CallRecord) -> None:
+        self.running.pop(seq, None)
+        self._calls.append(record)
+        self._result_size += len(record.result)
+        while len(self._calls) > CALLS_IN_MEMORY or self._result_size > RESULTS_IN_MEMORY:
+            self._result_size -= len(self._calls.popleft().result)
+            self._all_calls_in_memory = False
+        self.log.call(seq, record)
+        self._store.before_commit(self._services.save_estimates)
+        self.emit(events.CallEnded(self.id, self.at, record))
+        self.changed()
+
+    def spend(self, tokens: Tokens, cost: float | None) -> None:
+        self.tally.tokens += tokens
+        if cost is not None:
+            self.tally.cost = round((self.tally.cost or 0.0) + cost, 9)
+        self._awaiting_price = cost is None
+        self.emit(events.Usage(self.id, self.at, tokens, cost))
+        self._save_later()
+
+    def decide(self, action: Action, reason: str, **details: Any) -> None:
+        self.record(Decision(self.id, 0.0, action, reason, **details))
+
+    def record(self, decision: Decision) -> None:
+        decision = attrs.evolve(decision, job=self.id, at=self.at)
+        if decision.action in STOPS:
+            self.stops.append(decision)
+        self.log.decision(decision)
+        self.emit(decision)
+        self.changed()
+
+    def next_request_id(self) -> str:
+        self._asked += 1
+        return f"{self.log.filing.key[:8]}-{self._asked}"
+
+    def attempt_started(self, resumed: str | None) -> None:
+        self.attempt, self.new_paragraph = self.spent + 1, True
+        self._attempt_began = self.at, self.text.length, self._thinking.length
+        self.log.attempt_started(self.at, self.attempt, resumed)
+        self.set_state("working")
+        self.changed()
+
+    def attempt_ended(self, pid: int | None, cause: Cause | None) -> None:
+        self.tally.unpriced |= self._awaiting_price
+        self.log.attempt_ended(self.at, pid, cause)
+        self.changed()
+
+    def discard_attempt(self) -> None:
+        since, text, thinking = self._attempt_began
+        self._thinking.cut_back(thinking)
+        self.log.discard_text()
+        self.emit(events.Discarded(self.id, self.at, since, self.text.cut_back(text).lstrip("\n")))
+
+    def over_cap(self, *, reached: bool = False) -> Cause | None:
+        """With `reached`, having nothing left counts too."""
+        tally, limits = self.tally, self.limits
+        for name, used, cap in (
+            ("calls", tally.calls, limits.calls),
+            ("tokens", tally.tokens.total, limits.tokens),
+            ("cost", tally.cost or 0.0, limits.cost),
+        ):
+            if cap is not None and (used > cap or (reached and used == cap and name != "calls")):
+                return Cause("cap", f"it reached its cap on {name}: {used:g} of {cap:g}")
+        return None
+
+    def head(self) -> Checkpoint:
+        """A checkpoint without the parts that have rows of their own."""
+        return attrs.evolve(
+            self._start,
+            task="",
+            conversation_id=self.conversation_id,
+            elapsed=self.elapsed,
+            attempts=self.spent,
+            state=self.saved,
+            tally=attrs.evolve(self.tally, unpriced=self.tally.unpriced or self._awaiting_price),
+        )
+
+    async def checkpoint(self) -> Checkpoint:
+        calls = None
+        if not self._all_calls_in_memory:
+            with suppress(StoreError):  # the latest calls are better than none
+                await self._store.flush()
+                calls = await self._store.read(lambda db: queries.calls(db, self.log.filing.key))
+        return attrs.evolve(
+            self.head().with_calls(calls or [*self._calls, *self.running.values()]),
+            task=self._start.task,
+            text=str(self.text),
+            thinking=str(self._thinking),
+            stops=tuple(self.stops),
+        )
+
+    def finish(self, outcome: Outcome) -> None:
+        self.state = "done"
+        self._timer.cancel(self._save_alarm)
+        self.log.save_text(self.at, whole=True)
+        self.log.progress(self.at, "done", self.head())
+        self.log.finish(outcome)
+
+    def changed(self) -> None:
+        self._store.before_commit(self._save)
+
+    def _save_later(self) -> None:
+        if self._save_alarm is None and self.state != "done":
+            self._save_alarm = self._timer.after(SAVE_TEXT_AFTER, self.changed)
+
+    def _save(self) -> None:
+        if self.state != "done":
+            self._timer.cancel(self._save_alarm)
+            self._save_alarm = None
+            self.log.save_text(self.at)
+            self.log.progress(self.at, self.state, self.head())

@@ -1,0 +1,71 @@
+"""Pause the jobs that use a provider while it is overloaded or out of quota."""
+
+import trio
+
+from .._watchdog.timer import Alarm, Timer
+
+SHORTEST_PAUSE = 0.1
+LONGEST_BACKOFF = 900.0
+NEXT_PROBE = 30.0  # a probe that has shown nothing by now may be quiet work, or gone
+
+
+class Provider:
+    """After a pause one job goes first. Each that gets an answer lets two more go: slow start."""
+
+    def __init__(self, timer: Timer, backoff: float) -> None:
+        self._timer = timer
+        self._backoff = max(backoff, SHORTEST_PAUSE)
+        self._delay = self._backoff
+        self._waiting = trio.lowlevel.ParkingLot()
+        self._alarm: Alarm | None = None
+        self._tickets = 0
+        self.paused = False
+        self.reason = ""
+        self.resumes_at = 0.0
+        self.round = 0
+        """Counts pauses. News from a job that set out before the latest is no news."""
+
+    @property
+    def must_wait(self) -> bool:
+        return self.paused and not self._tickets
+
+    async def admit(self) -> int:
+        """Wait for leave to try, and return the round."""
+        if self.must_wait:
+            await self._waiting.park()
+        elif self.paused:
+            self._tickets -= 1
+        return self.round
+
+    def failed(self, round: int, reason: str, announced: float | None, jitter: float) -> None:
+        """`announced` is the seconds to the reset that the provider named, if it named one."""
+        now = self._timer.now()
+        if announced is not None and now + announced > max(now, self.resumes_at):
+            delay = announced + jitter
+        elif round == self.round:
+            delay = self._delay * (1 + jitter / 2)
+            self._delay = min(2 * self._delay, max(LONGEST_BACKOFF, self._backoff))
+        else:
+            return
+        self.round += 1
+        self.paused, self.reason, self.resumes_at, self._tickets = True, reason, now + delay, 0
+        self._probe_after(delay)
+
+    def answered(self, round: int) -> None:
+        if self.paused and round == self.round:
+            self._delay = self._backoff
+            self._waiting.unpark(count=2)
+            self.paused = bool(self._waiting)
+            self._probe_after(NEXT_PROBE if self.paused else None)
+
+    def _probe_after(self, seconds: float | None) -> None:
+        self._timer.cancel(self._alarm)
+        self._alarm = None if seconds is None else self._timer.after(seconds, self._probe)
+
+    def _probe(self) -> None:
+        if not self._waiting.unpark():
+            if self._tickets:  # nobody has come for a while, so there is no crowd to hold back
+                self.paused, self._tickets = False, 0
+                return
+            self._tickets = 1
+        self._probe_after(NEXT_PROBE)

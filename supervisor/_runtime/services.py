@@ -1,0 +1,42 @@
+"""What everything under one supervisor shares."""
+
+import random
+from collections.abc import Awaitable, Callable
+
+import attrs
+
+from .._core.checkpoint import Checkpoint
+from .._core.settings import Limits, Retry
+from .._store import estimates
+from .._store.store import Store
+from .._watchdog.watch import Watcher
+from .bus import Bus
+from .desk import Desk
+from .providers import Provider
+
+CheckpointHook = Callable[[Checkpoint], Awaitable[object] | None]
+
+
+@attrs.define(eq=False)
+class Services:
+    watcher: Watcher
+    store: Store
+    desk: Desk
+    limits: Limits
+    retry: Retry
+    on_checkpoint: CheckpointHook | None
+    seed: int
+    bus: Bus = attrs.Factory(Bus)
+    _providers: dict[str, Provider] = attrs.field(factory=dict, init=False)
+
+    def provider(self, name: str) -> Provider:
+        if name not in self._providers:
+            self._providers[name] = Provider(self.watcher.timer, self.retry.backoff)
+        return self._providers[name]
+
+    def jitter(self, *names: object) -> float:
+        """A number in [0, 1) that depends on the seed and `names`, not on the order of tasks."""
+        return random.Random(repr((self.seed, *names))).random()
+
+    def save_estimates(self) -> None:
+        estimates.save(self.store, self.watcher.policy)

@@ -1,0 +1,128 @@
+"""The object that an app holds."""
+
+import os
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import NoReturn
+
+import trio
+
+from .._core.checkpoint import Checkpoint
+from .._core.errors import InputError, StoreError
+from .._core.outcome import Outcome
+from .._core.policy import MAX_KEYS, Policy
+from .._core.secrets import Secrets
+from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry
+from .._core.tiebreak import Tiebreaker
+from .._store import estimates, queries
+from .._store.store import open_store
+from .._watchdog.nursery import open_quiet_nursery, open_services
+from .._watchdog.timer import Timer, on_mock_clock
+from .._watchdog.watch import Watcher
+from .bus import Subscription
+from .conversation import Conversation, ConversationStatus, Directory
+from .desk import Ask, Desk
+from .job import AgentLike, Job, Path
+from .run import Run
+from .runner import Runner
+from .services import CheckpointHook, Services
+
+CANCEL_POLL = 1.0
+
+
+class Supervisor:
+    """Made by `open_supervisor`."""
+
+    def __init__(self, runner: Runner, directory: Directory) -> None:
+        self._runner = runner
+        self._services = runner.services
+        self._directory = directory
+
+    def start(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Run:
+        """Start a job, or with `checkpoint` carry one on. Leaving the block waits for it."""
+        return self._runner.start(job, checkpoint=checkpoint)
+
+    async def run(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Outcome:
+        """Run a job to its outcome. Cancelling this cancels the job, and waits for its end."""
+        await trio.lowlevel.checkpoint_if_cancelled()
+        return await self._runner.finish(self.start(job, checkpoint=checkpoint))
+
+    def events(self) -> Subscription:
+        """Every job's events from now on. The channel ends when the supervisor does."""
+        return Subscription(self._services.bus)
+
+    async def conversation(
+        self,
+        key: str | Sequence[str],
+        *,
+        agent: AgentLike | None = None,
+        cwd: Path | None = None,
+        model: str | None = None,
+        env: Mapping[str, str] | None = None,
+        limits: Limits | Mapping[str, float] | None = None,
+    ) -> Conversation:
+        """Find or make a conversation. What is left out is as it was stored."""
+        given = {"agent": agent, "cwd": cwd, "model": model, "env": env, "limits": limits}
+        return await self._directory.open(key, {k: v for k, v in given.items() if v is not None})
+
+    async def conversations(self) -> list[ConversationStatus]:
+        return await self._directory.statuses()
+
+
+@asynccontextmanager
+async def open_supervisor(
+    *,
+    store: Path | None = None,
+    tools: Mapping[str, Profile] | None = None,
+    limits: Limits | None = None,
+    retry: Retry | None = None,
+    pool: PoolSettings | None = None,
+    tiebreaker: Tiebreaker | None = None,
+    mode: Mode = "enforce",
+    ask: Ask | None = None,
+    on_checkpoint: CheckpointHook | None = None,
+    seed: int | None = None,
+    wall_clock: Callable[[], float] = time.time,
+) -> AsyncIterator[Supervisor]:
+    """Open a supervisor. Leaving the block waits for its jobs, and an exception cancels them."""
+    if mode not in ("enforce", "warn"):
+        raise InputError(f"mode must be enforce or warn, not {mode!r}")
+    if seed is None:
+        seed = 0 if on_mock_clock() else random.getrandbits(64)
+    timer, secrets, policy = Timer(), Secrets(os.environ), Policy(tools or {})
+    secrets.add(getattr(tiebreaker, "secrets", {}))
+
+    async with open_store(store, secrets, wall_clock) as db, open_services(timer.run) as helpers:
+        policy.estimates.update(await db.read(estimates.load))
+        watcher = Watcher(helpers, timer, policy, secrets, mode, tiebreaker)
+        services = Services(
+            watcher, db, Desk(ask), limits or Limits(), retry or Retry(), on_checkpoint, seed
+        )
+        try:
+            # Conversations keep their processes in the outer nursery, so only turns are waited for.
+            async with open_quiet_nursery() as residents:
+                async with open_quiet_nursery() as jobs:
+                    runner = Runner(services, jobs)
+                    directory = Directory(runner, residents, pool or PoolSettings())
+                    if not db.inline:
+                        helpers.start_soon(_follow_cancel_requests, runner)
+                    yield Supervisor(runner, directory)
+                directory.close()
+        finally:
+            services.bus.end()
+            if len(policy.estimates) >= MAX_KEYS:
+                estimates.trim(db)
+
+
+async def _follow_cancel_requests(runner: Runner) -> NoReturn:
+    """Another process cancels one of our jobs by marking its row."""
+    store = runner.services.store
+    while True:
+        await trio.sleep(CANCEL_POLL)
+        if runner.runs:
+            with suppress(StoreError):
+                for key in await store.read(lambda db: queries.jobs_to_cancel(db, store.owner[0])):
+                    if run := runner.runs.get(key):
+                        run.cancel()

@@ -1,0 +1,170 @@
+"""The store's format, and opening a file that holds it."""
+
+import os
+import sqlite3
+import time
+from contextlib import suppress
+
+from .._core.errors import StoreError
+
+APPLICATION_ID = 0x53555056  # "SUPV"
+BUSY_SECONDS = 2.0
+_OPEN_TRIES = 5
+_CHECKED_UP_TO = 64 << 20  # bytes; checking reads the whole file
+
+# Each entry takes a store up one version. An entry that has been released is never edited.
+# Columns named `record`, `head` and `outcome` hold JSON. `at` is seconds from the job's start.
+MIGRATIONS = [
+    """
+    CREATE TABLE jobs (
+        key TEXT PRIMARY KEY,
+        id TEXT NOT NULL,
+        batch TEXT,
+        conversation TEXT,
+        prompt TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        state TEXT NOT NULL,
+        status TEXT,
+        head TEXT,
+        outcome TEXT,
+        at REAL NOT NULL DEFAULT 0,
+        owner_pid INTEGER NOT NULL,
+        owner_started REAL NOT NULL,
+        cancel_requested INTEGER NOT NULL DEFAULT 0,
+        created REAL NOT NULL,
+        updated REAL NOT NULL,
+        rev INTEGER NOT NULL
+    );
+    CREATE INDEX jobs_by_id ON jobs (id);
+    CREATE INDEX jobs_by_batch ON jobs (batch, id) WHERE batch IS NOT NULL;
+    CREATE INDEX jobs_by_conversation ON jobs (conversation) WHERE conversation IS NOT NULL;
+    CREATE INDEX jobs_by_rev ON jobs (rev);
+    CREATE INDEX jobs_to_cancel ON jobs (owner_pid) WHERE cancel_requested;
+
+    CREATE TABLE attempts (
+        job TEXT NOT NULL,
+        token TEXT NOT NULL,
+        number INTEGER NOT NULL,
+        resumed TEXT,
+        at REAL NOT NULL,
+        ended_at REAL,
+        pid INTEGER,
+        cause TEXT
+    );
+    CREATE INDEX attempts_by_job ON attempts (job);
+
+    CREATE TABLE calls (
+        job TEXT NOT NULL,
+        seq INTEGER NOT NULL,
+        started REAL NOT NULL,
+        record TEXT NOT NULL,
+        PRIMARY KEY (job, seq)
+    );
+
+    CREATE TABLE texts (
+        job TEXT NOT NULL,
+        attempt TEXT NOT NULL,
+        at REAL NOT NULL,
+        kind TEXT NOT NULL,
+        parent TEXT,
+        text TEXT NOT NULL,
+        discarded INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX texts_by_job ON texts (job);
+
+    CREATE TABLE decisions (job TEXT NOT NULL, record TEXT NOT NULL);
+    CREATE INDEX decisions_by_job ON decisions (job);
+
+    CREATE TABLE checkpoints (job TEXT NOT NULL, at REAL NOT NULL, head TEXT NOT NULL);
+    CREATE INDEX checkpoints_by_job ON checkpoints (job);
+
+    CREATE TABLE estimates (
+        key TEXT PRIMARY KEY,
+        samples INTEGER NOT NULL,
+        srtt REAL NOT NULL,
+        rttvar REAL NOT NULL,
+        backoff INTEGER NOT NULL,
+        updated REAL NOT NULL
+    );
+
+    CREATE TABLE conversations (
+        name TEXT PRIMARY KEY,
+        record TEXT NOT NULL,
+        conversation_id TEXT,
+        created REAL NOT NULL
+    );
+    """
+]
+
+
+def connect(path: str | None) -> sqlite3.Connection:
+    """Open a store, making it if need be. A file that is not ours to use is left as it was."""
+    try:
+        if path is not None:
+            os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+            # Only if it is new: closing any descriptor of a file drops this process's locks on it.
+            with suppress(FileExistsError):
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+        db = sqlite3.connect(
+            path or ":memory:", BUSY_SECONDS, isolation_level=None, check_same_thread=False
+        )
+        try:
+            _prepare(db, path)
+        except BaseException:
+            db.close()
+            raise
+    except (OSError, sqlite3.Error, StoreError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise StoreError(f"cannot use the store {path}: {reason}") from error
+    db.row_factory = sqlite3.Row
+    return db
+
+
+def _prepare(db: sqlite3.Connection, path: str | None) -> None:
+    version = _version(db)
+    if path is not None:
+        if os.path.getsize(path) < _CHECKED_UP_TO:
+            (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+            if verdict != "ok":
+                raise StoreError("it is corrupt")
+        if version == 0:
+            os.chmod(path, 0o600)  # SQLite gives the WAL the same mode
+        _use_wal(db)
+        db.execute("PRAGMA synchronous = FULL")  # a finished job stays finished after a power cut
+    if version < len(MIGRATIONS):
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            for script in MIGRATIONS[_version(db) :]:  # another process may have got here first
+                for statement in script.split(";"):
+                    db.execute(statement)
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def _version(db: sqlite3.Connection) -> int:
+    owner, version, tables = db.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"its format is version {version}, too new for this release, which reads up to "
+            f"{len(MIGRATIONS)}"
+        )
+    if owner != APPLICATION_ID and (tables or version):
+        raise StoreError("it is some other program's database")
+    return int(version)
+
+
+def _use_wal(db: sqlite3.Connection) -> None:
+    # SQLite does not wait for the lock that this switch needs, and two first runs can collide.
+    for left in reversed(range(_OPEN_TRIES)):
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError:
+            if not left:
+                raise
+            time.sleep(0.1)
+        else:
+            return

@@ -1,0 +1,126 @@
+"""Reading the values in Claude Code's events. Nothing here has any state."""
+
+from typing import Any
+
+from .._core.background import TaskKind, TaskStatus
+from .._core.calls import CallStatus, Kind, ToolCall
+from .._core.outcome import Cause, CauseKind, Tokens
+
+_FILE_TOOLS = {
+    "Read", "Write", "Edit", "MultiEdit", "NotebookEdit", "NotebookRead", "Glob", "Grep", "LS",
+    # Bookkeeping, which is as quick.
+    "TodoWrite", "TodoRead", "TaskCreate", "TaskUpdate", "TaskList", "TaskGet", "TaskStop", "Skill",
+    "ToolSearch", "SendMessage", "TeamCreate", "TeamDelete", "ListAgents", "KillShell",
+    "CronCreate", "CronDelete", "CronList", "ScheduleWakeup", "ReportFindings",
+}  # fmt: skip
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(_FILE_TOOLS, "file"),
+    "Bash": "shell",
+    "PowerShell": "shell",
+    "WebFetch": "web",
+    "WebSearch": "web",
+    "Agent": "subagent",
+    "Task": "subagent",
+}
+# These take a `timeout` in milliseconds. An MCP tool's could be in any unit.
+_DECLARE_TIMEOUTS = ("Bash", "PowerShell", "TaskOutput", "BashOutput")
+
+TASK_STATUSES: dict[str | None, TaskStatus] = {
+    "pending": "running",
+    "running": "running",
+    "idle": "idle",
+    "paused": "idle",
+    **dict.fromkeys(("completed", "failed", "killed", "stopped"), "ended"),
+}
+TASK_ENDINGS: dict[str | None, CallStatus] = {"completed": "ok", "failed": "error"}
+
+_BY_STATUS: dict[int | None, CauseKind] = {
+    401: "login",
+    403: "login",
+    **dict.fromkeys((400, 404, 413, 422), "rejected"),
+    **dict.fromkeys((429, 503, 529), "provider"),
+}
+_BY_NAME: dict[str | None, CauseKind] = {
+    "resume_target_not_found": "conversation_gone",
+    "error_max_budget_usd": "cap",
+    "error_max_turns": "cap",
+    "no_credential": "login",
+    "authentication_failed": "login",
+    "billing_error": "login",
+    "rate_limit": "provider",
+    "overloaded": "provider",
+    "invalid_request": "rejected",
+}
+
+
+def kind_of(tool: str) -> Kind:
+    return "mcp" if tool.startswith("mcp__") else _KINDS.get(tool, "other")
+
+
+def tool_call(id: str, tool: str, input: Any, parent: str | None) -> ToolCall:
+    kind, fields = kind_of(tool), input if isinstance(input, dict) else {}
+    command = fields.get("command") if kind == "shell" else None
+    timeout = fields.get("timeout") if tool in _DECLARE_TIMEOUTS else None
+    background = kind == "shell" and fields.get("run_in_background") is True
+    return ToolCall(
+        id,
+        tool,
+        input,
+        kind,
+        command if isinstance(command, str) else None,
+        timeout / 1000 if isinstance(timeout, int | float) and not background else None,
+        background,
+        parent,
+    )
+
+
+def task_kind(task_type: str, tool: str | None) -> TaskKind:
+    if tool == "Monitor" or task_type.startswith("monitor"):
+        return "monitor"
+    if task_type in ("local_bash", "shell"):
+        return "shell"
+    return "bookkeeping" if task_type in ("plan", "dream") else "agent"
+
+
+def text_of(content: Any) -> str:
+    """A tool result is a string, or a list of blocks."""
+    if isinstance(content, list):
+        return "\n".join(block.get("text") or f"[{block.get('type')}]" for block in content)
+    return content or ""
+
+
+def result_status(block: dict[str, Any], meta: dict[str, Any]) -> CallStatus:
+    if (meta.get("permission_decision") or {}).get("decision") == "reject":
+        return "denied"
+    if meta.get("call_ended") or meta.get("stop_kind"):
+        return "cut_off"
+    return "error" if block.get("is_error") else "ok"
+
+
+def api_tokens(usage: dict[str, Any]) -> Tokens:
+    return Tokens(
+        (usage.get("input_tokens") or 0) + (usage.get("cache_creation_input_tokens") or 0),
+        usage.get("output_tokens") or 0,
+        usage.get("cache_read_input_tokens") or 0,
+    )
+
+
+def model_tokens(usage: dict[str, Any]) -> Tokens:
+    return Tokens(
+        usage.get("inputTokens", 0) + usage.get("cacheCreationInputTokens", 0),
+        usage.get("outputTokens", 0),
+        usage.get("cacheReadInputTokens", 0),
+    )
+
+
+def failure(result: dict[str, Any], error: str | None, resets_at: float | None) -> Cause | None:
+    """A failed request ends with the subtype "success", so `is_error` is what counts."""
+    subtype = result.get("subtype", "success")
+    if not result.get("is_error") and subtype == "success":
+        return None
+    names = result.get("startup_failure_reason"), subtype, result.get("api_error"), error
+    kind = _BY_STATUS.get(result.get("api_error_status")) or next(
+        (_BY_NAME[name] for name in names if name in _BY_NAME), "provider" if resets_at else "error"
+    )
+    message = result.get("result") or "; ".join(map(str, result.get("errors") or ())) or subtype
+    return Cause(kind, str(message), resets_at=resets_at if kind == "provider" else None)

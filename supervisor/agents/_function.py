@@ -1,0 +1,193 @@
+"""An agent that is a Trio function."""
+
+import itertools
+import json
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+import attrs
+import trio
+
+from .._core.calls import CallStatus, Kind, ToolCall
+from .._core.evidence import Sample
+from .._core.outcome import Cause, Tokens
+from .._watchdog.watchdog import CallTooSlowError
+from ._interface import Agent, AgentError, Launch, Message, Report, Session
+
+
+@attrs.define
+class OpenCall:
+    """What `Context.tool_call` gives."""
+
+    _report: Report = attrs.field(repr=False)
+    _call: ToolCall
+    _scope: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False, repr=False)
+    _why: str = attrs.field(default="", init=False, repr=False)
+    result: Any = attrs.field(default=None, init=False)
+    """Set this to have it kept in the checkpoint. Anything but a string is kept as JSON."""
+
+    def progress(self) -> None:
+        """Say that the call is getting somewhere. It is the only evidence that we have."""
+        self._report.call_progress(self._call.id)
+
+    async def permit(self) -> bool:
+        """Whether the agent's permissions let this call go on. Its clock stops meanwhile."""
+        return await self._report.permit(self._call)
+
+
+class Context:
+    """The one argument of a function agent."""
+
+    def __init__(self, session: "FunctionSession", message: Message) -> None:
+        self._session = session
+        self._report = session.report
+        self.task = message.task
+        self.prompt = message.text
+        """The task or, on a later attempt, a note for a model that also holds the checkpoint."""
+        self.checkpoint = message.checkpoint
+        """None on the first attempt."""
+        self.images = message.images
+        self.cwd = session.launch.cwd
+        self.env = session.launch.env
+        self.model = session.launch.model
+
+    def say(self, text: str) -> None:
+        self._report.text(text)
+
+    def think(self, text: str) -> None:
+        self._report.thinking(text)
+
+    def save(self, state: Any) -> None:
+        """Keep JSON-like data for the next attempt, as `checkpoint.state`."""
+        self._report.save(state)
+
+    def spend(self, *, input: int = 0, output: int = 0, cost: float | None = None) -> None:
+        """Count tokens, and their cost in US dollars."""
+        self._report.usage(Tokens(input, output), cost)
+
+    async def ask(self, question: str) -> str | None:
+        """A person's answer, or None if nobody gave one."""
+        return await self._report.ask(question)
+
+    @contextmanager
+    def tool_call(
+        self,
+        tool: str,
+        input: Any = None,
+        *,
+        kind: Kind = "other",
+        command: str | None = None,
+        timeout: float | None = None,
+    ) -> Iterator[OpenCall]:
+        """Supervise the body as one call. If it is stopped, `CallTooSlowError` is raised."""
+        session = self._session
+        call = ToolCall(f"call-{next(session.numbers)}", tool, input, kind, command, timeout)
+        handle = session.calls[call.id] = OpenCall(self._report, call)
+        status: CallStatus = "cut_off"
+        self._report.call_started(call)
+        try:
+            with handle._scope:
+                yield handle
+            # The scope absorbs only its own cancellation, so an outer one always wins.
+            if handle._scope.cancelled_caught:
+                raise CallTooSlowError(handle._why)
+            status = "ok"
+        except Exception as error:
+            status, handle.result = "error", f"{type(error).__name__}: {error}"
+            raise
+        finally:
+            del session.calls[call.id]
+            self._report.call_ended(call.id, status, _as_text(handle.result))
+
+
+def _as_text(value: Any) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    try:
+        return json.dumps(value, ensure_ascii=False, default=repr)
+    except (TypeError, ValueError):  # keys that JSON cannot hold, or a cycle
+        return repr(value)
+
+
+@attrs.frozen
+class Function(Agent):
+    """Wraps `async def agent(ctx) -> str | None`. A job does this for a bare function."""
+
+    kind: ClassVar[str] = "function"
+    quiet: ClassVar[bool] = True
+
+    function: Callable[[Context], Awaitable[object]]
+
+    def session(self, launch: Launch, report: Report) -> Session:
+        return FunctionSession(self.function, launch, report)
+
+    @property
+    def provider(self) -> str:
+        return f"function {getattr(self.function, '__qualname__', type(self.function))}"
+
+
+class InProcessSession(Session):
+    """Runs each turn in a cancel scope of its own, which is what an interrupt cancels."""
+
+    def __init__(self, launch: Launch, report: Report) -> None:
+        self.launch = launch
+        self.report = report
+        self._send, self._messages = trio.open_memory_channel[Message](math.inf)
+        self._turn = trio.CancelScope()
+
+    async def take_turn(self, message: Message) -> str | None:
+        raise NotImplementedError
+
+    async def run(self) -> None:
+        async for message in self._messages:
+            answer = failure = None
+            self.report.turn_started()
+            with trio.CancelScope() as self._turn:
+                try:
+                    answer = await self.take_turn(message)
+                except Exception as error:
+                    failure = _classify(error)
+            self.report.turn_ended(answer, failure)
+
+    async def send(self, message: Message) -> None:
+        await self._send.send(message)
+
+    async def interrupt(self) -> bool:
+        self._turn.cancel()
+        return True
+
+
+def _classify(error: Exception) -> Cause:
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, AgentError):
+        return error.cause
+    if isinstance(error, CallTooSlowError):
+        return Cause("hang", str(error))
+    return Cause("error", f"{type(error).__name__}: {error}")
+
+
+class FunctionSession(InProcessSession):
+    def __init__(
+        self, function: Callable[[Context], Awaitable[object]], launch: Launch, report: Report
+    ) -> None:
+        super().__init__(launch, report)
+        self._function = function
+        self.calls: dict[str, OpenCall] = {}
+        self.numbers = itertools.count(1)
+
+    async def take_turn(self, message: Message) -> str | None:
+        if message.checkpoint:  # so that ids stay unique across attempts
+            self.numbers = itertools.count(message.checkpoint.tally.calls + 1)
+        return _as_text(await self._function(Context(self, message))) or None
+
+    async def stop_call(self, id: str, why: str) -> bool:
+        if handle := self.calls.get(id):
+            handle._why = why
+            handle._scope.cancel()
+        return True
+
+    async def inspect(self, id: str | None) -> Sample | None:
+        return ()  # not None: it could report progress, so the lack of any is evidence

@@ -1,0 +1,236 @@
+"""What an adapter is: an `Agent` that opens a `Session`, which tells a `Report` what happens.
+
+An adapter translates one wire protocol, offers the stops that its agent has, and says which
+processes belong to a call. It decides nothing. The runtime bounds every method here with a cancel
+scope, so none of them needs a timeout of its own.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Literal, Protocol, get_args
+
+import attrs
+import psutil
+
+from .._core.background import Task, TaskStatus
+from .._core.calls import CallStatus, ToolCall
+from .._core.checkpoint import Checkpoint
+from .._core.errors import InputError
+from .._core.evidence import Sample
+from .._core.outcome import Cause, CauseKind, Tokens
+
+Permissions = Literal["allow", "deny", "ask", "forward"]
+
+_COMMAND = re.compile(r"/[\w:-]+(\s|$)")
+
+
+class AgentError(Exception):
+    """A failure that the adapter, or a function agent, can classify."""
+
+    def __init__(self, kind: CauseKind, message: str, *, resets_at: float | None = None) -> None:
+        super().__init__(message)
+        self.cause = Cause(kind, message, resets_at=resets_at)
+
+
+@attrs.frozen(kw_only=True)
+class Launch:
+    """How one session is to be started."""
+
+    cwd: str
+    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    """Variables to add to the agent's own."""
+    scrub_env: bool = False
+    model: str | None = None
+    args: tuple[str, ...] = ()
+    resume: str | None = None
+    """The conversation to continue. If it no longer exists, fail with `conversation_gone`."""
+    budget: float | None = None
+    """US dollars left under the job's cap."""
+    mark: str | None = None
+    """The environment variable by which this session's processes are found after a crash."""
+
+
+@attrs.frozen
+class Image:
+    path: str
+    media_type: str
+    base64: str = attrs.field(repr=False)
+
+
+@attrs.frozen(kw_only=True)
+class Message:
+    """What starts a turn."""
+
+    id: str
+    """Stays the same when a message that was never acknowledged is sent again."""
+    text: str
+    """The task or, after a stop, a note that holds the task and the checkpoint."""
+    task: str
+    images: tuple[Image, ...] = ()
+    checkpoint: Checkpoint | None = None
+
+    @property
+    def is_command(self) -> bool:
+        """Whether it is for the agent itself, as `/compact` is."""
+        return bool(_COMMAND.match(self.task))
+
+    @property
+    def text_naming_images(self) -> str:
+        """For an agent that cannot take images: they are named, never dropped."""
+        if not self.images:
+            return self.text
+        paths = "\n".join(image.path for image in self.images)
+        return (
+            f"{self.text}\n\nThese images belong to the task, but could not be attached:\n{paths}"
+        )
+
+
+class Report(Protocol):
+    """Where a session sends what its agent does. `parent` is the id of a subagent's call.
+
+    Repeats, gaps and unknown ids are tolerated. A value of the wrong type raises `TypeError`.
+    """
+
+    def conversation(self, id: str) -> None:
+        """The agent's own id for this conversation, by which it can be resumed."""
+
+    def turn_started(self) -> None:
+        """The message is acknowledged, or the agent has begun a turn unprompted."""
+
+    def turn_ended(self, text: str | None = None, failure: Cause | None = None) -> None:
+        """Without `text`, the answer is what was said since the last call."""
+
+    def text(self, text: str, parent: str | None = None) -> None: ...
+
+    def thinking(self, text: str, parent: str | None = None) -> None: ...
+
+    def activity(self, parent: str | None = None) -> None:
+        """The model produced something that is not text. Never report a ping or a heartbeat."""
+
+    def retrying(self, seconds: float, why: str) -> None:
+        """The agent has announced that it will wait, and try its provider again."""
+
+    def call_started(self, call: ToolCall) -> bool:
+        """It now runs, and is not just announced. False asks you to hold it back if you can."""
+
+    def call_progress(self, id: str) -> None: ...
+
+    def call_moved(self, id: str) -> None:
+        """The agent's own timeout let the model go on. The call stays open."""
+
+    def call_released(self, id: str) -> None:
+        """The model no longer waits for this shell. It becomes a task with the same id."""
+
+    def call_ended(self, id: str, status: CallStatus, result: str = "") -> None: ...
+
+    def task_started(self, task: Task) -> None:
+        """Background work began. An agent task is also an open `subagent` call with its id."""
+
+    def task_updated(self, id: str, status: TaskStatus | None) -> None: ...
+
+    def usage(self, tokens: Tokens, cost: float | None = None) -> None:
+        """What is new since the last report. A `cost` prices all tokens since the last cost."""
+
+    def save(self, state: Any) -> None:
+        """Keep JSON-like data in the checkpoint."""
+
+    def diagnostic(self, message: str) -> None: ...
+
+    async def permit(self, call: ToolCall) -> bool:
+        """Whether the call may run. It is opened if need be, and ended if it is denied."""
+
+    async def ask(self, question: str, call: str | None = None) -> str | None:
+        """A person's answer, if there is one. `call` is the call whose clock stops meanwhile."""
+
+
+class Session(ABC):
+    """One live agent. Its other methods are called only while `run` runs, or is about to."""
+
+    phase = "starting"
+    """What it is doing before the acknowledgement, to end the sentence "... while"."""
+
+    @abstractmethod
+    async def run(self) -> None:
+        """Serve the agent until it ends. When this returns or is cancelled, nothing is left."""
+
+    @abstractmethod
+    async def send(self, message: Message) -> None:
+        """Start a turn, after any handshake. Call `Report.turn_started` once it is taken."""
+
+    async def stop_call(self, id: str, why: str) -> bool:
+        """Rung 1: ask for one call to be stopped and the model told `why`. False if we cannot."""
+        return False
+
+    async def interrupt(self) -> bool:
+        """Rung 2: ask for the turn to end, and the agent to stay. False if we cannot."""
+        return False
+
+    async def tell(self, text: str) -> bool:
+        """Put a note before the model in the turn that is running. False if we cannot."""
+        return False
+
+    async def close(self, *, busy: bool) -> str | None:
+        """Ask the agent to end; `run` is cancelled soon after. May return a note for the record."""
+        return None
+
+    async def inspect(self, id: str | None) -> Sample | None:
+        """Measure a call's or a task's processes, or with None the whole agent's."""
+        return None
+
+    async def processes(self, id: str) -> list[psutil.Process]:
+        """The processes that certainly belong to a call. They will be ended with it."""
+        return []
+
+    @property
+    def pid(self) -> int | None:
+        return None
+
+    @property
+    def returncode(self) -> int | None:
+        """Negative for a signal."""
+        return None
+
+    @property
+    def last_words(self) -> str:
+        """What may explain a crash, such as the end of stderr."""
+        return ""
+
+
+def _known_permissions(_: object, __: object, value: str | None) -> None:
+    if value is not None and value not in get_args(Permissions):
+        raise InputError(f"permissions must be allow, deny, ask or forward, not {value!r}")
+
+
+@attrs.frozen(kw_only=True)
+class Agent(ABC):
+    """How to reach an agent. Its fields are the keys of an `[agents.NAME]` table."""
+
+    kind: ClassVar[str]
+    rungs: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)
+    quiet: ClassVar[bool] = False
+    """Whether it works for long without a word, and so gets the longer `model_silence`."""
+    reports_calls: ClassVar[bool] = True
+    """If not, its silence is judged on the evidence of all its processes."""
+    keeps_conversation: ClassVar[bool] = False
+    """Whether only `conversation_gone` justifies a fresh start."""
+
+    permissions: Permissions | None = attrs.field(default=None, validator=_known_permissions)
+    """By default we grant nothing beyond what the agent's own settings allow."""
+    model: str | None = None
+
+    @abstractmethod
+    def session(self, launch: Launch, report: Report) -> Session: ...
+
+    def check(self, launch: Launch) -> None:  # noqa: B027
+        """Raise `InputError` if a session could not start. It may block, briefly."""
+
+    @property
+    def provider(self) -> str:
+        """Jobs with the same provider are paused together when it is overloaded."""
+        return self.kind
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        """Its own variables. The values of the secret-looking ones are masked."""
+        return {}

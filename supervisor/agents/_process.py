@@ -1,0 +1,191 @@
+"""What adapters for a child process share."""
+
+import json
+import os
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, ClassVar
+
+import attrs
+import psutil
+import trio
+
+from .._core.calls import one_line
+from .._core.errors import InputError
+from .._core.evidence import Sample
+from .._os import tree
+from .._os.child import Child, find_program
+from .._os.environment import child_environment
+from .._os.lines import MAX_LINE, LineSplitter
+from ._interface import Agent, AgentError, Launch, Report, Session
+
+# What reading a message of the wrong shape raises.
+MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+TABLE_AGE = 0.5  # a process table this old will do for evidence, though never for a kill
+EXIT_SECONDS = 2.0
+
+
+def _argv(command: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
+    words = [command] if isinstance(command, str | os.PathLike) else command
+    if not words or not words[0]:
+        raise InputError("command must name a program")
+    return tuple(os.fspath(word) for word in words)
+
+
+@attrs.frozen(kw_only=True)
+class ProcessAgent(Agent):
+    """An agent that is a program on this machine."""
+
+    default_command: ClassVar[tuple[str, ...]] = ()
+    tested_versions: ClassVar[tuple[str, ...]] = ()
+    needs: ClassVar[tuple[str, ...]] = ()
+    """Patterns for the variables that it keeps in a scrubbed environment, to reach its model."""
+    nesting: ClassVar[tuple[str, ...]] = ()
+    """Variables that it must not inherit when we ourselves run inside such an agent."""
+
+    command: Sequence[str] = attrs.field(
+        default=attrs.Factory(lambda self: self.default_command, takes_self=True), converter=_argv
+    )
+    env: Mapping[str, str] = attrs.field(factory=dict, repr=False, hash=False)
+    scrub_env: bool = False
+
+    def environment(self, launch: Launch) -> dict[str, str]:
+        return child_environment(
+            {**self.env, **launch.env},
+            scrub=self.scrub_env or launch.scrub_env,
+            keep=self.needs,
+            drop=self.nesting,
+        )
+
+    def child(self, launch: Launch, *arguments: str) -> Child:
+        argv = [*self.command, *arguments, *launch.args]
+        return Child(argv, env=self.environment(launch), cwd=launch.cwd, mark=launch.mark)
+
+    def check(self, launch: Launch) -> None:
+        if find_program(self.command[0], self.environment(launch), launch.cwd) is None:
+            raise InputError(f"no such program, or not executable: {self.command[0]}")
+
+    @property
+    def provider(self) -> str:
+        return repr((self.kind, self.command, sorted(self.env.items())))
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        return self.env
+
+
+class ProcessSession(Session):
+    """A child that speaks JSON lines. Subclasses give `receive` and `send`."""
+
+    nursery: trio.Nursery
+    """Lives as long as the child does. A task in it answers a request that has to wait."""
+
+    def __init__(self, child: Child, report: Report) -> None:
+        self.child = child
+        self.report = report
+        self._lines = LineSplitter()
+
+    @abstractmethod
+    def receive(self, message: dict[str, Any]) -> None:
+        """Take one line. If it raises because of the line's shape, that becomes a diagnostic."""
+
+    def write(self, message: object) -> None:
+        self.child.write(json.dumps(message, separators=(",", ":")).encode() + b"\n")
+
+    def spawn(self, function: Callable[..., Awaitable[object]], *arguments: object) -> None:
+        """Start a task, with the same tolerance for a bad message as `receive` has."""
+
+        async def tolerant() -> None:
+            try:
+                await function(*arguments)
+            except MALFORMED as error:
+                self.report.diagnostic(f"a request could not be read: {error!r}")
+
+        self.nursery.start_soon(tolerant)
+
+    def on_stdout(self, chunk: bytes) -> None:
+        for line in self._lines.feed(chunk):
+            self._take(line)
+
+    def on_exit(self) -> None:
+        """The child has gone, and everything that it wrote has been through `on_stdout`."""
+        self._take(self._lines.finish())
+
+    def selector(self, id: str) -> tree.Selector | None:
+        """Picks a process of this call. Its POSIX session and descendants come with it."""
+        return None
+
+    def likely_selector(self, id: str) -> tree.Selector | None:
+        """The same for evidence, where picking too much is safe and so a guess will do."""
+        return self.selector(id)
+
+    async def run(self) -> None:
+        if getattr(trio.lowlevel.current_clock(), "autojump_threshold", 1e9) < 1e9:
+            raise AgentError(
+                "launch", "a real process cannot run under a jumping MockClock: script the agent"
+            )
+        failure = None
+        async with trio.open_nursery() as self.nursery:
+            try:
+                await self.child.run(self.on_stdout)
+            except OSError as error:
+                failure = f"cannot start {self.child.argv[0]}: {error.strerror}"
+            else:
+                self.on_exit()
+            finally:
+                if self.child.survivors:
+                    self.report.diagnostic(f"could not end the processes {self.child.survivors}")
+            self.nursery.cancel_scope.cancel()
+        if failure:
+            raise AgentError("launch", failure)
+
+    async def close(self, *, busy: bool) -> str | None:
+        self.child.close_stdin()
+        if not busy:  # a busy agent ignores end-of-file, so the reaper's SIGTERM comes at once
+            with trio.move_on_after(EXIT_SECONDS):
+                await self.child.exited.wait()
+        return None
+
+    async def inspect(self, id: str | None) -> Sample | None:
+        selector = None
+        if id is not None and (selector := self.likely_selector(id)) is None:
+            return None
+        found = await self.child.processes(selector, max_age=TABLE_AGE)
+        found = found or await self.child.processes(selector)
+        return await tree.in_thread(lambda: tree.measure(found)) if found else None
+
+    async def processes(self, id: str) -> list[psutil.Process]:
+        selector = self.selector(id)
+        return await self.child.processes(selector) if selector else []
+
+    @property
+    def pid(self) -> int | None:
+        return self.child.pid
+
+    @property
+    def returncode(self) -> int | None:
+        return self.child.returncode
+
+    @property
+    def last_words(self) -> str:
+        return self.child.stderr
+
+    def _take(self, line: bytes | int) -> None:
+        if isinstance(line, int):
+            self.report.diagnostic(
+                f"skipped a line of {line:,} bytes, over the limit of {MAX_LINE >> 20} MiB"
+            )
+            return
+        text = line.decode(errors="replace")
+        try:
+            message = json.loads(text)
+        except (ValueError, RecursionError):
+            message = None
+        if type(message) is dict:
+            try:
+                self.receive(message)
+            except MALFORMED as error:
+                problem = one_line(repr(error), 100)
+                self.report.diagnostic(f"an event could not be read ({problem}): {text}")
+        elif text.strip():
+            self.report.diagnostic(f"stray output: {text}")

@@ -1,0 +1,43 @@
+"""What `Supervisor.events` and `Run.events` give, and the values inside them."""
+
+from ._core.background import Task
+from ._core.calls import CallRecord, Deadline, ToolCall
+from ._core.decision import Decision
+from ._core.events import (
+    Asked,
+    Background,
+    CallEnded,
+    CallStarted,
+    Diagnostic,
+    Discarded,
+    Event,
+    Finished,
+    Missed,
+    StateChanged,
+    Text,
+    Thinking,
+    Usage,
+)
+from ._core.evidence import Evidence
+
+__all__ = [
+    "Asked",
+    "Background",
+    "CallEnded",
+    "CallRecord",
+    "CallStarted",
+    "Deadline",
+    "Decision",
+    "Diagnostic",
+    "Discarded",
+    "Event",
+    "Evidence",
+    "Finished",
+    "Missed",
+    "StateChanged",
+    "Task",
+    "Text",
+    "Thinking",
+    "ToolCall",
+    "Usage",
+]

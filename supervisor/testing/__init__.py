@@ -1,0 +1,18 @@
+"""Agents that follow a script, to test an hour's hang in milliseconds under Trio's MockClock."""
+
+from ._scripted import Scripted
+from ._steps import background, call, chatter, crash, fail, hang, say, spend, stall, think
+
+__all__ = [
+    "Scripted",
+    "background",
+    "call",
+    "chatter",
+    "crash",
+    "fail",
+    "hang",
+    "say",
+    "spend",
+    "stall",
+    "think",
+]

@@ -1,0 +1,149 @@
+"""The steps of a script. Times are in seconds, on Trio's clock."""
+
+import math
+from typing import Literal
+
+import trio
+
+from .._core.background import Task, TaskKind
+from .._core.calls import Kind, ToolCall
+from .._core.outcome import CauseKind, Tokens
+from ..agents import AgentError
+from ._scripted import Looks, ScriptedSession, Step, Work
+
+Yields = Literal["stop", "interrupt", "nothing"]
+
+
+def say(text: str) -> Step:
+    async def step(session: ScriptedSession) -> None:
+        session.report.text(text)
+
+    return step
+
+
+def think(seconds: float) -> Step:
+    """A long thought, with a word of it every ten seconds."""
+
+    async def step(session: ScriptedSession) -> None:
+        for _ in range(math.ceil(seconds / 10)):
+            session.report.thinking("hmm ")
+            await trio.sleep(seconds / math.ceil(seconds / 10))
+
+    return step
+
+
+def spend(*, input: int = 0, output: int = 0, cost: float | None = None) -> Step:
+    async def step(session: ScriptedSession) -> None:
+        session.report.usage(Tokens(input, output), cost)
+
+    return step
+
+
+def call(
+    command: str = "true",
+    seconds: float = 1.0,
+    *,
+    tool: str = "shell",
+    kind: Kind = "shell",
+    result: str = "",
+    fails: bool = False,
+    looks: Looks = "idle",
+    timeout: float | None = None,
+    needs_permission: bool = False,
+    yields_to: Yields = "stop",
+) -> Step:
+    """A call. `looks` is what its processes show, and `yields_to` the first rung that frees it."""
+
+    async def step(session: ScriptedSession) -> None:
+        report, id = session.report, f"step-{session.position}"
+        shell = command if kind == "shell" else None
+        made = ToolCall(id, tool, {"command": command}, kind, shell, timeout)
+        if needs_permission and not await report.permit(made):
+            return
+        report.call_started(made)
+        work = session.work[id] = Work(looks, survives_stop=yields_to != "stop")
+        session.survives_interrupt = yields_to == "nothing"
+        try:
+            with work.scope:
+                await trio.sleep(seconds)
+        finally:
+            del session.work[id]
+            session.survives_interrupt = False
+        report.call_ended(id, "error" if fails or work.scope.cancelled_caught else "ok", result)
+
+    return step
+
+
+def hang(
+    command: str = "hang",
+    *,
+    tool: str = "shell",
+    kind: Kind = "shell",
+    looks: Looks = "idle",
+    yields_to: Yields = "stop",
+) -> Step:
+    """A call that never returns."""
+    return call(command, math.inf, tool=tool, kind=kind, looks=looks, yields_to=yields_to)
+
+
+def stall(seconds: float = math.inf, *, yields_to: Yields = "interrupt") -> Step:
+    """The model says nothing."""
+
+    async def step(session: ScriptedSession) -> None:
+        session.survives_interrupt = yields_to == "nothing"
+        await trio.sleep(seconds)
+        session.survives_interrupt = False
+
+    return step
+
+
+def chatter(seconds: float = math.inf, *, every: float = 5.0) -> Step:
+    """The agent prints status lines, while its model says nothing."""
+
+    async def step(session: ScriptedSession) -> None:
+        with trio.move_on_after(seconds):
+            while True:
+                session.report.diagnostic("still here")
+                await trio.sleep(every)
+
+    return step
+
+
+def background(
+    description: str, seconds: float = math.inf, *, kind: TaskKind = "shell", looks: Looks = "idle"
+) -> Step:
+    """Start work that the script does not wait for: a shell, a monitor or an agent."""
+
+    async def live(session: ScriptedSession, id: str, work: Work) -> None:
+        with work.scope:
+            await trio.sleep(seconds)
+        del session.work[id]
+        session.report.task_updated(id, "ended")
+
+    async def step(session: ScriptedSession) -> None:
+        id = f"step-{session.position}"
+        work = session.work[id] = Work(looks)
+        session.report.task_started(Task(id, kind, description))
+        session.nursery.start_soon(live, session, id, work)
+
+    return step
+
+
+def crash(exit_code: int = 1) -> Step:
+    """The agent dies. A negative code is a signal."""
+
+    async def step(session: ScriptedSession) -> None:
+        session.exit_code = exit_code
+        session.nursery.cancel_scope.cancel()
+        await trio.sleep_forever()
+
+    return step
+
+
+def fail(kind: CauseKind = "error", message: str = "", *, resets_at: float | None = None) -> Step:
+    """The turn ends with a failure, such as "provider" for an outage."""
+
+    async def step(session: ScriptedSession) -> None:
+        raise AgentError(kind, message or f"a scripted {kind} failure", resets_at=resets_at)
+
+    return step

@@ -1,0 +1,1 @@
+"""Tiebreakers that ask a model."""
