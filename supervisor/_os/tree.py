@@ -145,12 +145,13 @@ def _has_foreign_peer(process: psutil.Process, fd: int) -> bool:
         return True
     own = _descriptors(process.pid)
     target = own.get(fd, "")
-    if not target.startswith("socket:[") or target in _descriptors(process.ppid()).values():
+    parents = set(_descriptors(process.ppid()).values())
+    if not target.startswith("socket:[") or target in parents:
         return False
     # The two ends of a pair are made together, and get neighbouring inodes. Every asyncio loop
-    # holds one, and it says nothing of the world outside.
+    # holds a pair, and a shell keeps the end that was its stdin. Neither leads anywhere.
     inode = int(target[8:-1])
-    return not {f"socket:[{inode - 1}]", f"socket:[{inode + 1}]"} & set(own.values())
+    return not {f"socket:[{inode - 1}]", f"socket:[{inode + 1}]"} & {*own.values(), *parents}
 
 
 def _descriptors(pid: int) -> dict[int, str]:
