@@ -1,0 +1,1 @@
+"""The Unix socket, the WebSocket API and the page."""
