@@ -44,10 +44,13 @@ class Config:
     sections: tuple[object, ...] = ()
 
     def agent(self, name: str | None) -> Agent:
-        known = {**READY, **self.agents}
-        if (name := name or "claude-code") not in known:
+        if (name := name or "claude-code") not in (known := self.agent_names):
             raise InputError(f"no agent is named {name}; there are {', '.join(known)}")
-        return known[name]
+        return self.agents.get(name) or agent_from(READY[name])
+
+    @property
+    def agent_names(self) -> list[str]:
+        return list({**self.agents, **READY})
 
     def section(self, cls: type[T]) -> T:
         return next((s for s in self.sections if isinstance(s, cls)), None) or cls()

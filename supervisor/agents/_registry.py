@@ -9,11 +9,22 @@ import attrs
 from .._core.errors import InputError
 from .._core.secrets import looks_secret
 from .._core.structure import structure
+from ._acp import Acp
 from ._claude_code import ClaudeCode
+from ._codex import Codex
+from ._command import Command
 from ._interface import Agent
+from ._native import Native
+from ._remote import Remote
 
-KINDS: dict[str, type[Agent]] = {agent.kind: agent for agent in (ClaudeCode,)}
-READY: dict[str, Agent] = {"claude-code": ClaudeCode()}
+KINDS: dict[str, type[Agent]] = {
+    agent.kind: agent for agent in (ClaudeCode, Codex, Acp, Native, Remote, Command)
+}
+READY: dict[str, dict[str, Any]] = {
+    "claude-code": {"kind": "claude-code"},
+    "codex": {"kind": "codex"},
+    "gemini": {"kind": "acp", "command": ["gemini", "--acp"]},
+}
 """The agents that can be named without any config."""
 
 

@@ -1,0 +1,10 @@
+from typing import ClassVar
+
+import attrs
+
+from ._process import ProcessAgent
+
+
+@attrs.frozen(kw_only=True)
+class Remote(ProcessAgent):
+    kind: ClassVar[str] = "remote"
