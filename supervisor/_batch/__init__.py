@@ -1,0 +1,1 @@
+"""Many jobs: their files, the scheduler, and reports."""

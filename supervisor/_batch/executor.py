@@ -1,0 +1,26 @@
+"""What a batch needs from whatever runs its jobs, here or on other machines."""
+
+from typing import Protocol
+
+import attrs
+import trio
+
+from .._core.outcome import Outcome
+from .._store.log import Filing
+
+
+@attrs.frozen
+class Ticket:
+    """Leave to run one job."""
+
+    id: str
+    filing: Filing
+    rerun: bool = False
+    """Whether someone has asked for an earlier failure to be run again."""
+    cancelled: trio.Event = attrs.Factory(trio.Event)
+    """Once this is set, end the job and return its outcome."""
+
+
+class Executor(Protocol):
+    async def __call__(self, ticket: Ticket) -> Outcome:
+        """Run a job to its outcome. Being cancelled means that the batch will go on later."""
