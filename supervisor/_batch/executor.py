@@ -6,6 +6,7 @@ import attrs
 import trio
 
 from .._core.outcome import Outcome
+from .._runtime.job import Job
 from .._store.log import Filing
 
 
@@ -14,6 +15,7 @@ class Ticket:
     """Leave to run one job."""
 
     id: str
+    job: Job
     filing: Filing
     rerun: bool = False
     """Whether someone has asked for an earlier failure to be run again."""
