@@ -24,7 +24,7 @@ def listing(db: Connection) -> list[tuple[str, str | None]]:
 
 def save(store: Store, name: str, settings: dict[str, Any]) -> None:
     store.write(
-        "INSERT INTO conversations VALUES (?, ?, NULL, ?)"
+        "INSERT INTO conversations (name, record, created) VALUES (?, ?, ?)"
         " ON CONFLICT DO UPDATE SET record = excluded.record",
         *(name, store.encode(settings), store.wall_clock()),
     )

@@ -32,6 +32,8 @@ MIGRATIONS = [
         owner_pid INTEGER NOT NULL,
         owner_started REAL NOT NULL,
         cancel_requested INTEGER NOT NULL DEFAULT 0,
+        retry_requested INTEGER NOT NULL DEFAULT 0,
+        replaced INTEGER NOT NULL DEFAULT 0,
         created REAL NOT NULL,
         updated REAL NOT NULL,
         rev INTEGER NOT NULL
@@ -41,6 +43,15 @@ MIGRATIONS = [
     CREATE INDEX jobs_by_conversation ON jobs (conversation) WHERE conversation IS NOT NULL;
     CREATE INDEX jobs_by_rev ON jobs (rev);
     CREATE INDEX jobs_to_cancel ON jobs (owner_pid) WHERE cancel_requested;
+    CREATE INDEX jobs_to_retry ON jobs (batch) WHERE retry_requested;
+
+    CREATE TABLE batches (
+        name TEXT PRIMARY KEY,
+        owner_pid INTEGER,
+        owner_started REAL,
+        note TEXT,
+        started REAL NOT NULL
+    );
 
     CREATE TABLE attempts (
         job TEXT NOT NULL,
@@ -92,8 +103,61 @@ MIGRATIONS = [
         name TEXT PRIMARY KEY,
         record TEXT NOT NULL,
         conversation_id TEXT,
-        created REAL NOT NULL
+        created REAL NOT NULL,
+        owner_pid INTEGER,
+        owner_started REAL
     );
+
+    CREATE TABLE team (
+        id INTEGER PRIMARY KEY CHECK (id = 1),
+        coordinator TEXT,
+        configured TEXT,
+        messages INTEGER NOT NULL DEFAULT 0,
+        owner_pid INTEGER,
+        owner_started REAL
+    );
+
+    CREATE TABLE mailboxes (
+        address TEXT PRIMARY KEY,
+        acknowledged INTEGER NOT NULL DEFAULT 0,
+        batch INTEGER,
+        pointed INTEGER NOT NULL DEFAULT 0,
+        job TEXT,
+        stopped INTEGER NOT NULL DEFAULT 0,
+        trouble TEXT
+    );
+
+    CREATE TABLE mail (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        recipient TEXT NOT NULL,
+        sender TEXT NOT NULL,
+        text TEXT NOT NULL,
+        task TEXT
+    );
+    CREATE INDEX mail_by_recipient ON mail (recipient, id);
+
+    CREATE TABLE answers (
+        caller TEXT NOT NULL,
+        request TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        record TEXT NOT NULL,
+        PRIMARY KEY (caller, request)
+    );
+
+    CREATE TABLE tasks (
+        id TEXT PRIMARY KEY,
+        worker TEXT NOT NULL,
+        prompt TEXT NOT NULL,
+        givers TEXT NOT NULL,
+        after TEXT NOT NULL,
+        gate TEXT,
+        state TEXT NOT NULL,
+        dispatches INTEGER NOT NULL DEFAULT 0,
+        job TEXT,
+        verdict TEXT,
+        result TEXT NOT NULL DEFAULT ''
+    );
+    CREATE INDEX tasks_by_state ON tasks (state);
     """
 ]
 
