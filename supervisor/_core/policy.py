@@ -1,12 +1,15 @@
 """From a call and what earlier calls took, to its deadline."""
 
 import fnmatch
+import math
 from collections import OrderedDict
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import attrs
 
 from .calls import Deadline, Kind
+from .errors import InputError
 from .estimator import Estimate
 from .settings import Profile
 from .shape import shape, visible_wait
@@ -15,6 +18,8 @@ MIN_SAMPLES = 3
 MARGIN = 2  # the bare RTO expires on about one healthy call in seventeen
 DECLARED_GRACE = 15.0  # lets the agent's own timeout act first
 MAX_KEYS = 20_000
+# No shape holds the first, or begins with the second.
+BACKGROUND, STEP = "&", ";"
 
 # floor, cold start, ceiling
 DEFAULTS: dict[Kind, tuple[float, float, float]] = {
@@ -40,6 +45,31 @@ class Rules:
     detect_loops: bool
 
 
+class Key(NamedTuple):
+    """Which calls share an estimate. It is stored, and passed around, joined by tabs."""
+
+    project: str
+    tool: str
+    kind: Kind
+    shape: str
+    """A command's shape, `BACKGROUND`, or `STEP` and then one step of a shape."""
+
+    @classmethod
+    def parse(cls, key: str) -> "Key | None":
+        fields = key.rsplit("\t", 3)
+        if len(fields) < 4 or fields[2] not in DEFAULTS:
+            return None
+        return cls(fields[0], fields[1], fields[2], fields[3])
+
+
+def step_keys(key: str) -> list[str]:
+    """For each step of a command, the key that learns from every command with that step."""
+    head, _, steps = key.rpartition("\t")
+    if steps in ("", BACKGROUND):
+        return []
+    return [f"{head}\t{STEP}{step}" for step in steps.split("; ")]
+
+
 class Policy:
     def __init__(self, profiles: Mapping[str, Profile]) -> None:
         self._profiles = profiles
@@ -58,11 +88,14 @@ class Policy:
         return rules
 
     def _resolve(self, tool: str, kind: Kind) -> Rules:
+        if kind not in DEFAULTS:
+            raise InputError(f"kind must be one of {', '.join(DEFAULTS)}, not {kind!r}")
         globs = [g for g in self._profiles if g not in DEFAULTS and fnmatch.fnmatchcase(tool, g)]
+        own = [] if tool in DEFAULTS else [tool]  # `[tools.file]` means the kind
         # The later wins: the kind, then globs from the shortest, then the tool's own name.
         given = {
             field: value
-            for name in (kind, *sorted(globs, key=len), tool)
+            for name in (kind, *sorted(globs, key=len), *own)
             for field, value in attrs.asdict(self._profiles.get(name, Profile())).items()
             if value is not None
         }
@@ -91,27 +124,45 @@ class Policy:
         timeout: float | None = None,
         background: bool = False,
     ) -> Deadline:
+        # A call in the background returns at once, whatever it runs.
+        steps, wait = BACKGROUND if background else "", 0.0
+        if command and not background:
+            steps, wait = shape(command), visible_wait(command)
+        return self.deadline_for(project, tool, kind, steps, timeout, wait)
+
+    def deadline_for(
+        self,
+        project: str,
+        tool: str,
+        kind: Kind,
+        steps: str,
+        timeout: float | None = None,
+        wait: float = 0.0,
+    ) -> Deadline:
+        """The same, from the fields of a `Key`."""
         rules = self.rules(tool, kind)
         key, estimate = "", None
         if rules.learn:
-            key = f"{project}\t{tool}\t{'&' if background else ''}{shape(command or '')}"
+            name = tool.replace("\t", " ")
+            key = f"{project}\t{name}\t{kind}\t{steps}"
             estimate = self.estimates.get(key)
         floor, ceiling = rules.floor, rules.ceiling
 
         if timeout:
-            seconds, basis = timeout + DECLARED_GRACE, "declared"
+            seconds, basis, wait = timeout + DECLARED_GRACE, "declared", 0.0
             if not rules.ceiling_is_configured:
                 ceiling = max(ceiling, seconds)
         elif estimate and estimate.samples >= MIN_SAMPLES:
             seconds, basis = MARGIN * estimate.rto, "learned"
+        elif (seconds := self._from_steps(key, estimate)) < rules.cold_start:
+            basis = "steps"
         else:
             seconds, basis = rules.cold_start, "cold start"
         if seconds < floor:
             seconds, basis = floor, "floor"
         if estimate:
             seconds *= estimate.backoff
-        if command and not timeout:
-            seconds += visible_wait(command)
+        seconds += wait
         if seconds > ceiling:
             seconds, basis = ceiling, "ceiling"
 
@@ -120,10 +171,28 @@ class Policy:
             return Deadline(seconds, floor, ceiling, rules.cold_start, basis, key, *learned)
         return Deadline(seconds, floor, ceiling, rules.cold_start, basis, key)
 
+    def _from_steps(self, key: str, own: Estimate | None) -> float:
+        """A deadline for a new mix of familiar steps.
+
+        A step is charged the whole time of each command that it is in, so this errs long.
+        """
+        steps = [self.estimates.get(step) for step in step_keys(key)]
+        known = [step for step in steps if step and step.samples >= MIN_SAMPLES]
+        if not steps or len(known) < len(steps):
+            return math.inf
+        together = Estimate(0, sum(s.srtt for s in known), max(s.rttvar for s in known))
+        return MARGIN * max(together.rto, own.rto if own else 0.0)
+
     def returned(self, deadline: Deadline, seconds: float) -> None:
         """Learn from a call that ran its course, however late."""
-        if deadline.key:
-            self._touch(deadline.key).observe(seconds)
+        if key := deadline.key:
+            # No deadline passes the ceiling, so more would only take longer to unlearn.
+            if seconds > deadline.ceiling:
+                seconds = deadline.ceiling
+            self._touch(key).observe(seconds)
+            if key[-1] != "\t":  # most calls have no command
+                for step in step_keys(key):
+                    self._touch(step).observe(seconds)
 
     def stopped(self, deadline: Deadline) -> None:
         if deadline.key:

@@ -47,6 +47,7 @@ class Timer:
         self._offset = self._clock()  # the start, plus all time spent suspended
         self._wakes_at = math.inf  # on Trio's clock
         self._late_at = math.inf
+        self._read_at = -math.inf
         self._sleep = trio.CancelScope()
 
     def now(self) -> float:
@@ -54,8 +55,10 @@ class Timer:
         time = self._clock()
         # Checked on each reading: after a suspension, any task may run before the timer's.
         if time > self._late_at:
-            self._offset += time - self._wakes_at
+            # Time that has been read stays counted, or this clock would run backwards.
+            self._offset += time - max(self._wakes_at, self._read_at)
             self._wake_at(time)
+        self._read_at = time
         return time - self._offset
 
     def at(self, when: float, callback: Callable[[], object]) -> Alarm:

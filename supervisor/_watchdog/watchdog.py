@@ -1,6 +1,7 @@
 """Adaptive cancel scopes round an app's own calls."""
 
 import logging
+import math
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import asynccontextmanager
@@ -11,6 +12,7 @@ import trio
 
 from .._core.calls import Kind
 from .._core.decision import Decision
+from .._core.errors import InputError
 from .._core.policy import Policy
 from .._core.secrets import Secrets
 from .._core.settings import Mode, Profile
@@ -29,19 +31,19 @@ class CallTooSlowError(trio.TooSlowError):
 class Call(Watch):
     """The context manager that `Watchdog.call` returns."""
 
-    _scope: trio.CancelScope
-
     def __init__(self, watchdog: "Watchdog", tool: str, input: Any, kind: Kind) -> None:
         self._watchdog = watchdog
         self._watcher = watchdog._watcher
         self.tool, self.input, self.kind = tool, input, kind
-
-    def __enter__(self) -> Self:
         self._scope = trio.CancelScope()
+
+    @trio.lowlevel.enable_ki_protection
+    def __enter__(self) -> Self:
         self._scope.__enter__()
         self.begin()
         return self
 
+    @trio.lowlevel.enable_ki_protection
     def __exit__(
         self,
         type: type[BaseException] | None,
@@ -50,7 +52,8 @@ class Call(Watch):
     ) -> None:
         self.end(returned=type is None or issubclass(type, Exception))
         # The scope absorbs only its own cancellation, so an outer one always wins.
-        if self._scope.__exit__(type, error, traceback):
+        self._scope.__exit__(type, error, traceback)
+        if self._scope.cancelled_caught:
             assert self.stopped is not None
             raise CallTooSlowError(f"{self.tool} was stopped: {self.stopped.reason}") from error
 
@@ -71,6 +74,7 @@ class Watchdog:
     def __init__(self, watcher: Watcher, on_decision: Callable[[Decision], object] | None) -> None:
         self._watcher = watcher
         self._on_decision = on_decision
+        self._closed = False
 
     def call(
         self, tool: str, input: Any = None, *, kind: Kind = "other", timeout: float | None = None
@@ -80,8 +84,12 @@ class Watchdog:
         Calls with the same `tool` share an estimate. `input` is shown to the tiebreaker, and
         `timeout` is how long the call itself says that it may take.
         """
+        if self._closed:
+            raise trio.ClosedResourceError("this watchdog's block has ended")
+        if timeout is not None and not 0 < timeout < math.inf:
+            raise InputError(f"timeout must be a finite number above 0, not {timeout}")
         call = Call(self, tool, input, kind)
-        call.deadline = self._watcher.policy.deadline("", tool, kind, None, timeout)
+        call.deadline = self._watcher.policy.deadline_for("", tool, kind, "", timeout)
         return call
 
 
@@ -94,8 +102,14 @@ async def open_watchdog(
     on_decision: Callable[[Decision], object] | None = None,
 ) -> AsyncIterator[Watchdog]:
     """Open a watchdog that has no agents, processes or store."""
+    if mode not in ("enforce", "warn"):
+        raise InputError(f"mode must be enforce or warn, not {mode!r}")
     timer = Timer()
     async with open_services(timer.run) as nursery:
         policy = Policy(tools or {})
         watcher = Watcher(nursery, timer, policy, Secrets(os.environ), mode, tiebreaker)
-        yield Watchdog(watcher, on_decision)
+        watchdog = Watchdog(watcher, on_decision)
+        try:
+            yield watchdog
+        finally:
+            watchdog._closed = True
