@@ -1,0 +1,102 @@
+import itertools
+import json
+import os
+from sqlite3 import Connection
+from typing import Any
+
+import click
+
+from .._core.calls import one_line
+from .._core.policy import BACKGROUND, STEP, Key, Policy, step_keys
+from .._store import estimates
+from . import _options
+from ._config import load_config
+from ._figures import figure, print_table, use_store
+from ._output import plain
+
+
+@click.command("deadlines")
+@click.argument("text", default="")
+@_options.config
+@_options.store
+@_options.as_json
+@click.option("--project", metavar="DIR", help="Only what was learned in this directory.")
+@click.option("--forget", is_flag=True, help="Forget what would be shown.")
+def command(
+    text: str,
+    config: str | None,
+    store: str | None,
+    as_json: bool,
+    project: str | None,
+    forget: bool,
+) -> int:
+    """Show or forget the deadlines that have been learned.
+
+    With TEXT, only those whose tool or command contains it.
+    """
+    policy = Policy(load_config(config).tools)
+    place = project and os.path.realpath(os.path.expanduser(project))
+
+    def select(db: Connection) -> list[Key]:
+        policy.estimates.update(estimates.load(db))
+        keys = {
+            stored: key
+            for stored in policy.estimates
+            if (key := Key.parse(stored))
+            and text.lower() in f"{key.tool} {key.shape}".lower()
+            and (not place or os.path.realpath(key.project) == place)
+        }
+        shown = {stored: key for stored, key in keys.items() if not key.shape.startswith(STEP)}
+        if forget:
+            # Its steps too, or they would hand a command back what it had learned.
+            estimates.forget(db, itertools.chain(keys, *map(step_keys, shown)))
+        return sorted(shown.values())
+
+    rows = [_row(policy, key) for key in use_store(store, select, write=forget)]
+    if as_json:
+        for row in rows:
+            click.echo(json.dumps(row))
+    elif forget:
+        click.echo(f"Forgot {len(rows):,} estimate{'' if len(rows) == 1 else 's'}.")
+    elif rows:
+        _print(rows)
+    else:
+        click.echo("Nothing matches." if policy.estimates else "Nothing has been learned yet.")
+    return 0
+
+
+def _row(policy: Policy, key: Key) -> dict[str, Any]:
+    estimate, deadline = policy.estimates["\t".join(key)], policy.deadline_for(*key)
+    return {
+        "project": key.project,
+        "tool": key.tool,
+        "kind": key.kind,
+        "command": "" if key.shape == BACKGROUND else key.shape,
+        "background": key.shape == BACKGROUND,
+        "samples": estimate.samples,
+        "srtt": estimate.srtt if estimate.samples else None,
+        "rttvar": estimate.rttvar if estimate.samples else None,
+        "backoff": estimate.backoff if deadline.key else 1,
+        "deadline": deadline.seconds,
+        "basis": deadline.basis,
+        "floor": deadline.floor,
+        "ceiling": deadline.ceiling,
+    }
+
+
+def _print(rows: list[dict[str, Any]]) -> None:
+    for number, (project, group) in enumerate(itertools.groupby(rows, lambda r: r["project"])):
+        click.echo(("\n" if number else "") + plain(project))
+        table = [["tool", "samples", "SRTT s", "RTTVAR s", "deadline s", "set by", "command"]]
+        for row in group:
+            doubled = row["backoff"] > 1 and row["basis"] != "ceiling"
+            table.append(
+                [
+                    one_line(row["tool"], 60),
+                    f"{row['samples']:,}",
+                    *(figure(row[name]) for name in ("srtt", "rttvar", "deadline")),
+                    row["basis"] + (f" x{row['backoff']}" if doubled else ""),
+                    "(in the background)" if row["background"] else row["command"],
+                ]
+            )
+        print_table(table, "<>>>><<")
