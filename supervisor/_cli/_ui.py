@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Address = tuple[str, int]
 LOOPBACK = "127.0.0.1"
+ANY_PORT = LOOPBACK, 0
 
 _ADDRESS = re.compile(r"(?:(?:\[(?P<v6>[^]]+)\]|(?P<host>[\w.-]*)):)?(?P<port>[0-9]{1,5})")
 
@@ -29,20 +30,24 @@ def parse_address(_: object, __: object, text: str | None) -> Address | None:
     return match["v6"] or match["host"] or LOOPBACK, int(match["port"])
 
 
+def address_option(help: str) -> Callable[[Callable[..., int]], Callable[..., int]]:
+    return click.option(
+        "--ui-address",
+        metavar="[HOST:]PORT",
+        callback=parse_address,
+        help=f"{help} [a free port on {LOOPBACK}]",
+    )
+
+
 def option(command: Callable[..., int]) -> Callable[..., int]:
     """Gives the command one argument, `ui`, which is for `open_ui`."""
 
     # Two options, since an optional value would swallow the PROMPT of `run --ui PROMPT`.
     @click.option("--ui", is_flag=True, help="Serve the live view, and print its address.")
-    @click.option(
-        "--ui-address",
-        metavar="[HOST:]PORT",
-        callback=parse_address,
-        help="Like --ui, at this address. [a free port on 127.0.0.1]",
-    )
+    @address_option("Like --ui, at this address.")
     @functools.wraps(command)
     def with_ui(*, ui: bool, ui_address: Address | None, **others: Any) -> int:
-        return command(ui=ui_address or ((LOOPBACK, 0) if ui else None), **others)
+        return command(ui=ui_address or (ANY_PORT if ui else None), **others)
 
     return with_ui
 

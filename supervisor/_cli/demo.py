@@ -3,11 +3,13 @@ import sys
 import tempfile
 
 import click
+import trio
 
 from .._core.settings import Profile, Retry
 from .._runtime.job import Job
-from .._runtime.supervisor import open_supervisor
-from ..agents import ClaudeCode
+from .._runtime.supervisor import Supervisor, open_supervisor
+from ..agents import ClaudeCode, Context, Function
+from . import _ui
 from ._signals import run_until_signal
 from .run import run_and_show
 
@@ -19,17 +21,38 @@ protocol. The runtime and the child processes are real; the deadlines are cut to
 
 
 @click.command("demo")
-def command() -> int:
+@_ui.option
+def command(ui: _ui.Address | None) -> int:
     """Watch a scripted agent hang, crash and finish."""
     click.echo(_INTRODUCTION)
 
     async def work() -> int:
         agent = ClaudeCode(command=[sys.executable, "-I", _AGENT])
-        async with open_supervisor(
-            tools={"shell": Profile(floor=1, cold_start=4, ceiling=20)}, retry=Retry(backoff=0.5)
-        ) as supervisor:
+        tools = {"shell": Profile(floor=1, cold_start=4, ceiling=20)}
+        async with (
+            open_supervisor(tools=tools, retry=Retry(backoff=0.5)) as supervisor,
+            _ui.open_ui(supervisor, ui),
+        ):
             job = Job("Build and publish the site.", id="demo", agent=agent, cwd=folder)
-            return await run_and_show(supervisor, job, as_json=False)
+            code = await run_and_show(supervisor, job, as_json=False)
+            if ui:
+                await _stay(supervisor, folder)
+            return code
 
     with tempfile.TemporaryDirectory(prefix="supervisor-demo-") as folder:
         return run_until_signal(work)
+
+
+async def _stay(supervisor: Supervisor, folder: str) -> None:
+    """Give the person something to do in the live view, and time to look round it."""
+    agent = Function(_announce, permissions="ask")
+    supervisor.start(Job("Announce the new site.", id="announce", agent=agent, cwd=folder))
+    click.echo("\nA second job now waits for you in the live view. Ctrl-C ends the demo.")
+    await trio.sleep_forever()
+
+
+async def _announce(ctx: Context) -> None:
+    ctx.say("I need your approval. Nothing will really be sent.")
+    with ctx.tool_call("announce", {"to": "everyone", "text": "The site is up."}) as call:
+        allowed = await call.permit()
+    ctx.say("You approved it." if allowed else "It was not approved, so I stop here.")

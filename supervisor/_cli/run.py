@@ -7,7 +7,7 @@ from .._core.errors import InputError
 from .._runtime.job import Job, preflight
 from .._runtime.supervisor import Supervisor
 from ..agents._interface import Permissions
-from . import _options
+from . import _options, _ui
 from ._ask import terminal_asker
 from ._config import load_config
 from ._display import open_display
@@ -29,6 +29,7 @@ MAX_PROMPT = 16 << 20
 @click.option("--image", "images", metavar="FILE", multiple=True, help="Attach an image.")
 @click.option("--check", metavar="COMMAND", help="Its exit status decides success.")
 @click.option("--scrub-env", is_flag=True, help="Pass on only an allowlist of variables.")
+@_ui.option
 def command(
     prompt: str,
     agent: str | None,
@@ -42,6 +43,7 @@ def command(
     images: tuple[str, ...],
     check: str | None,
     scrub_env: bool,
+    ui: _ui.Address | None,
 ) -> int:
     """Run one job. With - for PROMPT, it is read from stdin."""
     settings = load_config(config)
@@ -59,7 +61,10 @@ def command(
     preflight(job)
 
     async def work() -> int:
-        async with settings.open(store, ask=terminal_asker()) as supervisor:
+        async with (
+            settings.open(store, ask=terminal_asker()) as supervisor,
+            _ui.open_ui(supervisor, ui),
+        ):
             return await run_and_show(supervisor, job, as_json=as_json)
 
     return run_until_signal(work)

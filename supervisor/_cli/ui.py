@@ -1,0 +1,32 @@
+import os
+
+import click
+import trio
+
+from .._core.errors import InputError
+from .._store.store import open_store
+from . import _options, _ui
+from ._config import default_store
+from ._signals import run_until_signal
+
+
+@click.command("ui")
+@_options.store
+@_ui.address_option("Where to listen.")
+def command(store: str | None, ui_address: _ui.Address | None) -> int:
+    """Serve the live view of a store, until Ctrl-C."""
+    from .._server.web import open_view
+
+    path = os.path.expanduser(store or default_store())
+    if not os.path.exists(path):
+        raise InputError(f"there is no store at {path}")
+
+    async def work() -> int:
+        async with (
+            open_store(path) as opened,
+            open_view(opened, *ui_address or _ui.ANY_PORT) as view,
+        ):
+            _ui.announce(view)
+            await trio.sleep_forever()
+
+    return run_until_signal(work)

@@ -1,0 +1,84 @@
+"""What all clients share: the store to read, the state that is not in it, and the actions."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from sqlite3 import Connection
+from typing import TypeVar
+
+import trio
+
+from .._core.errors import InputError, StoreError
+from .._store import history, view
+from .._store.store import Store
+from .._store.view import Data
+from . import messages
+from .actions import Controls
+
+T = TypeVar("T")
+
+STATUS_AGE = 0.2
+
+
+class Board:
+    def __init__(self, store: Store, controls: Controls | None) -> None:
+        """Without `controls`, no supervisor runs here, and there is only the store."""
+        self.now = store.wall_clock
+        self._store = store
+        self._controls = controls
+        self._reading = trio.Lock()
+        self._rested_at = float("-inf")
+        self._updating = trio.Lock()
+        self._status: Data = {}
+        self._stale_at = float("-inf")
+        self._owners: set[tuple[int, float]] = set()
+        self._gone: set[tuple[int, float]] = set()
+        self._rev = 0
+
+    async def read(self, query: Callable[[Connection], T]) -> T:
+        """Reads take turns and rest for as long as they ran, which leaves jobs half the time."""
+        async with self._reading:
+            await trio.sleep_until(self._rested_at)
+            began = trio.current_time()
+            try:
+                return await self._store.read(query)
+            finally:
+                self._rested_at = 2 * trio.current_time() - began
+
+    async def settle(self) -> None:
+        """Make the next reads see all that has happened so far."""
+        self._stale_at = float("-inf")
+        if self._controls:
+            with suppress(StoreError):
+                await self._controls.store.flush()
+
+    async def status(self) -> Data:
+        async with self._updating:
+            if trio.current_time() >= self._stale_at:
+                self._status = await self.read(self._stored_status)
+                if self._controls:
+                    self._status |= await self._controls.status(self._status["conversations"])
+                self._stale_at = trio.current_time() + STATUS_AGE
+            return self._status
+
+    def _stored_status(self, db: Connection) -> Data:
+        found, self._rev = view.owners(db, self._rev)
+        self._owners |= found - self._gone
+        self._gone |= {owner for owner in self._owners if not history.is_alive(*owner)}
+        self._owners -= self._gone
+        return view.status(db, self._gone)
+
+    async def act(self, action: messages.Action) -> None:
+        """Raises `InputError`, with a line for the person, if it cannot be done."""
+        try:
+            if self._controls and await self._controls.act(action):
+                return
+            # A job in another process, or in a batch's queue, is reached through its row.
+            match action:
+                case messages.Cancel(key):
+                    await self._store.transact(lambda db: history.request_cancel(db, key))
+                case messages.Retry(key):
+                    await self._store.transact(lambda db: history.request_retry(db, key))
+                case _:
+                    raise InputError("that needs the live view of the supervisor that runs the job")
+        finally:
+            self._stale_at = float("-inf")

@@ -1,0 +1,87 @@
+// One job: what it says, what it did, and why we stepped in.
+
+function jobPage(key, chosen) {
+  const detail = model.details.get(key);
+  const listed = model.jobs.get(key);
+  const job = detail && !(listed?.rev > detail.job.rev) ? detail.job : listed;
+  if (!job) return h("p.card.empty", model.missing === key || model.link !== "live" ? "The store has no such job." : "Loading");
+  const about = [
+    ["Agent", job.agent],
+    ["Started", moment(job.created)],
+    ["Time", clock(timeOf(job))],
+    ["Attempts", detail?.attempts.length],
+    ["Calls", NUMBER.format(job.calls)],
+    ["Tokens", job.tokens > 0 && NUMBER.format(job.tokens)],
+    ["Cost", cost([job])],
+    ["Batch", job.batch],
+    ["Conversation", job.conversation && h("a", { href: link("conversation", job.conversation) }, job.conversation)],
+  ];
+  return [
+    h("div.title", h("h1", job.id, " ", badge(stateOf(job))), jobButtons(job)),
+    h("p.prompt", { tabindex: 0 }, detail?.prompt ?? job.prompt),
+    h("div.about", facts(about)),
+    job.cause && h("p.banner", { class: stateWords(job.status)[1] }, sentence(job.cause)),
+    stateOf(job) === "cut_off" && h("p.banner.bad", "Its supervisor ended before it did."),
+    job.replaced && h("p.banner.quiet", "This job has since been run again."),
+    needsYou(model.status.requests.filter((entry) => entry.job === key)),
+    detail ? jobColumns(job, detail, chosen) : h("p.card.empty", whyNoDetail()),
+  ];
+}
+
+function whyNoDetail() {
+  if (model.link === "live") return "Loading";
+  const why = recording ? "This report had no room for this job's calls and text." : "There is no connection.";
+  return `${why} To see them, open the store with: supervisor ui`;
+}
+
+function jobColumns(job, detail, chosen) {
+  const rows = timelineRows(job, detail);
+  const plots = toolPlots([...detail.calls.values()].map((call) => ({ ...call, job: job.key })));
+  const [type, fields] = job.conversation ? ["send", { to: job.conversation }] : ["tell", { job: job.key }];
+  const reachable = job.conversation ? model.link === "live" && model.status.owner : isOurs(job) && job.state !== "queued";
+  return h(
+    "div.columns",
+    { key: job.key },
+    h("section.calls", h("h2", "Timeline"), timeline(job, rows, chosen)),
+    h(
+      "div.side",
+      h("section.said", h("h2", "Text"), transcript(detail), reachable && messageForm("A message to the agent", "Send", type, fields, "Sent.")),
+      plots && h("section.tools", h("h2", "Tools"), plots),
+    ),
+  );
+}
+
+function transcript({ texts, trimmed, answer, job }) {
+  const blocks = [];
+  for (const text of texts) {
+    if (text.goesOn && blocks.length) blocks.at(-1).push(text);
+    else blocks.push([text]);
+  }
+  const block = (pieces) => {
+    const { kind, parent, discarded, number } = pieces[0];
+    const tags = [{ thinking: "thinking", diagnostic: "note" }[kind], parent && "subagent", discarded && "discarded"].filter(Boolean);
+    return h(
+      "p",
+      { key: number, class: tags.length > 0 && "aside" },
+      tags.length > 0 && h("span.tag", tags.join(", ")),
+      pieces.map((piece, index) => h("span", { key: piece.number }, tidy(piece.text, index === 0, index === pieces.length - 1))),
+    );
+  };
+  // Most agents' answer is the last thing that they said, and then once is enough.
+  const said = texts.filter((text) => text.kind === "text").slice(-3).map((text) => text.text).join("");
+  const apart = job.status === "succeeded" && answer && !said.includes(answer.trim().slice(-200));
+  return h(
+    "div.card.transcript",
+    { "data-follow": "", tabindex: 0, role: "region", "aria-label": "Text" },
+    (trimmed || blocks.length > 1000) && h("p.aside", "Earlier text is left out. The store has it."),
+    blocks.slice(-1000).map(block),
+    apart && h("p", h("span.tag", "answer"), answer),
+    !blocks.length && !apart && h("p.aside", "It has said nothing."),
+  );
+}
+
+// The gap between blocks stands for the blank lines at their ends. Other space is the agent's own.
+function tidy(text, first, last) {
+  const shown = first ? text.replace(/^\n+/, "") : text;
+  return last ? shown.trimEnd() : shown;
+}

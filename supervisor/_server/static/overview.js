@@ -1,0 +1,190 @@
+// Is anything stuck, and does anything need me?
+
+const ROWS = 100;
+const RANK = new Map(Object.keys(STATES).map((state, index) => [state, index]));
+const GROUPS = [
+  ["Waiting", "ask", ["waiting"]],
+  ["Running", "busy", ["overdue", "working", "monitoring"]],
+  ["Paused", "warn", ["paused"]],
+  ["Need a look", "bad", ["cut_off", "failed", "blocked", "interrupted"]],
+  ["Not run", "quiet", ["queued", "pending", "skipped", "cancelled"]],
+  ["Succeeded", "good", ["succeeded"]],
+];
+const filter = { text: "", group: null, batch: "", rows: ROWS };
+
+function setFilter(changes) {
+  Object.assign(filter, { rows: ROWS }, changes);
+  redraw();
+}
+
+const currentJobs = () => [...model.jobs.values()].filter((job) => !job.replaced);
+
+function overviewPage() {
+  const { requests, gates, batches } = model.status;
+  const all = currentJobs();
+  const jobs = filter.batch ? all.filter((job) => job.batch === filter.batch) : all;
+  const byState = groupBy(jobs, stateOf);
+  const groups = GROUPS.map(([label, tone, states]) => ({ label, tone, jobs: states.flatMap((state) => byState.get(state) ?? []) }));
+  const done = jobs.filter((job) => job.state === "done").length;
+  const notes = batches.filter((batch, index) => batch.note && (batch.running || index === 0));
+  return [
+    h(
+      "div.title",
+      h("div", h("h1", headline(byState)), h("p.dim", `${NUMBER.format(done)} of ${count(jobs.length, "job")} done${DOT}cost ${cost(jobs)}`)),
+    ),
+    h("div.progress", { "aria-hidden": "true" }, groups.toReversed().filter((group) => group.jobs.length).map(progressPart)),
+    notes.map((batch) => h("p.banner.warn", { key: batch.name }, `${batch.name}: ${batch.note}`)),
+    needsYou(requests, gates),
+    lateCalls(),
+    conversationList(all),
+    h(
+      "section.jobs",
+      h("h2", "Jobs"),
+      filters(groups, batches),
+      jobTable(matching(groups.find((group) => group.label === filter.group)?.jobs ?? jobs)),
+    ),
+  ];
+}
+
+function headline(byState) {
+  const number = (...states) => states.reduce((sum, state) => sum + (byState.get(state)?.length ?? 0), 0);
+  const asks = Math.max(model.status.requests.length, number("waiting")) + model.status.gates.length;
+  const [late, troubled] = [number("overdue"), number(...GROUPS[3][2])];
+  const parts = [
+    asks && `${NUMBER.format(asks)} waiting for an answer`,
+    late && `${count(late, "job")} past a deadline`,
+    troubled && `${count(troubled, "job")} to look at`,
+  ].filter(Boolean);
+  if (!model.loaded) return "Loading";
+  return parts.join(", ") || "Nothing needs you";
+}
+
+function progressPart({ label, tone, jobs }) {
+  return h("span", { key: label, class: tone, style: `flex-grow:${jobs.length};order:${tone === "quiet" ? 1 : 0}` });
+}
+
+function lateCalls() {
+  const late = model.status.calls.filter((call) => isOverdue(call) && model.jobs.has(call.job));
+  if (!late.length || model.link !== "live") return null;
+  // In a fixed order, so that a button does not move from under a finger.
+  const shown = late.slice(0, 6).sort((a, b) => a.job.localeCompare(b.job) || a.seq - b.seq);
+  return h("section.late", h("h2", "Past the deadline"), h("div.cards", shown.map(lateCard)));
+}
+
+function lateCard(call) {
+  const job = model.jobs.get(call.job);
+  return h(
+    "article.card",
+    { key: `${call.job} ${call.seq}` },
+    h("p.line", h("a", { href: link("job", job.key, call.seq) }, job.id), " ", h("code", call.label)),
+    h("p.dim", `${duration(call.elapsed)} so far, against a deadline of ${duration(call.deadline)}. Next look at ${duration(call.due)}.`),
+    callButtons(job, call),
+  );
+}
+
+function conversationState({ state }, turns) {
+  const open = turns.filter(isOpen).map(stateOf).sort((a, b) => RANK.get(a) - RANK.get(b));
+  return open[0] ?? state ?? "asleep";
+}
+
+function conversationList(jobs) {
+  if (!model.status.conversations.length) return null;
+  const byName = groupBy(jobs, (job) => job.conversation);
+  const entries = model.status.conversations.map((conversation) => {
+    const turns = byName.get(conversation.name) ?? [];
+    return { ...conversation, turns, state: conversationState(conversation, turns) };
+  });
+  entries.sort((a, b) => (RANK.get(a.state) ?? 99) - (RANK.get(b.state) ?? 99));
+  const tile = ({ name, state, queued, turns }) =>
+    h(
+      "a.card.tile",
+      { key: name, href: link("conversation", name) },
+      h("strong.line", name),
+      badge(state),
+      h("span.dim", [count(turns.length, "turn"), queued && `${queued} queued`, `cost ${cost(turns)}`].filter(Boolean).join(DOT)),
+    );
+  return h("section.conversations", h("h2", "Conversations"), h("div.tiles", entries.map(tile)));
+}
+
+function conversationPage(name) {
+  const conversation = model.status.conversations.find((entry) => entry.name === name) ?? {};
+  const turns = currentJobs().filter((job) => job.conversation === name).sort((a, b) => b.created - a.created);
+  const keys = new Set(turns.map((job) => job.key));
+  return [
+    h("div.title", h("div", h("h1", name, " ", badge(conversationState(conversation, turns))), h("p.dim", `${count(turns.length, "turn")}${DOT}cost ${cost(turns)}`))),
+    needsYou(model.status.requests.filter((entry) => keys.has(entry.job))),
+    model.link === "live" && model.status.owner && messageForm(`A message to ${name}`, "Send", "send", { to: name }, "Sent."),
+    h("section", h("h2", "Turns"), jobTable(turns)),
+  ];
+}
+
+function filters(groups, batches) {
+  const chip = ({ label, tone, jobs }) =>
+    button([h("i.dot"), label, h("b", NUMBER.format(jobs.length))], () => setFilter({ group: filter.group === label ? null : label }), {
+      key: label,
+      class: `chip ${tone}`,
+      "aria-pressed": filter.group === label,
+    });
+  const option = (value, label) => h("option", { key: value, value, selected: value === filter.batch ? "" : null }, label);
+  return h(
+    "div.filters",
+    groups.filter((group) => group.jobs.length || group.label === filter.group).map(chip),
+    h("span.spacer"),
+    batches.length > 0 &&
+      h(
+        "select",
+        { "aria-label": "Batch", onchange: (event) => setFilter({ batch: event.target.value }) },
+        option("", "All batches and jobs"),
+        batches.map(({ name }) => option(name, name)),
+      ),
+    h("input", {
+      type: "search",
+      value: filter.text,
+      placeholder: "Find a job  /",
+      "aria-label": "Find a job",
+      oninput: (event) => setFilter({ text: event.target.value }),
+    }),
+  );
+}
+
+function matching(jobs) {
+  const wanted = filter.text.trim().toLowerCase();
+  const found = jobs.filter((job) => !wanted || `${job.id} ${job.prompt} ${job.cause ?? ""}`.toLowerCase().includes(wanted));
+  // Jobs that are under way keep their places, and of the others the latest comes first.
+  const keyed = found.map((job) => [RANK.get(stateOf(job)), job.state === "done" ? -job.updated : job.created, job]);
+  return keyed.sort((a, b) => a[0] - b[0] || a[1] - b[1]).map((entry) => entry[2]);
+}
+
+function jobTable(jobs) {
+  if (!jobs.length) return h("p.card.empty", model.jobs.size ? "No job matches." : "No jobs yet.");
+  const columns = [["Job"], ["State"], ["Latest"], ["Calls", "number"], ["Time", "number"], ["Cost", "number"]];
+  const left = jobs.length - filter.rows;
+  return [
+    h(
+      "table.card",
+      h("thead", h("tr", columns.map(([name, kind]) => h("th", { scope: "col", class: kind }, name)))),
+      h("tbody", jobs.slice(0, filter.rows).map(jobRow)),
+    ),
+    left > 0 && button(`Show more (${NUMBER.format(left)} left)`, () => setFilter({ rows: filter.rows + ROWS }), { class: "more" }),
+  ];
+}
+
+function jobRow(job) {
+  const call = openCalls(job)[0];
+  const latest = call
+    ? [
+        h("code.line", call.label),
+        !call.paused && h("span.meter", { class: isOverdue(call) ? "warn" : "busy" }, h("span", { style: `width:${percent(call.elapsed / call.due)}` })),
+      ]
+    : h("span.dim.lines", job.cause ? sentence(job.cause) : job.stops ? `Recovered from ${count(job.stops, "stop")}` : "");
+  return h(
+    "tr",
+    { key: job.key },
+    h("td.name", h("a.line", { href: link("job", job.key), "data-step": "" }, job.id), h("span.dim.line", job.prompt)),
+    h("td.state", badge(stateOf(job))),
+    h("td.latest", latest),
+    h("td.number", { "data-label": "Calls" }, NUMBER.format(job.calls)),
+    h("td.number", { "data-label": "Time" }, clock(timeOf(job))),
+    h("td.number", { "data-label": "Cost" }, cost([job])),
+  );
+}

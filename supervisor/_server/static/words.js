@@ -1,0 +1,83 @@
+// Numbers and states, in words.
+
+const DOT = " \u00b7 ";
+const NUMBER = new Intl.NumberFormat("en");
+const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "short" });
+
+// Each state's label and colour. The overview lists jobs in this order.
+const STATES = {
+  waiting: ["waiting for a person", "ask"],
+  overdue: ["past a deadline", "warn"],
+  working: ["working", "busy"],
+  monitoring: ["monitoring", "busy"],
+  paused: ["paused", "warn"],
+  cut_off: ["cut off", "bad"],
+  failed: ["failed", "bad"],
+  blocked: ["blocked", "bad"],
+  interrupted: ["interrupted", "warn"],
+  queued: ["queued", "quiet"],
+  pending: ["pending", "quiet"],
+  skipped: ["skipped", "quiet"],
+  cancelled: ["cancelled", "quiet"],
+  succeeded: ["succeeded", "good"],
+  running: ["running", "busy"],
+  ok: ["ok", "good"],
+  error: ["error", "warn"],
+  timeout: ["timed out", "warn"],
+  denied: ["denied", "quiet"],
+  stopped: ["stopped", "bad"],
+  idle: ["idle", "quiet"],
+};
+
+// Each decision's label, colour and sign.
+const DECISIONS = {
+  extend: ["Extended", "warn", "+"],
+  release: ["Left running as a server", "quiet", "\u2192"],
+  warn: ["Warned", "warn", "!"],
+  stop: ["Stopped", "bad", "\u00d7"],
+  interrupt: ["Interrupted the turn", "bad", "\u00d7"],
+  end_process: ["Ended the process", "bad", "\u00d7"],
+  retry: ["Retried", "ask", "\u21bb"],
+  start_fresh: ["Started fresh", "ask", "\u21bb"],
+  pause: ["Paused", "warn", "\u2016"],
+  allow: ["Allowed", "good", "\u2713"],
+  deny: ["Denied", "quiet", "\u2212"],
+  end_background: ["Ended background work", "quiet", "\u00d7"],
+  give_up: ["Gave up", "bad", "!"],
+};
+
+const stateWords = (state) => STATES[state] ?? [state, "quiet"];
+const decisionWords = (action) => DECISIONS[action] ?? [action, "quiet", "?"];
+
+function badge(state) {
+  const [label, tone] = stateWords(state);
+  return h("span.badge", { class: tone }, label);
+}
+
+function duration(seconds) {
+  if (seconds < 59.5) return `${+seconds.toFixed(seconds < 1 ? 2 : seconds < 10 ? 1 : 0)} s`;
+  const whole = Math.round(seconds);
+  const [big, small, size] = whole < 3600 ? ["min", "s", 1] : ["h", "min", 60];
+  const rest = Math.floor(whole / size) % 60;
+  return `${Math.floor(whole / size / 60)} ${big}${rest ? ` ${rest} ${small}` : ""}`;
+}
+
+function clock(seconds) {
+  const [hours, minutes, rest] = [seconds / 3600, (seconds / 60) % 60, seconds % 60].map(Math.floor);
+  const two = (number) => String(number).padStart(2, "0");
+  return hours ? `${hours}:${two(minutes)}:${two(rest)}` : `${minutes}:${two(rest)}`;
+}
+
+// Work that has no price yet is unknown, not free.
+function cost(jobs) {
+  const priced = jobs.filter((job) => job.cost !== null);
+  if (!priced.length) return "\u2013";
+  const sum = priced.reduce((total, job) => total + job.cost, 0);
+  const partial = jobs.some((job) => job.unpriced || (job.cost === null && (job.calls || job.tokens)));
+  return `${partial ? "\u2265 " : ""}$${sum.toFixed(sum && sum < 0.1 ? 4 : 2)}`;
+}
+
+const count = (number, noun) => `${NUMBER.format(number)} ${noun}${number === 1 ? "" : "s"}`;
+const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+const moment = (seconds) => MOMENT.format(seconds * 1000);
+const link = (...parts) => `#/${parts.map((part) => encodeURIComponent(part)).join("/")}`;
