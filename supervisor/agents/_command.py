@@ -1,10 +1,105 @@
+"""Any program: the prompt goes to its stdin, and its stdout is the answer."""
+
+import codecs
+import math
 from typing import ClassVar
 
 import attrs
+import trio
 
-from ._process import ProcessAgent
+from .._core.errors import InputError
+from .._core.evidence import Sample
+from .._os.lines import MAX_LINE
+from ._interface import AgentError, Launch, Message, Report, Session
+from ._process import TABLE_AGE, ProcessAgent, measure, need_real_time
 
 
 @attrs.frozen(kw_only=True)
 class Command(ProcessAgent):
+    """Run once for each message. It has succeeded if it exits with 0."""
+
     kind: ClassVar[str] = "command"
+    rungs: ClassVar[tuple[int, ...]] = (4,)
+    quiet: ClassVar[bool] = True
+    reports_calls: ClassVar[bool] = False
+
+    def session(self, launch: Launch, report: Report) -> Session:
+        return CommandSession(self, launch, report)
+
+    def check(self, launch: Launch) -> None:
+        super().check(launch)
+        if launch.model:
+            raise InputError("a command agent cannot be given a model: name it in its command")
+        if launch.resume:
+            raise InputError("a command agent has no conversation to resume")
+
+
+class CommandSession(Session):
+    def __init__(self, agent: Command, launch: Launch, report: Report) -> None:
+        self._agent, self._launch, self._report = agent, launch, report
+        self._send, self._messages = trio.open_memory_channel[Message](math.inf)
+        self._child = agent.child(launch)
+
+    async def send(self, message: Message) -> None:
+        await self._send.send(message)
+
+    async def run(self) -> None:
+        need_real_time("process")
+        async for message in self._messages:
+            child = self._child = self._agent.child(self._launch)
+            # With a final newline, which a shell's `read` insists on.
+            text = message.text_naming_images.removesuffix("\n") + "\n"
+            child.write(text.encode(errors="replace"))
+            child.close_stdin()
+            answer = await self._run_child()
+            if child.returncode != 0:
+                return  # in mid-turn, which the runtime describes from the code and stderr
+            self._report.turn_ended(answer)
+
+    async def _run_child(self) -> str:
+        child, report, output = self._child, self._report, bytearray()
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+
+        def on_stdout(chunk: bytes) -> None:
+            if len(output) <= MAX_LINE:
+                output.extend(chunk)
+                report.text(decoder.decode(chunk))
+            if len(output) > MAX_LINE:
+                nursery.cancel_scope.cancel()
+
+        async def acknowledge() -> None:
+            await child.started.wait()
+            report.turn_started()
+
+        failure = None
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(acknowledge)
+            try:
+                await child.run(on_stdout)
+            except OSError as error:
+                failure = AgentError("launch", f"cannot start {child.argv[0]}: {error.strerror}")
+            finally:
+                if child.survivors:
+                    report.diagnostic(f"could not end the processes {child.survivors}")
+            nursery.cancel_scope.cancel()
+        if len(output) > MAX_LINE:
+            failure = AgentError("cap", f"its answer is over the limit of {MAX_LINE >> 20} MiB")
+        if failure:
+            raise failure
+        return output.decode(errors="replace").rstrip()
+
+    async def inspect(self, id: str | None) -> Sample | None:
+        found = await self._child.processes(max_age=TABLE_AGE)
+        return await measure(found or await self._child.processes())
+
+    @property
+    def pid(self) -> int | None:
+        return self._child.pid
+
+    @property
+    def returncode(self) -> int | None:
+        return self._child.returncode
+
+    @property
+    def last_words(self) -> str:
+        return self._child.stderr

@@ -32,6 +32,35 @@ def _argv(command: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) ->
     return tuple(os.fspath(word) for word in words)
 
 
+def need_real_time(what: str) -> None:
+    if getattr(trio.lowlevel.current_clock(), "autojump_threshold", 1e9) < 1e9:
+        raise AgentError(
+            "launch", f"a real {what} cannot run under a jumping MockClock: script the agent"
+        )
+
+
+def read_event(
+    data: bytes | str, receive: Callable[[dict[str, Any]], object], report: Report
+) -> None:
+    """Give `receive` a JSON object. Anything else, or one of the wrong shape, is a diagnostic."""
+    text = data if isinstance(data, str) else data.decode(errors="replace")
+    try:
+        message = json.loads(text)
+    except (ValueError, RecursionError):
+        message = None
+    if type(message) is dict:
+        try:
+            receive(message)
+        except MALFORMED as error:
+            report.diagnostic(f"an event could not be read ({one_line(repr(error), 100)}): {text}")
+    elif text.strip():
+        report.diagnostic(f"stray output: {text}")
+
+
+async def measure(processes: list[psutil.Process]) -> Sample | None:
+    return await tree.in_thread(lambda: tree.measure(processes)) if processes else None
+
+
 @attrs.frozen(kw_only=True)
 class ProcessAgent(Agent):
     """An agent that is a program on this machine."""
@@ -120,10 +149,7 @@ class ProcessSession(Session):
         return self.selector(id)
 
     async def run(self) -> None:
-        if getattr(trio.lowlevel.current_clock(), "autojump_threshold", 1e9) < 1e9:
-            raise AgentError(
-                "launch", "a real process cannot run under a jumping MockClock: script the agent"
-            )
+        need_real_time("process")
         failure = None
         async with trio.open_nursery() as self.nursery:
             try:
@@ -151,8 +177,7 @@ class ProcessSession(Session):
         if id is not None and (selector := self.likely_selector(id)) is None:
             return None
         found = await self.child.processes(selector, max_age=TABLE_AGE)
-        found = found or await self.child.processes(selector)
-        return await tree.in_thread(lambda: tree.measure(found)) if found else None
+        return await measure(found or await self.child.processes(selector))
 
     async def processes(self, id: str) -> list[psutil.Process]:
         selector = self.selector(id)
@@ -176,16 +201,4 @@ class ProcessSession(Session):
                 f"skipped a line of {line:,} bytes, over the limit of {MAX_LINE >> 20} MiB"
             )
             return
-        text = line.decode(errors="replace")
-        try:
-            message = json.loads(text)
-        except (ValueError, RecursionError):
-            message = None
-        if type(message) is dict:
-            try:
-                self.receive(message)
-            except MALFORMED as error:
-                problem = one_line(repr(error), 100)
-                self.report.diagnostic(f"an event could not be read ({problem}): {text}")
-        elif text.strip():
-            self.report.diagnostic(f"stray output: {text}")
+        read_event(line, self.receive, self.report)

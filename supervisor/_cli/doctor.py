@@ -1,0 +1,173 @@
+import json
+import os
+import re
+import resource
+import sys
+from typing import Any
+
+import click
+import psutil
+import trio
+
+from .._core.calls import one_line
+from .._core.errors import InputError, StoreError
+from .._core.secrets import Secrets
+from .._os.child import Child, find_program, run_briefly
+from .._store.schema import connect
+from ..agents import Agent, Launch, ProcessAgent
+from . import _options
+from ._config import Config, default_store, load_config
+from ._output import plain
+from ._signals import run_until_signal
+
+VERSION_SECONDS = 20.0
+_DESCRIPTORS_EACH = 5
+_VERSION = re.compile(r"(?<![\d.])\d+(\.\d+)+([-+][\w.]+)?")
+_RUNGS = "Rungs: 1 stop a call, 2 interrupt the turn, 3 restart and resume, 4 start fresh."
+
+Finding = dict[str, Any]
+
+
+@click.command("doctor")
+@_options.config
+@_options.store
+@_options.as_json
+def command(config: str | None, store: str | None, as_json: bool) -> int:
+    """Check the agents, the store and this machine. It spends no tokens."""
+    settings = load_config(config)
+    stored = _store(os.path.abspath(os.path.expanduser(store or default_store())))
+
+    async def work() -> int:
+        agents, processes = await _agents(settings), await _processes()
+        findings = [*agents, stored, processes]
+        lines = map(json.dumps, findings) if as_json else _in_words(agents, stored, processes)
+        for line in lines:
+            click.echo(plain(line))
+        # Nobody needs every agent that can be named without a config.
+        return int(any(f["problem"] and f.get("configured", True) for f in findings))
+
+    return run_until_signal(work)
+
+
+async def _agents(settings: Config) -> list[Finding]:
+    findings = []
+    async with trio.open_nursery() as nursery:
+        for name in settings.agent_names:
+            agent = settings.agent(name)
+            finding = {
+                "check": "agent",
+                "name": name,
+                "kind": agent.kind,
+                "configured": name in settings.agents,
+                "rungs": agent.rungs,
+                **dict.fromkeys(("path", "version", "tested", "problem")),
+                "tested_versions": agent.tested_versions if isinstance(agent, ProcessAgent) else (),
+            }
+            findings.append(finding)
+            nursery.start_soon(_examine, agent, finding)
+    return findings
+
+
+async def _examine(agent: Agent, finding: Finding) -> None:
+    launch = Launch(cwd=os.getcwd(), model=agent.model)
+    try:
+        await trio.to_thread.run_sync(agent.check, launch)
+        if isinstance(agent, ProcessAgent):
+            finding["path"] = find_program(agent.command[0], agent.environment(launch), launch.cwd)
+            # Any other program might take `--version` for a task, and spend tokens on it.
+            if agent.tested_versions:
+                finding["version"] = await _version(agent, launch)
+                finding["tested"] = finding["version"] in agent.tested_versions
+    except (InputError, OSError) as error:
+        secrets = Secrets({**os.environ, **agent.secrets})
+        finding["problem"] = one_line(secrets.mask(str(error)), 200)
+
+
+async def _version(agent: ProcessAgent, launch: Launch) -> str | None:
+    with trio.move_on_after(VERSION_SECONDS):
+        argv = [*agent.command, "--version"]
+        done = await run_briefly(argv, env=agent.environment(launch), cwd=launch.cwd, keep=4096)
+        if done.returncode and agent.default_command:  # no protocol promises that the flag exists
+            raise InputError(f"--version exited with code {done.returncode}: {done.stderr}")
+        found = _VERSION.search(done.stdout)
+        return found and found[0]
+    raise InputError(f"--version did not return in {VERSION_SECONDS:g} s")
+
+
+def _store(path: str) -> Finding:
+    """It is not made if it does not exist."""
+    finding: Finding = {"check": "store", "path": path, "exists": os.path.exists(path)}
+    folder, problem = os.path.dirname(path), None
+    while not os.path.exists(folder):
+        folder = os.path.dirname(folder)
+    if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
+        problem = f"{folder} is not a folder that we can write to"
+    elif finding["exists"] and not os.access(path, os.W_OK):
+        problem = "it is read-only"
+    elif finding["exists"]:
+        try:
+            connect(path).close()
+        except StoreError as error:
+            problem = str(error.__cause__ or error)
+    return {**finding, "problem": problem}
+
+
+async def _processes() -> Finding:
+    """Start a real child, the way that an agent is started."""
+    child = Child([sys.executable, "-V"], env=os.environ, cwd=os.sep)
+    problem = None
+    try:
+        with trio.move_on_after(VERSION_SECONDS):
+            await child.run(lambda _: None)
+    except OSError as error:
+        problem = f"cannot start a process: {error}"
+    if not problem and child.returncode != 0:
+        problem = f"a trial process ended with code {child.returncode}: {child.stderr}"
+    try:
+        counts_io = hasattr(psutil.Process().io_counters(), "read_chars")
+    except (AttributeError, psutil.Error, OSError):
+        counts_io = False
+    descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return {
+        "check": "processes",
+        "subreaper": child._adopts,
+        "io_counters": counts_io,
+        "descriptors": descriptors,
+        "problem": problem,
+    }
+
+
+def _in_words(agents: list[Finding], store: Finding, processes: Finding) -> list[str]:
+    rows = [("AGENT", "KIND", "RUNGS", "VERSION", "STATE")]
+    rows += [
+        (a["name"], a["kind"], " ".join(map(str, a["rungs"])), a["version"] or "-", _state(a))
+        for a in agents
+    ]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    stored = store["problem"] or ("usable" if store["exists"] else "will be made on first use")
+    reaping = (
+        "a subreaper ends every descendant"
+        if processes["subreaper"]
+        else "no subreaper, so a process that detaches and clears its environment can survive"
+    )
+    evidence = "CPU, I/O and sockets" if processes["io_counters"] else "CPU, output and sockets"
+    descriptors = processes["descriptors"]
+    return [
+        *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
+        "",
+        _RUNGS,
+        f"Store: {store['path']}: {stored}",
+        f"Processes: {processes['problem'] or reaping}",
+        f"Evidence: {evidence}",
+        f"Descriptors: {descriptors:,}, for about {descriptors // _DESCRIPTORS_EACH:,} agents",
+    ]
+
+
+def _state(agent: Finding) -> str:
+    if agent["problem"]:
+        return str(agent["problem"]) if agent["configured"] or agent["path"] else "not installed"
+    if agent["tested"] is None:
+        return "found, and not run" if agent["path"] else "set up, and not contacted"
+    if agent["tested"]:
+        return "tested"
+    return f"untested (tested: {', '.join(agent['tested_versions'])})"
