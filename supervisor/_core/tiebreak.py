@@ -24,6 +24,11 @@ class Overdue:
     """Seconds left under the ceiling."""
 
 
+def _finite(seconds: float) -> float:
+    """Infinity is a fair way to ask for the longest extension, but JSON cannot record it."""
+    return min(seconds, 1e9)
+
+
 @attrs.frozen
 class Verdict:
     action: Literal["extend", "kill"] = attrs.field(
@@ -31,7 +36,9 @@ class Verdict:
     )
     reason: str = attrs.field(validator=attrs.validators.instance_of(str))
     seconds: float | None = attrs.field(
-        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
+        default=None,
+        converter=attrs.converters.optional(_finite),
+        validator=attrs.validators.optional(attrs.validators.gt(0)),
     )
     """How long to extend by. The default is one more deadline."""
 

@@ -27,7 +27,7 @@ _HOOKS = {
 # Timers and status lines: none of them shows that the model is getting anywhere.
 _IGNORED = {
     "keep_alive", "tool_progress", "conversation_reset", "tool_use_summary", "auth_status",
-    "background_tasks_changed", "session_state_changed", "status", "thinking_tokens",
+    "background_tasks_changed", "session_state_changed", "thinking_tokens",
     "hook_started", "hook_progress", "hook_response",
 }  # fmt: skip
 _DENIED = "The supervisor that runs you unattended did not permit this call."
@@ -41,11 +41,10 @@ class ClaudeCode(ProcessAgent):
     tested_versions: ClassVar[tuple[str, ...]] = ("2.1.358",)
     needs: ClassVar[tuple[str, ...]] = ("ANTHROPIC_*", "CLAUDE_*")
     nesting: ClassVar[tuple[str, ...]] = (
-        "CLAUDECODE",
-        "CLAUDE_CODE_ENTRYPOINT",
-        "CLAUDE_CODE_SESSION_ID",
-        "CLAUDE_PID",
-    )
+        "CLAUDECODE", "CLAUDE_PID", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SESSION_ID",
+        "CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_CHILD_NOTES_DIR", "CLAUDE_CODE_SESSION_ATTENDED",
+        "CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN",
+    )  # fmt: skip
 
     def session(self, launch: Launch, report: Report) -> Session:
         options = {
@@ -72,12 +71,17 @@ class ClaudeSession(ProcessSession):
         self._deciding: dict[str, trio.CancelScope] = {}
         self._explanations: dict[str, str] = {}
         self._queued: set[str] = set()
+        self._reports_queue = False
+        self._awaiting_init = False
         self._servers: list[str] = []
         self._message_id: str | None = None
         self._streamed: set[str] = set()
         self._error: str | None = None
         self._resets_at: float | None = None
-        self._request("initialize", hooks=_HOOKS)
+        # Unless it forwards them, a nested subagent's calls begin by their hooks and never end.
+        self._request(
+            "initialize", hooks=_HOOKS, forwardSubagentText=True, forwardNestedSubagentToolCalls=True
+        )
 
     async def send(self, message: Message) -> None:
         self.phase = "waiting for it to take the prompt"
@@ -88,7 +92,9 @@ class ClaudeSession(ProcessSession):
             }
             for i in message.images
         ]
-        self._say([*images, {"type": "text", "text": message.text}] if images else message.text)
+        content = [*images, {"type": "text", "text": message.text}] if images else message.text
+        self._awaiting_init = True
+        self._say(content, from_user=message.text == message.task)
 
     async def tell(self, text: str) -> bool:
         self._say(text)
@@ -149,7 +155,7 @@ class ClaudeSession(ProcessSession):
                 if error := message["response"].get("error"):
                     self.report.diagnostic(f"a control request was refused: {error}")
             case "command_lifecycle":
-                queued = message["state"] == "queued"
+                self._reports_queue, queued = True, message["state"] == "queued"
                 (self._queued.add if queued else self._queued.discard)(message["command_uuid"])
             case "rate_limit_event":
                 limit = message["rate_limit_info"]
@@ -212,6 +218,7 @@ class ClaudeSession(ProcessSession):
     def _on_system(self, event: dict[str, Any]) -> None:
         match event["subtype"]:
             case "init":
+                self._awaiting_init = False
                 self.report.turn_started()
                 # Only from here: a failed resume's result carries an id that cannot be used.
                 self.report.conversation(event["session_id"])
@@ -229,6 +236,12 @@ class ClaudeSession(ProcessSession):
             case "api_retry":
                 why = f"{event.get('error')} (HTTP {event.get('error_status')})"
                 self.report.retrying(event.get("retry_delay_ms", 0) / 1000, why)
+            case "status":
+                # For `/compact`, `init` comes only after the work, which can take minutes.
+                if self._awaiting_init and event.get("status") == "compacting":
+                    self.report.turn_started()
+            case "model_fallback":
+                self.report.diagnostic(str(event["content"]))
             case "compact_boundary":
                 self.report.activity()
             case other if other not in _IGNORED:
@@ -306,10 +319,14 @@ class ClaudeSession(ProcessSession):
                 return name
         return tool.split("__")[1]
 
-    def _say(self, content: object) -> None:
+    def _say(self, content: object, *, from_user: bool = False) -> None:
         # With a uuid, it tells us while a message waits in its queue, and so a turn is to come.
-        message = {"role": "user", "content": content}
-        self.write({"type": "user", "message": message, "uuid": str(uuid.uuid4())})
+        id, message = str(uuid.uuid4()), {"role": "user", "content": content}
+        if self._reports_queue:  # or a result that is already on its way would pass for the answer
+            self._queued.add(id)
+        # Our notes quote tool output, in which `@path` must not make it read that file.
+        marks = {} if from_user else {"client_composed": True}
+        self.write({"type": "user", "message": message, "uuid": id, **marks})
 
     def _request(self, subtype: str, **fields: object) -> None:
         id, request = f"supervisor-{next(self._request_ids)}", {"subtype": subtype, **fields}

@@ -1,0 +1,113 @@
+"""Tiebreakers that reach a model through its maker's SDK."""
+
+import importlib.util
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
+
+import attrs
+import trio
+
+from .._core.errors import InputError
+from .._core.tiebreak import Overdue, Verdict
+from ._question import INSTRUCTIONS, question, verdict_in
+
+if TYPE_CHECKING:
+    import anthropic
+    import openai
+
+MAX_TOKENS = 1024
+RETRIES = 1  # the watchdog allows 30 s in all
+
+
+@attrs.frozen(kw_only=True)
+class _Sdk:
+    kind: ClassVar[str]
+    """Also the name of the SDK, and of our extra that installs it."""
+
+    base_url: str | None = attrs.field(default=None)
+    api_key: str | None = attrs.field(default=None, repr=False)
+    api_key_env: str | None = None
+    """The variable that holds the key."""
+
+    @base_url.validator
+    def _is_http(self, _: object, url: str | None) -> None:
+        if url is not None and not url.lower().startswith(("http://", "https://")):
+            raise InputError("base_url must begin with http:// or https://")
+
+    def check(self) -> None:
+        """Raise `InputError` if it could never answer."""
+        if importlib.util.find_spec(self.kind) is None:
+            extra = f"trio-agent-supervisor[{self.kind}]"
+            raise InputError(f"the {self.kind} tiebreaker needs its SDK: install {extra}")
+        if self.api_key_env and not self._own_key:
+            raise InputError(f"the tiebreaker's key is missing: set {self.api_key_env}")
+
+    @property
+    def secrets(self) -> Mapping[str, str]:
+        return {"API_KEY": self._own_key or "", "BASE_URL": self.base_url or ""}
+
+    @property
+    def _own_key(self) -> str | None:
+        return self.api_key or os.environ.get(self.api_key_env or "")
+
+    @property
+    def _key(self) -> str | None:
+        # Given None, the SDK finds the user's key for its maker, which no other server may see.
+        return self._own_key or ("none" if self.base_url or self.api_key_env else None)
+
+
+@attrs.frozen(kw_only=True)
+class Anthropic(_Sdk):
+    """Asks a Claude model through the Messages API."""
+
+    kind: ClassVar[str] = "anthropic"
+    model: str = "claude-haiku-5-5"
+
+    async def __call__(self, overdue: Overdue, /) -> Verdict:
+        async with await trio.to_thread.run_sync(self._client, abandon_on_cancel=True) as client:
+            message = await client.messages.create(
+                model=self.model,
+                max_tokens=MAX_TOKENS,
+                system=INSTRUCTIONS,
+                messages=[{"role": "user", "content": question(overdue)}],
+            )
+        return verdict_in("".join(block.text for block in message.content if block.type == "text"))
+
+    def _client(self) -> "anthropic.AsyncAnthropic":
+        """This blocks: the import takes seconds, and the client loads certificates."""
+        import anthropic
+
+        client = anthropic.AsyncAnthropic(
+            api_key=self._key, base_url=self.base_url, max_retries=RETRIES
+        )
+        _ = client.messages  # imported on first use
+        return client
+
+
+@attrs.frozen(kw_only=True)
+class OpenAI(_Sdk):
+    """Asks any server that offers OpenAI's chat completions."""
+
+    kind: ClassVar[str] = "openai"
+    model: str
+
+    async def __call__(self, overdue: Overdue, /) -> Verdict:
+        async with await trio.to_thread.run_sync(self._client, abandon_on_cancel=True) as client:
+            # No token limit or response format: servers disagree on how to spell them.
+            completion = await client.chat.completions.create(
+                model=self.model,
+                messages=[
+                    {"role": "system", "content": INSTRUCTIONS},
+                    {"role": "user", "content": question(overdue)},
+                ],
+            )
+        return verdict_in(completion.choices[0].message.content or "")
+
+    def _client(self) -> "openai.AsyncOpenAI":
+        """This blocks, as Anthropic's does."""
+        import openai
+
+        client = openai.AsyncOpenAI(api_key=self._key, base_url=self.base_url, max_retries=RETRIES)
+        _ = client.chat.completions
+        return client
