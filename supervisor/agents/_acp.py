@@ -1,10 +1,306 @@
+"""Any agent that speaks version 1 of the Agent Client Protocol, such as Gemini CLI."""
+
+import fnmatch
+import os
 from typing import ClassVar
 
 import attrs
+import psutil
+import trio
 
-from ._process import ProcessAgent
+from .._core.evidence import Sample
+from .._core.outcome import Cause, CauseKind, Tokens
+from .._os import tree
+from . import _acp_wire as wire
+from ._acp_calls import Calls, processes_of
+from ._elicitation import fill_in
+from ._interface import AgentError, Launch, Message, Report, Session
+from ._jsonrpc import BY_HTTP_STATUS, CLIENT, INVALID_PARAMS, Json, RpcError, RpcSession
+from ._process import TABLE_AGE, ProcessAgent, measure
+
+VERSION = 1
+AUTH_REQUIRED = -32000
+NOT_FOUND = -32002
+
+# Gemini CLI reports a session that it does not have as an internal error, with these details.
+_GONE = ("Invalid session identifier", "No previous sessions found")
+_GEMINI_NEEDS = ("GEMINI_*", "GOOGLE_*")
+_NO_CHOICE = {"outcome": {"outcome": "cancelled"}}
+_IGNORED = (
+    "user_message_chunk",
+    "current_mode_update",
+    "config_option_update",
+    "session_info_update",
+)
 
 
 @attrs.frozen(kw_only=True)
 class Acp(ProcessAgent):
     kind: ClassVar[str] = "acp"
+    # The protocol can neither stop one call nor speak to the model in mid-turn.
+    rungs: ClassVar[tuple[int, ...]] = (2, 3, 4)
+    tested_versions: ClassVar[tuple[str, ...]] = ("0.72.0",)
+
+    def session(self, launch: Launch, report: Report) -> Session:
+        return AcpSession(self, launch, report)
+
+    def environment(self, launch: Launch) -> dict[str, str]:
+        # Not in `needs`, which would hand Google's keys to every other agent too.
+        patterns = _GEMINI_NEEDS if os.path.basename(self.command[0]) == "gemini" else ()
+        needed = {n: os.environ[n] for p in patterns for n in fnmatch.filter(os.environ, p)}
+        return {**needed, **super().environment(launch)}
+
+
+@attrs.define
+class _Turn:
+    calls: Calls
+    earlier: frozenset[psutil.Process]
+    """The agent's processes as the turn began."""
+    priced: bool
+    """Whether we know what the session had cost by then."""
+    over: trio.Event = attrs.Factory(trio.Event)
+    has_cost: bool = False
+    denied: bool = False
+    message: object = None
+    retold: list[str] | None = None
+    """What has been said since the agent took back a broken reply."""
+
+
+class AcpSession(RpcSession):
+    def __init__(self, agent: Acp, launch: Launch, report: Report) -> None:
+        super().__init__(agent.child(launch), report)
+        self._launch = launch
+        self._allows_all = agent.permissions == "allow"
+        self._capabilities: Json | None = None
+        self._id: str | None = None
+        self._commands: set[str] | None = None
+        self._cost: float | None = None
+        self._turn: _Turn | None = None
+
+    async def start_turn(self, message: Message) -> None:
+        words = message.text.split(maxsplit=1) if message.is_command else []
+        can = self._capabilities = self._capabilities or await self._shake_hands()
+        if words == ["/clear"]:
+            if self._id and wire.offers(can, "close"):
+                await self.try_request("session/close", sessionId=self._id)
+            await self._open(can, None)
+            self.report.turn_started()
+            self.report.turn_ended()
+            return
+        if self._id is None:
+            await self._open(can, self._launch.resume)
+        earlier = frozenset(await self.child.processes())
+        if words[:1] == ["/compact"] and "compact" not in (self._commands or {"compact"}):
+            raise AgentError("rejected", "the agent has no /compact command")
+        prompt = [{"type": "text", "text": message.text_naming_images}]
+        if (can.get("promptCapabilities") or {}).get("image"):
+            prompt = [{"type": "text", "text": message.text}] + [
+                {"type": "image", "mimeType": image.media_type, "data": image.base64}
+                for image in message.images
+            ]
+        self._turn = _Turn(Calls(self.report), earlier, priced=self._cost is not None)
+        self.post("session/prompt", self._on_turn_ended, sessionId=self._id, prompt=prompt)
+        self.report.turn_started()  # the protocol has no acknowledgement
+
+    def classify(self, error: RpcError) -> CauseKind:
+        if error.code == AUTH_REQUIRED:
+            return "login"
+        # Gemini CLI passes on its provider's HTTP status as the code.
+        return (
+            "rejected" if error.code == INVALID_PARAMS else BY_HTTP_STATUS.get(error.code, "error")
+        )
+
+    async def _shake_hands(self) -> Json:
+        self.phase = "waiting for its handshake"
+        # We offer no files and no terminals, so the agent uses its own, inside its own sandbox.
+        offer: Json = {"elicitation": {"form": {}}}
+        reply = await self.request(
+            "initialize", protocolVersion=VERSION, clientCapabilities=offer, clientInfo=CLIENT
+        )
+        if (version := reply["protocolVersion"]) != VERSION:
+            raise AgentError("launch", f"the agent speaks version {version} of ACP, not {VERSION}")
+        return {"loadSession": False, **(reply.get("agentCapabilities") or {})}
+
+    async def _open(self, can: Json, resume: str | None) -> None:
+        where: Json = {"cwd": self._launch.cwd, "mcpServers": []}
+        self._id = resume
+        if resume:
+            self.phase = "resuming its session"
+            reply = await self._resume(can, sessionId=resume, **where)
+        else:
+            self.phase = "starting a session"
+            reply = await self.request("session/new", **where)
+            self._cost = 0.0
+        self._id = id = resume or reply["sessionId"]
+        self.report.conversation(id)
+        if self._launch.model:
+            self.phase = "choosing its model"
+            await self._choose_model(self._launch.model, reply)
+
+    async def _resume(self, can: Json, **params: object) -> Json:
+        # Loading comes second, since it replays the whole history to us.
+        method = (
+            "session/resume"
+            if wire.offers(can, "resume")
+            else can["loadSession"] and "session/load"
+        )
+        if not method:
+            raise AgentError("conversation_gone", "the agent cannot resume a session")
+        try:
+            return await self.request(method, **params)
+        except RpcError as error:
+            if error.code in (NOT_FOUND, INVALID_PARAMS) or error.details.startswith(_GONE):
+                raise AgentError("conversation_gone", str(error)) from None
+            raise
+
+    async def _choose_model(self, model: str, session: Json) -> None:
+        options = session.get("configOptions") or ()
+        if option := next((o for o in options if o.get("category") == "model"), None):
+            await self.request(
+                "session/set_config_option", sessionId=self._id, configId=option["id"], value=model
+            )
+        elif session.get("models"):  # the older way
+            await self.request("session/set_model", sessionId=self._id, modelId=model)
+        else:
+            raise AgentError("launch", "the agent offers no choice of model: put it in `command`")
+
+    async def interrupt(self) -> bool:
+        if self._turn:
+            self._turn.calls.cancelled = True
+            self.notify("session/cancel", sessionId=self._id)
+            self.withdraw_all()
+        return True
+
+    async def close(self, *, busy: bool) -> str | None:
+        # Gemini CLI would otherwise work on as it shuts down, and even start new calls.
+        if (turn := self._turn) and not turn.calls.cancelled:
+            await self.interrupt()
+            await turn.over.wait()
+        return await super().close(busy=busy)
+
+    def on_exit(self) -> None:
+        super().on_exit()
+        if self._turn:
+            self._turn.over.set()
+
+    async def inspect(self, id: str | None) -> Sample | None:
+        if id is None:
+            return await super().inspect(None)
+        found, certain = await self._find(id, TABLE_AGE)
+        if not certain:
+            found, _ = await self._find(id, 0.0)
+        return await measure(found)
+
+    async def processes(self, id: str) -> list[psutil.Process]:
+        found, certain = await self._find(id, 0.0)
+        return found if certain else []
+
+    async def _find(self, id: str, max_age: float) -> tuple[list[psutil.Process], bool]:
+        turn = self._turn
+        running = turn.calls.running.get(id) if turn else None
+        if turn is None or running is None or running.call.kind != "shell":
+            return [], True
+        everything = await self.child.processes(max_age=max_age)
+        return await tree.in_thread(lambda: processes_of(running, everything, turn.earlier))
+
+    async def on_request(self, method: str, params: Json) -> Json | None:
+        if method not in ("session/request_permission", "elicitation/create"):
+            return None
+        turn = self._turn
+        if turn is None or turn.calls.cancelled:
+            return self.on_withdrawn(method)
+        if method == "elicitation/create":
+            return await fill_in(self.report, params, params.get("toolCallId"))
+        options = {option["kind"]: option["optionId"] for option in reversed(params["options"])}
+        call = turn.calls.asked_about(params["toolCall"])
+        turn.retold = None
+        choice = None
+        if await self.report.permit(call):
+            # Leave for one call is not leave for all that are like it.
+            choice = options.get(
+                "allow_once", options.get("allow_always") if self._allows_all else None
+            )
+        if choice is None:
+            turn.denied, choice = True, options.get("reject_once")
+            turn.calls.end(call.id, "denied", "it could not be allowed just once")
+        else:
+            turn.calls.asked_about(params["toolCall"])  # so that it counts from now
+        return (
+            _NO_CHOICE
+            if choice is None
+            else {"outcome": {"outcome": "selected", "optionId": choice}}
+        )
+
+    def on_withdrawn(self, method: str) -> Json:
+        return {"action": "cancel"} if method == "elicitation/create" else _NO_CHOICE
+
+    def on_notification(self, method: str, params: Json) -> None:
+        if method == "$/cancel_request":
+            self.withdraw(params["requestId"])
+        elif method != "session/update":
+            if not method.startswith("_"):  # an extension, which we are to ignore
+                self.report.diagnostic(f"unknown event: {method}")
+        elif self._id in (params["sessionId"], None):
+            self._on_update(params["update"], self._turn)
+
+    def _on_update(self, update: Json, turn: _Turn | None) -> None:
+        match update["sessionUpdate"]:
+            case "available_commands_update":
+                self._commands = {command["name"] for command in update["availableCommands"]}
+            case "usage_update":
+                self._on_cost(update.get("cost") or {}, turn)
+            case _ if turn is None:  # history that is being replayed, or a straggler
+                pass
+            case "agent_message_chunk":
+                self._on_speech(update, turn)
+            case "agent_thought_chunk":
+                text = wire.block_text(update["content"])
+                if retry := wire.RETRY.fullmatch(text):
+                    self.report.retrying(float(retry["seconds"]), retry["why"])
+                elif not (update.get("_meta") or {}).get("retry"):
+                    self.report.thinking(text)
+            case "tool_call" | "tool_call_update":
+                turn.message = turn.retold = None
+                turn.calls.update(update)
+            case "plan":
+                self.report.activity()
+            case other if other not in _IGNORED:
+                self.report.diagnostic(f"unknown event: session/update {other}")
+
+    def _on_speech(self, chunk: Json, turn: _Turn) -> None:
+        text, message = wire.block_text(chunk["content"]), chunk.get("messageId")
+        if turn.message not in (None, message) and message is not None:
+            text = f"\n\n{text}"
+        turn.message = message
+        if (chunk.get("_meta") or {}).get("reset"):
+            text, turn.retold = f"\n\n{text}", []
+        self.report.text(text)
+        if turn.retold is not None:
+            turn.retold.append(text)
+
+    def _on_cost(self, cost: Json, turn: _Turn | None) -> None:
+        """It is the session's running total, which may begin with that of a resumed history."""
+        if cost.get("currency") == "USD":
+            before, self._cost = self._cost, float(cost["amount"])
+            if turn and before is not None:
+                turn.has_cost = True
+                self.report.usage(Tokens(), max(0.0, self._cost - before))
+
+    def _on_turn_ended(self, reply: Json | RpcError) -> None:
+        turn, self._turn = self._turn, None
+        assert turn is not None
+        turn.over.set()
+        self.withdraw_all()
+        if isinstance(reply, RpcError):
+            self.report.turn_ended(failure=Cause(self.classify(reply), str(reply)))
+            return
+        reason = str(reply.get("stopReason"))
+        # Some agents end the turn over a denied call.
+        failure = None if reason == "cancelled" and turn.denied else wire.failure(reason)
+        try:
+            if usage := reply.get("usage"):
+                self.report.usage(
+                    wire.tokens(usage), 0.0 if turn.priced and turn.has_cost else None
+                )
+        finally:
+            self.report.turn_ended("".join(turn.retold or ()).strip(), failure)

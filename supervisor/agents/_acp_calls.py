@@ -1,0 +1,117 @@
+"""The tool calls of an ACP turn: when each one runs, and which processes are its own."""
+
+import os
+import time
+from collections.abc import Set
+from contextlib import suppress
+
+import attrs
+import psutil
+
+from .._core.calls import CallStatus, ToolCall
+from .._os import tree
+from . import _acp_wire as wire
+from ._interface import Report
+from ._jsonrpc import Json
+
+# A process can start before we read of its call, and Linux gives its start only to the second.
+START_SLACK = 3.0
+
+
+@attrs.frozen
+class Running:
+    call: ToolCall
+    since: float = attrs.Factory(time.time)
+    """On the clock that processes' start times are on."""
+
+
+class Calls:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self._fields: dict[str, Json] = {}
+        self._ended: set[str] = set()
+        self.running: dict[str, Running] = {}
+        self.cancelled = False
+
+    def update(self, update: Json) -> None:
+        id = update["toolCallId"]
+        if id in self._ended and update["sessionUpdate"] != "tool_call":
+            return
+        self._ended.discard(id)  # an agent that announces it again has used the id again
+        earlier = dict(self._fields.get(id, {}))
+        fields = self._merge(update)
+        status = fields.get("status", "pending")
+        if status in ("completed", "failed"):
+            self._start(id)
+            self.end(id, "ok" if status == "completed" else "error", wire.text_of(fields))
+        elif id in self.running:
+            # An update that repeats what we know is a heartbeat.
+            if any(fields.get(key) != earlier.get(key) for key in ("content", "rawOutput")):
+                self._report.call_progress(id)
+        elif status == "in_progress":
+            self._start(id)
+        elif fields != earlier:
+            self._report.activity()  # the model is still writing its input
+        self._start_unannounced()
+
+    def asked_about(self, update: Json) -> ToolCall:
+        """Once it is allowed, it runs with no further word."""
+        call = wire.tool_call(self._merge(update))
+        self._ended.discard(call.id)
+        self.running[call.id] = Running(call)
+        return call
+
+    def end(self, id: str, status: CallStatus, result: str = "") -> None:
+        self._ended.add(id)
+        self._fields.pop(id, None)
+        self.running.pop(id, None)
+        # Gemini CLI calls a command that it has killed completed.
+        self._report.call_ended(id, "cut_off" if self.cancelled else status, result)
+
+    def _merge(self, update: Json) -> Json:
+        """An update holds only what has changed."""
+        fields = self._fields.setdefault(update["toolCallId"], {})
+        fields.update({k: v for k, v in update.items() if v is not None and k != "sessionUpdate"})
+        return fields
+
+    def _start(self, id: str) -> None:
+        if id not in self.running:
+            call = wire.tool_call(self._fields[id])
+            self._report.call_started(call)
+            self.running[id] = Running(call)
+
+    def _start_unannounced(self) -> None:
+        """An agent need not report `in_progress`. A whole command with nothing ahead of it runs."""
+        if not self.running and not self.cancelled and self._fields:
+            id, fields = next(iter(self._fields.items()))
+            if fields.get("kind") == "execute" and wire.command_in(fields):
+                self._start(id)
+
+
+def processes_of(
+    running: Running, everything: list[psutil.Process], earlier: Set[psutil.Process]
+) -> tuple[list[psutil.Process], bool]:
+    """A shell call's processes, and whether that is certain. It blocks.
+
+    The protocol does not say, so they are those that began with the call. If one of these has the
+    command among its arguments, they are that one, its POSIX session and its descendants.
+    `everything` is the agent's tree, parents first, and `earlier` is what it was before the turn.
+    """
+    young, roots, owned, sessions = [], 0, dict[int, psutil.Process](), set[int]()
+    for process in everything:
+        with suppress(*tree.VANISHED):
+            if process in earlier or process.create_time() < running.since - START_SLACK:
+                continue
+            session = os.getsid(process.pid)
+            young.append((process, process.ppid(), session))
+            is_named = (running.call.command or "\0") in " ".join(process.cmdline())
+            if process.ppid() in owned or is_named:
+                roots += process.ppid() not in owned
+                owned[process.pid] = process
+                if session == process.pid:
+                    sessions.add(session)
+    # An orphan has lost its parent, but not its session.
+    for process, parent, session in young:
+        if session in sessions or parent in owned:
+            owned[process.pid] = process
+    return list(owned.values()) or [process for process, _, _ in young], roots == 1
