@@ -19,6 +19,8 @@ class Ticket:
     filing: Filing
     rerun: bool = False
     """Whether someone has asked for an earlier failure to be run again."""
+    earlier: Outcome | None = None
+    """How it stood when it was cut off, if it has begun before."""
     cancelled: trio.Event = attrs.Factory(trio.Event)
     """Once this is set, end the job and return its outcome."""
 

@@ -77,7 +77,7 @@ class Scheduler:
     def settle(self, id: str, succeeded: bool) -> None:
         """Give an item a result without running it, as when it ran before, or is cancelled."""
         item = self._item(id)
-        if item.state not in ("unknown", "waiting", "ready"):
+        if item.state not in ("unknown", "waiting", "ready", "skipped"):
             raise ValueError(f"{id} is {item.state}")
         self._finish(item, "succeeded" if succeeded else "failed")
 

@@ -11,7 +11,7 @@ from .._core.settings import not_negative, positive
 def is_command(value: object) -> bool:
     words = value if isinstance(value, list | tuple) else [value]
     usable = all(isinstance(word, str) and "\0" not in word for word in words)
-    return usable and bool(words) and bool(words[0].strip())
+    return usable and bool(words) and bool(str(words[0]).strip())
 
 
 def _command(_: object, field: "attrs.Attribute[Any]", value: object) -> None:

@@ -100,10 +100,10 @@ def _jobs(db: Connection, where: str, *parameters: object) -> Iterator[JobRow]:
     for row in db.execute(_SELECT + where, parameters):
         if (owner := (row["owner_pid"], row["owner_started"])) not in alive:
             alive[owner] = is_alive(*owner)
-        head = decode(row["head"], Checkpoint) if row["head"] else None
+        head = decode(row["head"], Checkpoint) if row["head"] and row["began"] else None
         if row["outcome"]:
             outcome = decode(row["outcome"], Outcome)
-        elif head and row["began"]:
+        elif head:
             outcome = _cut_off(row["id"], head)
         else:
             outcome = Outcome(row["id"], "pending")
@@ -156,6 +156,14 @@ def find_jobs(db: Connection, name: str, batch: str | None = None) -> list[JobRo
     raise InputError(f"there is no job {name} in {f'the batch {batch}' if batch else 'the store'}")
 
 
+def earlier_runs(db: Connection, job: JobRow) -> list[str]:
+    rows = db.execute(
+        "SELECT key FROM jobs WHERE batch = ? AND id = ? AND replaced AND key != ? ORDER BY rowid",
+        (job.batch, job.id, job.key),
+    )
+    return [key for (key,) in rows]
+
+
 def prompt(db: Connection, key: str) -> str:
     return str(db.execute("SELECT prompt FROM jobs WHERE key = ?", (key,)).fetchone()[0])
 
@@ -190,13 +198,13 @@ def find_batch(db: Connection, name: str) -> BatchRow:
     raise InputError(f"there is no batch {name} in the store; `supervisor status` lists them")
 
 
-def claim_batch(store: Store, name: str) -> None:
-    store.write(
+def claim_batch(db: Connection, name: str, owner: tuple[int, float], now: float) -> None:
+    db.execute(
         "INSERT OR REPLACE INTO batches (name, owner_pid, owner_started, started)"
         " VALUES (?, ?, ?, ?)",
-        *(name, *store.owner, store.wall_clock()),
+        (name, *owner, now),
     )
-    store.write("UPDATE jobs SET retry_requested = 0 WHERE retry_requested AND batch = ?", name)
+    db.execute("UPDATE jobs SET retry_requested = 0 WHERE retry_requested AND batch = ?", (name,))
 
 
 def release_batch(store: Store, name: str) -> None:
@@ -266,7 +274,9 @@ def prune(db: Connection, before: float, only: str | None = None) -> tuple[int, 
             keys += [(key,) for key, _ in rows]
     if only is None:
         old = _jobs(db, "batch IS NULL AND updated < ?", before)
-        keys += [(row.key,) for row in old if row.state is None]
+        resumable = "SELECT job FROM tasks WHERE state = 'running' UNION SELECT job FROM mailboxes"
+        needed = {key for (key,) in db.execute(resumable)}  # by a team that is started again
+        keys += [(row.key,) for row in old if row.state is None and row.key not in needed]
     for table in _DETAILS:
         db.executemany(f"DELETE FROM {table} WHERE job = ?", keys)
     db.executemany("DELETE FROM jobs WHERE key = ?", keys)

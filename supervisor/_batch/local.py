@@ -1,0 +1,186 @@
+"""Run a batch's jobs on this machine."""
+
+import functools
+import math
+import os
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
+
+import attrs
+import trio
+
+from .._core import events
+from .._core.checkpoint import Checkpoint
+from .._core.decision import Decision
+from .._core.errors import InputError, StoreError
+from .._core.outcome import Cause, Outcome
+from .._runtime.job import Job, preflight
+from .._runtime.run import Run
+from .._runtime.runner import RESTARTED, Runner
+from .._store import queries
+from .._store.log import JobLog
+from .._watchdog.nursery import open_quiet_nursery
+from .._watchdog.timer import off_loop
+from .budget import Budget
+from .executor import Ticket
+from .headroom import wait_for_headroom
+from .ledger import blames_surroundings
+from .settings import BatchSettings
+from .worktrees import Worktree, Worktrees
+
+LOGIN_SHOWS = 30.0  # an agent that is logged out says so within this
+# A cost comes with the answer that it paid for. This lets such a job end, rather than be cut off.
+CAP_GRACE = 5.0
+
+
+class Local:
+    def __init__(
+        self,
+        runner: Runner,
+        name: str,
+        settings: BatchSettings,
+        budget: Budget,
+        *,
+        aside: Callable[[str], AbstractAsyncContextManager[None]],
+        halt: Callable[[str], None],
+        hold: Callable[[str | None], None],
+        say: Callable[[str], object],
+    ) -> None:
+        self._runner, self._store = runner, runner.services.store
+        self._settings, self._budget = settings, budget
+        self._aside, self._halt, self._hold, self._say = aside, halt, hold, say
+        self._worktrees = Worktrees(name) if settings.worktrees else None
+        self._folders: list[str] = []
+        self._runs: set[Run] = set()
+        self._capped: Cause | None = None
+        self._login_in_doubt_until = -math.inf
+        self._logged_out = trio.Event()
+
+    async def check(self, jobs: Sequence[Job]) -> None:
+        """Raise `InputError` now for what would fail a job in the night."""
+        if self._worktrees:
+            for cwd in dict.fromkeys(job.cwd or os.getcwd() for job in jobs if not job.after):
+                await self._worktrees.root(cwd)
+        self._folders = await off_loop(lambda: _preflight(jobs, self._store.path))
+
+    async def admit(self) -> None:
+        await wait_for_headroom(self._settings, self._folders, self._hold)
+        await trio.sleep_until(self._login_in_doubt_until)
+
+    async def __call__(self, ticket: Ticket) -> Outcome:
+        try:
+            outcome = await self._run(ticket, ticket.earlier)
+            if _needs_login(outcome) and await self._may_try_login_again():
+                outcome = await self._run(ticket, outcome)
+                if _needs_login(outcome):
+                    self._logged_out.set()
+        except (InputError, StoreError) as error:  # from its worktree, or its checkpoint
+            so_far = ticket.earlier or Outcome(ticket.id, "failed")
+            outcome = attrs.evolve(so_far, status="failed", cause=Cause("launch", str(error)))
+            JobLog(self._store, ticket.filing).finish(outcome)
+        return outcome
+
+    async def _may_try_login_again(self) -> bool:
+        """Agents that refresh one token at once can lose a race. One finds out for them all."""
+        until = self._login_in_doubt_until
+        if trio.current_time() >= until:
+            until = trio.current_time() + self._runner.services.retry.backoff
+            self._login_in_doubt_until = until + LOGIN_SHOWS
+            self._say("an agent is not logged in; one job will try again")
+        with trio.move_on_at(until):
+            await self._logged_out.wait()
+        return not self._logged_out.is_set()
+
+    async def _run(self, ticket: Ticket, earlier: Outcome | None) -> Outcome:
+        job, worktree = ticket.job, None
+        checkpoint = await self._checkpoint(ticket, earlier)
+        if self._worktrees:
+            merge = () if checkpoint else job.after
+            worktree = await self._worktrees.open(ticket.id, job.cwd or os.getcwd(), merge=merge)
+            job = attrs.evolve(job, cwd=worktree.cwd)
+            self._say(f"{ticket.id}: on the branch {worktree.branch}, in {worktree.cwd}")
+        if checkpoint and job.cwd not in (None, checkpoint.cwd):
+            # An agent keeps its conversations by directory. The hand-over note is whole anyway.
+            checkpoint = attrs.evolve(checkpoint, conversation_id=None)
+        begun = checkpoint and (
+            checkpoint.conversation_id or checkpoint.text or checkpoint.tally.calls
+        )
+        why = RESTARTED if begun else ""
+        run = self._runner.start(job, checkpoint=checkpoint, filing=ticket.filing, why=why)
+        run._while_paused = functools.partial(self._aside, ticket.id)
+        if self._capped:
+            run._abort(self._capped, resumable=True)
+
+        async def follow_cancel() -> None:
+            await ticket.cancelled.wait()
+            run.cancel()
+
+        self._runs.add(run)
+        with run._journal.bus.observe(functools.partial(self._observe, run, worktree)):
+            async with open_quiet_nursery() as nursery:
+                nursery.start_soon(follow_cancel)
+                outcome = await self._runner.finish(run, resumable=True)
+                nursery.cancel_scope.cancel()
+        self._runs.discard(run)
+        return outcome
+
+    async def _checkpoint(self, ticket: Ticket, earlier: Outcome | None) -> Checkpoint | None:
+        if earlier is None:
+            return None
+        checkpoint = await self._store.read(lambda db: queries.checkpoint(db, ticket.filing.key))
+        if checkpoint is None:
+            return None
+        allowed = ticket.job.attempts or self._runner.services.retry.attempts
+        # An attempt that failed for its surroundings is given back, so there is always one left.
+        spent = checkpoint.attempts - blames_surroundings(earlier)
+        return attrs.evolve(checkpoint, attempts=max(0, min(spent, allowed - 1)))
+
+    def _observe(self, run: Run, worktree: Worktree | None, event: events.Event) -> None:
+        match event:
+            case events.Usage():
+                self._budget.count(tokens=event.tokens.total, cost=event.cost)
+            case events.CallStarted():
+                self._budget.count(calls=1)
+            case Decision(action="retry"):
+                if worktree and run._attempt and run._attempt.closed.is_set():
+                    worktree.unlock()
+            case _:
+                return
+        if not self._capped and (reason := self._budget.over_cap()):
+            self._capped = Cause("cap", f"its batch halted: {reason}")
+            self._halt(reason)
+            self._runner.services.watcher.timer.after(CAP_GRACE, self._interrupt_spenders)
+        if self._capped and not isinstance(event, events.Usage):
+            run._abort(self._capped, resumable=True)
+
+    def _interrupt_spenders(self) -> None:
+        assert self._capped is not None
+        for run in self._runs:
+            attempt = run._attempt
+            if not (attempt and attempt.answer and not attempt.busy):  # its check costs nothing
+                run._abort(self._capped, resumable=True)
+
+
+def _needs_login(outcome: Outcome) -> bool:
+    return outcome.cause is not None and outcome.cause.kind == "login"
+
+
+def _preflight(jobs: Sequence[Job], store_path: str | None) -> list[str]:
+    """Return a folder on each disk that the batch writes to."""
+    seen, folders = set(), {os.path.dirname(store_path)} if store_path else set()
+    for job in jobs:
+        if (launch := (id(job.agent), job.cwd, job.model, job.images, *job.env.items())) in seen:
+            continue
+        if job.after and job.cwd and not os.path.isdir(job.cwd):
+            continue  # an earlier job may make it
+        try:
+            preflight(job)
+        except InputError as error:
+            raise InputError(f"job {job.id}: {error}") from None
+        seen.add(launch)
+        folders.add(job.cwd or os.getcwd())
+    disks = {}
+    for folder in sorted(folders):
+        with suppress(OSError):
+            disks[os.stat(folder).st_dev] = folder
+    return list(disks.values())

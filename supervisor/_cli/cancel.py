@@ -1,0 +1,38 @@
+import time
+
+import click
+
+from .._core.errors import InputError
+from .._store import history
+from . import _options
+from ._config import default_store
+from ._output import plain
+from .show import batch_option
+
+PATIENCE = 30.0
+
+
+@click.command("cancel")
+@click.argument("job")
+@batch_option
+@_options.store
+def command(job: str, batch: str | None, store: str | None) -> int:
+    """End one job, running or queued, and wait until it is over. The rest of its batch goes on."""
+    with history.open_history(store or default_store()) as db:
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            rows = history.find_jobs(db, job, batch and history.find_batch(db, batch).name)
+            unfinished = [row for row in rows if row.outcome.status in history.UNFINISHED]
+            row, *others = [row for row in rows if row.state] or unfinished or rows[:1]
+            if others:
+                choices = ", ".join(f"{r.key} ({r.batch or 'no batch'})" for r in (row, *others))
+                raise InputError(f"several jobs are called {job}; give one of these: {choices}")
+            history.request_cancel(db, row.key)
+        until = time.monotonic() + PATIENCE
+        while (row := history.find_jobs(db, row.key)[0]).state and time.monotonic() < until:
+            time.sleep(0.1)
+    if row.state:
+        click.echo(plain(f"{row.id} is still {row.state}; the request stands"), err=True)
+    else:
+        click.echo(plain(f"{row.outcome.status} {row.id}"))
+    return 0 if row.standing == "cancelled" else 1

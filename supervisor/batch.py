@@ -1,0 +1,60 @@
+"""Run many jobs unattended, and go on after a crash."""
+
+import logging
+from collections.abc import Callable, Iterable, Mapping
+
+import trio
+
+from ._batch import files
+from ._batch.batch import Batch, BatchResult
+from ._batch.settings import BatchSettings
+from ._core.errors import InputError
+from ._core.outcome import Outcome
+from ._runtime.job import AgentLike, Job, Path, as_agent
+from ._runtime.supervisor import Supervisor
+from .agents import Agent, ClaudeCode
+
+__all__ = ["BatchResult", "BatchSettings", "read_jobs", "run_batch"]
+
+
+def read_jobs(
+    path: Path, *, agent: AgentLike | None = None, agents: Mapping[str, AgentLike] | None = None
+) -> list[Job]:
+    """Read and check a job file. This blocks.
+
+    A job gets the one of `agents` that it names, or else `agent`, which is Claude Code by default.
+    """
+
+    def agent_named(name: str | None) -> Agent:
+        if name is None:
+            return as_agent(agent or ClaudeCode())
+        if not agents or name not in agents:
+            raise InputError(f"no agent is named {name} in `agents`")
+        return as_agent(agents[name])
+
+    return files.read_jobs(path, agent_named)
+
+
+async def run_batch(
+    supervisor: Supervisor,
+    jobs: Iterable[Job],
+    *,
+    name: str,
+    settings: BatchSettings | None = None,
+    rerun_failed: bool = False,
+    on_outcome: Callable[[Outcome], object] | None = None,
+) -> BatchResult:
+    """Run `jobs`, each of which has an id, and keep what the store holds of the batch `name`.
+
+    Cancelling this checkpoints the running jobs, and the same call goes on later.
+    `on_outcome` gets each outcome as it comes, and must not block.
+    """
+    await trio.lowlevel.checkpoint_if_cancelled()
+    jobs = list(jobs)
+    files.check_jobs(jobs)
+    batch = Batch(
+        *(supervisor._runner, name, jobs, settings or BatchSettings()),
+        on_outcome=on_outcome or (lambda outcome: None),
+        say=lambda text: logging.getLogger("supervisor").warning("%s", text),
+    )
+    return await batch.run(rerun_failed=rerun_failed)
