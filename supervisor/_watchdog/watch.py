@@ -98,6 +98,10 @@ class Watch:
         """Running time: without pauses and suspensions."""
         return (self._paused_at if self._pauses else self._watcher.timer.now()) - self._started
 
+    @property
+    def paused(self) -> bool:
+        return self._pauses > 0
+
     def progress(self) -> None:
         """Say that the call is getting somewhere."""
         self._progress_at = self.elapsed
@@ -119,12 +123,19 @@ class Watch:
         self._extend_to(max(self.due, self.elapsed) + seconds, reason)
 
     def stop(
-        self, reason: str, evidence: Evidence | None = None, verdict: Verdict | None = None
+        self,
+        reason: str,
+        evidence: Evidence | None = None,
+        verdict: Verdict | None = None,
+        *,
+        learn: bool = True,
     ) -> None:
+        """A stop that was not for being late, such as a person's, has nothing to `learn` from."""
         if not self._ended and self.stopped is None:
             self._disarm()
             self.stopped = self._decision("stop", reason, evidence, verdict)
-            self._watcher.policy.stopped(self.deadline)
+            if learn:
+                self._watcher.policy.stopped(self.deadline)
             self.decided(self.stopped)
 
     def _arm(self) -> None:
