@@ -1,0 +1,1 @@
+"""What supervision costs. See docs/performance.md."""
