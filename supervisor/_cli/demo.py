@@ -53,6 +53,6 @@ async def _stay(supervisor: Supervisor, folder: str) -> None:
 
 async def _announce(ctx: Context) -> None:
     ctx.say("I need your approval. Nothing will really be sent.")
-    with ctx.tool_call("announce", {"to": "everyone", "text": "The site is up."}) as call:
+    with ctx.tool_call("send_mail", {"to": "everyone", "text": "The site is up."}) as call:
         allowed = await call.permit()
     ctx.say("You approved it." if allowed else "It was not approved, so I stop here.")

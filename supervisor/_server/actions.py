@@ -10,6 +10,7 @@ import attrs
 import trio
 
 from .._core import events
+from .._core.calls import one_line
 from .._core.checkpoint import clip
 from .._core.errors import InputError
 from .._core.requests import Request
@@ -41,6 +42,7 @@ class Controls:
         self._runs = supervisor._runner.runs
         self._desk = supervisor._services.desk
         self._team = team
+        self._shown: dict[str, Data] = {}
         self._unsuccessful: OrderedDict[str, tuple[Job, Filing]] = OrderedDict()
 
     def remember(self, event: events.Event) -> None:
@@ -70,11 +72,20 @@ class Controls:
         latest = heapq.nlargest(MOST_CALLS, watches, lambda w: w[1].elapsed / w[1].deadline.seconds)
         return {
             "owner": view.owner(*self.store.owner),
-            "requests": [self._request(r) for r in self._desk.requests[:MOST_REQUESTS]],
+            "requests": self._requests(),
             "gates": await self._gates(),
             "calls": [self._call(key, watch) for key, watch in latest],
             "retryable": list(self._unsuccessful),
         }
+
+    def _requests(self) -> list[Data]:
+        """The oldest, as many as fit a page. Each is put into words once, since it may be large."""
+        known, self._shown, room = self._shown, {}, view.PAGE_SIZE
+        for request in self._desk.requests[:MOST_REQUESTS]:
+            shown = self._shown[request.id] = known.get(request.id) or self._request(request)
+            if (room := room - len(shown["text"])) <= 0:
+                break
+        return list(self._shown.values())
 
     def _request(self, request: Request) -> Data:
         secrets, call = self.store.secrets, request.call
@@ -83,7 +94,12 @@ class Controls:
         key = next((k for k in keys if request.id.startswith(k[:8])), None)
         text = request.question or ""
         if call:
-            text = call.command or view.as_text(secrets.mask_data(call.input))
+            given = call.input
+            if call.command and isinstance(given, dict):  # its other options may matter as much
+                given = {
+                    name: value for name, value in given.items() if value != call.command
+                } or None
+            text = "\n\n".join(filter(None, (call.command, view.as_text(secrets.mask_data(given)))))
         return {
             "id": request.id,
             "job": key,
@@ -95,7 +111,7 @@ class Controls:
         return {
             "job": key,
             "seq": watch.seq,
-            "label": clip(self.store.secrets.mask(_label(watch)), 120),
+            "label": one_line(self.store.secrets.mask(_label(watch)), 120),
             "elapsed": round(watch.elapsed, 1),
             "deadline": watch.deadline.seconds,
             "due": round(watch.due, 3),
@@ -128,7 +144,7 @@ class Controls:
                 watch = self._watch(key, seq)
                 if watch.due >= watch.deadline.ceiling:
                     raise InputError(f"it may already run to its ceiling of {watch.due:g} s")
-                watch.extend(seconds, "a person gave it more time")
+                watch.extend(min(seconds, watch.deadline.ceiling), "a person gave it more time")
             case messages.Stop(key, seq):
                 if (watch := self._watch(key, seq))._pauses:
                     raise InputError("that call is not running: it waits for an answer")
@@ -217,7 +233,9 @@ class Controls:
 
 
 def _label(watch: CallWatch) -> str:
-    return f"{watch.tool}: {watch.call.command}" if watch.call.command else watch.tool
+    """Far longer than is shown, so that a secret is not cut in two before it is masked."""
+    command = watch.call.command
+    return f"{watch.tool}: {command[:10_000]}" if command else watch.tool
 
 
 def _not_empty(text: str) -> str:

@@ -49,7 +49,7 @@ class Client:
         self._board = board
         self._following: _Following | None = None
         self._watching: _Watching | None = None
-        self._status: Data | None = None
+        self._status: Data = {}
         self._wake = trio.Event()
         self._dismissed = False
         self.gone = trio.Event()
@@ -133,9 +133,10 @@ class Client:
 
     async def _push_status(self) -> None:
         status = await self._board.status()
-        if status != self._status:
+        changed = {name: part for name, part in status.items() if part != self._status.get(name)}
+        if changed:
             self._status = status
-            await self._send("status", {**status, "now": self._board.now()})
+            await self._send("status", {**changed, "now": self._board.now()})
 
     async def _push_jobs(self) -> bool:
         if (following := self._following) is None:

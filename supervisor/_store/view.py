@@ -113,7 +113,7 @@ def status(db: Connection, gone: Iterable[tuple[int, float]]) -> Data:
 
 def revision(db: Connection, key: str) -> int | None:
     row = db.execute("SELECT rev FROM jobs WHERE key = ?", (key,)).fetchone()
-    return row and row[0]
+    return None if row is None else int(row[0])
 
 
 def job(db: Connection, key: str, cursor: Cursor, *, first: bool) -> tuple[Data, Cursor] | None:

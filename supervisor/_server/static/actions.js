@@ -18,6 +18,11 @@ async function act(type, fields, done) {
   return !error;
 }
 
+// The second half of a double click could land on the card that takes this one's place.
+const once = (action) => (event) => {
+  if (event.detail < 2) action();
+};
+
 // What cannot be undone takes two presses.
 function dangerButton(label, type, fields, done) {
   const name = JSON.stringify([type, fields]);
@@ -58,7 +63,7 @@ function messageForm(label, verb, type, fields, done, ...others) {
 function requestCard({ id, job, tool, text }) {
   const who = h("a", { href: link("job", job) }, model.jobs.get(job)?.id ?? "A job");
   const fields = { request: id };
-  const deny = (label) => button(label, () => act("deny", fields, "Denied."));
+  const deny = (label) => button(label, once(() => act("deny", fields, "Denied.")));
   return h(
     "article.card.request",
     { key: id },
@@ -66,12 +71,12 @@ function requestCard({ id, job, tool, text }) {
     text && h(tool === null ? "p.question" : "pre", { tabindex: 0 }, text),
     tool === null
       ? messageForm("Your answer", "Answer", "answer", fields, "Answered.", deny("Decline"))
-      : h("div.buttons", button("Approve", () => act("approve", fields, "Approved."), { class: "primary" }), deny("Deny")),
+      : h("div.buttons", button("Approve", once(() => act("approve", fields, "Approved.")), { class: "primary" }), deny("Deny")),
   );
 }
 
 function gateCard({ id, text, worker, prompt }) {
-  const open = () => act("open_gate", { gate: id }, "The gate is open.");
+  const open = once(() => act("open_gate", { gate: id }, "The gate is open."));
   return h(
     "article.card.request",
     { key: `gate ${id}` },

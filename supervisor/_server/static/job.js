@@ -7,7 +7,7 @@ function jobPage(key, chosen) {
   if (!job) return h("p.card.empty", model.missing === key || model.link !== "live" ? "The store has no such job." : "Loading");
   const about = [
     ["Agent", job.agent],
-    ["Started", moment(job.created)],
+    ["Created", moment(job.created)],
     ["Time", clock(timeOf(job))],
     ["Attempts", detail?.attempts.length],
     ["Calls", NUMBER.format(job.calls)],
@@ -80,8 +80,8 @@ function transcript({ texts, trimmed, answer, job }) {
   );
 }
 
-// The gap between blocks stands for the blank lines at their ends. Other space is the agent's own.
+// The gap between blocks stands for the blank lines at their ends, and one blank line for several.
 function tidy(text, first, last) {
-  const shown = first ? text.replace(/^\n+/, "") : text;
+  const shown = (first ? text.replace(/^\n+/, "") : text).replace(/\n{3,}/g, "\n\n");
   return last ? shown.trimEnd() : shown;
 }

@@ -74,8 +74,8 @@ function receive(message) {
     replies.get(message.id)?.(message.error ?? null);
     replies.delete(message.id);
   } else if (message.type === "status") {
-    model.status = { ...NO_STATUS, ...message };
-    model.status.gone = new Set(message.gone);
+    model.status = { ...model.status, ...message };
+    model.status.gone = new Set(model.status.gone);
     model.status.callsByJob = groupBy(model.status.calls, (call) => call.job);
     model.heardAt = performance.now();
   } else if (message.type === "jobs") {

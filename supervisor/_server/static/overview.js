@@ -185,6 +185,6 @@ function jobRow(job) {
     h("td.latest", latest),
     h("td.number", { "data-label": "Calls" }, NUMBER.format(job.calls)),
     h("td.number", { "data-label": "Time" }, clock(timeOf(job))),
-    h("td.number", { "data-label": "Cost" }, cost([job])),
+    h("td.number", { "data-label": "Cost" }, cost([job], "\u2013")),
   );
 }

@@ -2,13 +2,13 @@
 
 const PLOTTED = 150; // calls of one tool
 const MOST_PLOTS = 24;
-const TICKS = [1, 10, 60, 600, 3600, 36000];
 
 // Logarithmic, since a call of a second and a ceiling of an hour must share one axis.
 function logScale(most) {
   const squeeze = (seconds) => Math.log1p(seconds / 0.25);
   const scale = (seconds) => squeeze(seconds) / squeeze(most);
-  scale.ticks = [0, ...TICKS.filter((tick) => scale(tick) < 0.97)];
+  const ticks = most > 60 ? [1, 10, 60, 600, 3600, 36000] : [1, 3, 10, 30];
+  scale.ticks = [0, ...ticks.filter((tick) => tick <= most)];
   return scale;
 }
 

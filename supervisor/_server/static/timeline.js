@@ -26,17 +26,23 @@ function timelineRows(job, detail) {
   return rows.sort((a, b) => a.at - b.at);
 }
 
-function markButton({ name, decision }, share, chosen, props = {}) {
-  const [label, tone, sign] = decisionWords(decision.action);
-  const words = `${label} at ${clock(decision.at)}`;
-  return button(sign, () => choose(name), {
-    key: name,
-    class: `mark ${tone}`,
-    style: `left:${percent(share)}`,
-    title: words,
-    "aria-label": words,
-    "aria-pressed": name === chosen,
-    ...props,
+// `place` gives a decision's share of the track. A mark moves left if the next would hide it.
+function markButtons(marks, place, chosen, props = {}) {
+  const gap = Math.min(0.035, 0.5 / marks.length);
+  const shares = marks.map((mark) => Math.min(1, place(mark.decision)));
+  for (let index = shares.length - 2; index >= 0; index--) shares[index] = Math.min(shares[index], shares[index + 1] - gap);
+  return marks.map(({ name, decision }, index) => {
+    const [label, tone, sign] = decisionWords(decision.action);
+    const words = `${label} at ${clock(decision.at)}`;
+    return button(sign, () => choose(name), {
+      key: name,
+      class: `mark ${tone}`,
+      style: `left:${percent(Math.max(shares[index], index * gap))}`,
+      title: words,
+      "aria-label": words,
+      "aria-pressed": name === chosen,
+      ...props,
+    });
   });
 }
 
@@ -52,8 +58,9 @@ function strip(job, rows, chosen) {
   const marks = rows
     .flatMap((row) => row.marks)
     .filter(({ decision }) => decision.action !== "allow" && first(decision.action, Math.round((60 * decision.at) / end)))
-    .map((mark) => markButton(mark, mark.decision.at / end, chosen, { tabindex: -1 }));
-  return h("div.strip", { "aria-hidden": "true" }, h("span.dim", "0:00"), h("div.track", spans, marks), h("span.dim", clock(end)));
+    .sort((a, b) => a.decision.at - b.decision.at);
+  const buttons = markButtons(marks, (decision) => decision.at / end, chosen, { tabindex: -1 });
+  return h("div.strip", { "aria-hidden": "true" }, h("span.dim", "0:00"), h("div.track", spans, buttons), h("span.dim", clock(end)));
 }
 
 function timeline(job, rows, chosen) {
@@ -113,7 +120,7 @@ function callRow(row, scale, chosen) {
       limits && [span("room", limits.ceiling), due && span("extension", due), span("allowed", limits.seconds)],
       span("bar", seconds, tone),
       limits && [tick("floor", limits.floor), tick("deadline", limits.seconds), tick("ceiling", limits.ceiling)],
-      marks.map((mark) => markButton(mark, scale(place(mark.decision)), chosen)),
+      markButtons(marks, (decision) => scale(place(decision)), chosen),
     ),
     h("span.took", { class: tone }, status !== "ok" && h("span.how", words.split(" for")[0], " "), duration(seconds)),
   );

@@ -55,6 +55,7 @@ function badge(state) {
 }
 
 function duration(seconds) {
+  if (seconds > 0 && seconds < 0.01) return "< 0.01 s";
   if (seconds < 59.5) return `${+seconds.toFixed(seconds < 1 ? 2 : seconds < 10 ? 1 : 0)} s`;
   const whole = Math.round(seconds);
   const [big, small, size] = whole < 3600 ? ["min", "s", 1] : ["h", "min", 60];
@@ -69,9 +70,9 @@ function clock(seconds) {
 }
 
 // Work that has no price yet is unknown, not free.
-function cost(jobs) {
+function cost(jobs, unknown = "unknown") {
   const priced = jobs.filter((job) => job.cost !== null);
-  if (!priced.length) return "\u2013";
+  if (!priced.length) return unknown;
   const sum = priced.reduce((total, job) => total + job.cost, 0);
   const partial = jobs.some((job) => job.unpriced || (job.cost === null && (job.calls || job.tokens)));
   return `${partial ? "\u2265 " : ""}$${sum.toFixed(sum && sum < 0.1 ? 4 : 2)}`;
