@@ -47,6 +47,9 @@ class Secrets:
         for value in self._values:
             if value in text:
                 text = text.replace(value, MASK)
+        if "…" in text:  # where we cut a line short, the start of a secret may be left
+            *pieces, last = text.split("…")
+            text = "…".join([*map(self._mask_ending, pieces), last])
         return text
 
     def mask_data(self, data: Any, depth: int = 0) -> Any:
@@ -68,6 +71,15 @@ class Secrets:
     def mask_stream(self, text: str) -> tuple[str, str]:
         """Split streamed text into what is safe to write, and a tail that may begin a secret."""
         text = self.mask(text)
+        cut = self._unfinished_secret(text)
+        return text[:cut], text[cut:]
+
+    def _mask_ending(self, text: str) -> str:
+        cut = self._unfinished_secret(text)
+        return text[:cut] + MASK if len(text) - cut >= MIN_LENGTH else text
+
+    def _unfinished_secret(self, text: str) -> int:
+        """Where the longest ending of `text` that could grow into a secret begins."""
         cut = len(text)
         for value in self._values:
             start = text.find(value[0], max(0, len(text) - len(value) + 1))
@@ -75,4 +87,4 @@ class Secrets:
                 start = text.find(value[0], start + 1)
             if start >= 0:
                 cut = min(cut, start)
-        return text[:cut], text[cut:]
+        return cut

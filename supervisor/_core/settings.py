@@ -1,6 +1,5 @@
 """What a user can tune. Every time is in seconds."""
 
-import math
 from typing import Any, Literal
 
 import attrs
@@ -8,16 +7,17 @@ import attrs
 from .errors import InputError
 
 Mode = Literal["enforce", "warn"]
+_LARGEST = 2**63  # a file can hold a number that neither a float nor SQLite can
 
 
 def positive(_: object, field: "attrs.Attribute[Any]", value: float | None) -> None:
-    if value is not None and not 0 < value < math.inf:
-        raise InputError(f"{field.name} must be a finite number above 0, not {value}")
+    if value is not None and not 0 < value < _LARGEST:
+        raise InputError(f"{field.name} must be a finite number above 0, not {value!r:.30}")
 
 
 def not_negative(_: object, field: "attrs.Attribute[Any]", value: float) -> None:
-    if not 0 <= value < math.inf:
-        raise InputError(f"{field.name} must be a finite number of 0 or more, not {value}")
+    if not 0 <= value < _LARGEST:
+        raise InputError(f"{field.name} must be a finite number of 0 or more, not {value!r:.30}")
 
 
 @attrs.frozen(kw_only=True)

@@ -217,9 +217,11 @@ class Attempt:
             if failure is None and not text and self.mishaps and not self.denied:
                 mishaps = "; ".join(self.mishaps)
                 failure = Cause("empty", f"the turn ended with no answer, after: {mishaps}")
-            self.answer = text or self.answer
             if failure:
+                self.answer = ""
                 self.fail(failure)
+            else:
+                self.answer = text or self.answer
         self.changed()
 
     def call_ended(self, record: CallRecord) -> None:

@@ -31,6 +31,8 @@ async def until_settled(attempt: Attempt, *, linger: bool) -> None:
                 end_vigils()
                 await attempt.wait_for_change()
                 continue
+            for id in vigils.keys() - attempt.calls.tasks.live.keys():
+                vigils.pop(id).end(returned=False)
             if attempt.calls.background_ended:
                 attempt.calls.background_ended, settles_at = False, timer.now() + SETTLE
             if settles_at is not None and timer.now() < settles_at:
@@ -38,8 +40,6 @@ async def until_settled(attempt: Attempt, *, linger: bool) -> None:
                     await attempt.wait_for_change()
                 continue
             tasks = attempt.calls.tasks.live if linger and attempt.journal.limits.linger else {}
-            for id in vigils.keys() - tasks.keys():
-                vigils.pop(id).end(returned=False)
             for id, task in tasks.items():
                 vigils[id] = vigils.get(id) or _linger_on(attempt, task)
             if all(vigil.stopped for vigil in vigils.values()):
@@ -72,4 +72,6 @@ def crash(attempt: Attempt) -> Cause:
         how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
     words = attempt.watcher.secrets.mask(attempt.session.last_words)[-400:]
     detail = f": {one_line(words, 400)}" if words else ""
+    if attempt.awaiting:
+        return Cause("startup", f"the agent {how} before it took the prompt{detail}")
     return Cause("crash", f"the agent {how} before its work was done{detail}")

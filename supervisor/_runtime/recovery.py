@@ -18,6 +18,7 @@ class Recovery:
         self._retried = bool(why)
         self._fruitless = 0
         self._why = why
+        self._abandoned: str | None = None
         self.fresh = False
         """Whether the next attempt starts without the agent's own history."""
         self.silences = 0
@@ -27,6 +28,11 @@ class Recovery:
     def why(self) -> str:
         """What to tell the next attempt. If nothing, it gets the plain prompt."""
         return (self._why + (_FRESH if self.fresh else "")).strip()
+
+    def to_resume(self, conversation_id: str | None) -> str | None:
+        # A server that has made a replacement may have our prompt, though it has not said so.
+        replaced = self._job.agent.keeps_conversation and conversation_id != self._abandoned
+        return None if self.fresh and not replaced else conversation_id
 
     def accepted(self) -> None:
         self._begun, self.fresh = True, False
@@ -77,6 +83,6 @@ class Recovery:
             self._why = why
 
     def _start_fresh(self, reason: str) -> None:
-        self.fresh, self._fruitless = True, 0
+        self.fresh, self._fruitless, self._abandoned = True, 0, self._journal.conversation_id
         self._journal.discard_attempt()
         self._journal.decide("start_fresh", f"resuming did not work: {reason}")

@@ -1,5 +1,8 @@
 """A handle on a job that has been started."""
 
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, nullcontext
+
 import trio
 
 from .._core.checkpoint import Checkpoint
@@ -25,6 +28,8 @@ class Run:
         self._interrupted = False
         self._accepted = trio.Event()  # the agent has taken the prompt, or never will
         self._done = trio.Event()
+        # A batch lends the job's slot to another while this one waits for its provider.
+        self._while_paused: Callable[[], AbstractAsyncContextManager[object]] = nullcontext
 
     def __repr__(self) -> str:
         return f"<Run {self.id}: {self.outcome.status if self.outcome else self.state}>"

@@ -41,7 +41,7 @@ async def stop_call(attempt: Attempt, watch: CallWatch) -> None:
     reason = watch.stopped.reason
     why = (
         f"The supervisor that runs you unattended stopped a call ({call}) after "
-        f"{watch.elapsed:.0f} s, because {reason}. The user did not ask for this. The call may "
+        f"{watch.elapsed:.0f} s, because {reason}. This is not an order to give up. The call may "
         "have had some of its effect. Do not run it in the same way again: find another way, "
         "and carry on with the task."
     )

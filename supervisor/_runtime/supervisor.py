@@ -89,6 +89,8 @@ async def open_supervisor(
     """Open a supervisor. Leaving the block waits for its jobs, and an exception cancels them."""
     if mode not in ("enforce", "warn"):
         raise InputError(f"mode must be enforce or warn, not {mode!r}")
+    if check := getattr(tiebreaker, "check", None):
+        check()  # now, rather than at the first hang, when nobody is watching
     if seed is None:
         seed = 0 if on_mock_clock() else random.getrandbits(64)
     timer, secrets, policy = Timer(), Secrets(os.environ), Policy(tools or {})

@@ -107,12 +107,11 @@ class Turn:
             return None
         seconds = max(0.0, provider.resumes_at - self._timer.now())
         journal.decide("pause", f"its provider is next tried in {seconds:.0f} s: {provider.reason}")
-        with (
-            self._paused(),
-            self._timer.move_on_after(journal.limits.provider_wait - self._paused_for),
-        ):
-            await provider.admit()
-            return None
+        with self._paused():
+            async with self._run._while_paused():
+                with self._timer.move_on_after(journal.limits.provider_wait - self._paused_for):
+                    await provider.admit()
+                    return None
         waited = journal.limits.provider_wait
         return Cause("provider", f"it waited {waited:g} s for its provider: {provider.reason}")
 
@@ -131,7 +130,7 @@ class Turn:
         cap, was_live = journal.limits.cost, seat.live
         launch = attrs.evolve(
             launch_for(job),
-            resume=None if recovery.fresh else seat.conversation_id,
+            resume=recovery.to_resume(seat.conversation_id),
             # A process that outlives this turn must not keep this turn's budget.
             budget=cap - (journal.tally.cost or 0) if cap and not seat.keeps_process else None,
         )

@@ -1,0 +1,142 @@
+"""`supervisor run` as a process of its own, with the example agent, which runs shell lines."""
+
+import json
+import os
+import pty
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+
+AGENT = Path(__file__).parents[2] / "examples" / "native_agent.py"
+RUN = ["supervisor", "run", "--config", "config.toml", "--agent", "lines", "--store", "store.db"]
+WAIT = "echo $$ > pid.tmp; mv pid.tmp pid; trap '' TERM; tail -f config.toml"
+
+
+@pytest.fixture(autouse=True)
+def project(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    command = json.dumps([sys.executable, str(AGENT)])
+    Path("config.toml").write_text(f'[agents.lines]\nkind = "native"\ncommand = {command}\n')
+
+
+def run(*arguments, **options):
+    return subprocess.run([*RUN, *arguments], capture_output=True, text=True, **options)
+
+
+def quick_deadline():
+    with open("config.toml", "a") as config:
+        config.write("[tools.shell]\nfloor = 1\ncold_start = 2\n")
+
+
+def waiting_shell():
+    give_up = time.monotonic() + 60
+    while not Path("pid").exists():
+        assert time.monotonic() < give_up
+        time.sleep(0.02)
+    return psutil.Process(int(Path("pid").read_text()))
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_with_json_stdout_holds_the_outcome_alone():
+    Path("elsewhere").mkdir()
+    done = run("-", "--json", "--cwd", "elsewhere", input="\ufefftouch here\r\necho done\r\n")
+    outcome = json.loads(done.stdout)
+    assert (done.returncode, outcome["status"], outcome["text"]) == (0, "succeeded", "done")
+    assert (outcome["attempts"], outcome["calls"], outcome["cost"]) == (1, 2, None)
+    assert Path("elsewhere/here").exists()
+
+
+def test_plain_lines_give_the_reason_for_a_stop_and_keep_text_as_text():
+    quick_deadline()
+    done = run("tail -f config.toml\nprintf '\\033[2Jwiped'")
+    [stop] = [line for line in done.stdout.splitlines() if line.split()[1] == "stop"]
+    assert "passed its deadline of 2 s" in stop
+    assert (done.returncode, "\x1b" in done.stdout) == (0, False)
+    assert "wiped" in done.stdout.split("printf")[-1]
+
+
+def test_a_terminal_gets_a_live_line_for_each_open_call():
+    ours, theirs = pty.openpty()
+    shown, environment = b"", {**os.environ, "TERM": "xterm"}
+    with subprocess.Popen([*RUN, WAIT], stdin=theirs, stdout=theirs, env=environment) as process:
+        os.close(theirs)
+        while b"1 of 135 s" not in shown:
+            shown += os.read(ours, 4096)
+        process.terminate()
+        with suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert b"interrupted" in shown
+
+
+def test_a_job_that_fails_exits_with_1():
+    done = run("echo done", "--check", "false", "--json")
+    assert (done.returncode, json.loads(done.stdout)["cause"]["kind"]) == (1, "check")
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+def test_a_signal_checkpoints_ends_the_processes_and_exits(number):
+    """Fault 47."""
+
+    def as_in_a_terminal():
+        signal.signal(number, signal.SIG_DFL)
+
+    command = [*RUN, f"echo first\n{WAIT}", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=as_in_a_terminal) as process:
+        shell = waiting_shell()
+        process.send_signal(number)
+        outcome = json.loads(process.communicate(timeout=10)[0])
+    assert (process.returncode, outcome["status"]) == (128 + number, "interrupted")
+    assert is_gone(shell)
+    with closing(sqlite3.connect("store.db")) as db:
+        assert db.execute("SELECT count(*) FROM checkpoints").fetchone() == (1,)
+
+
+def test_a_reader_that_goes_away_does_not_cost_the_job():
+    command = [*RUN, "echo one\ntouch finished"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+    assert (process.returncode, Path("finished").exists()) == (0, True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ([" "], "the prompt is empty"),
+        (["touch started", "--cwd", "nowhere"], "no such directory"),
+        (["touch started", "--agent", "nobody"], "no agent is named nobody"),
+        (["touch started", "--agent", "claude-code"], "claude"),
+        (["touch started", "--config", "missing.toml"], "cannot read the config"),
+        (["touch started", "--image", "missing.png"], "no such image"),
+        (["touch started", "--permissions", "maybe"], "--permissions"),
+        (["touch started", "--store", "config.toml"], "cannot use the store"),
+    ],
+)
+def test_bad_input_gets_one_line_with_nothing_started_or_overwritten(arguments, message):
+    before = Path("config.toml").read_text()
+    done = run(*arguments)
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
+    assert message in done.stderr
+    assert (os.listdir(), Path("config.toml").read_text()) == (["config.toml"], before)
+
+
+def test_the_demo_learns_spares_stops_and_resumes():
+    done = subprocess.run(["supervisor", "demo"], capture_output=True, text=True, timeout=60)
+    labels = [line.split()[1] for line in done.stdout.splitlines()[3:] if line.strip()]
+    story = [label for label in labels if label in ("extend", "stop", "retry", "succeeded")]
+    assert list(dict.fromkeys(story)) == ["extend", "stop", "retry", "succeeded"]
+    assert (done.returncode, "learned from" in done.stdout) == (0, True)
+    assert "bundled script" in done.stdout
