@@ -9,20 +9,24 @@ from urllib.parse import quote
 import attrs
 import trio
 
+from .._core.checkpoint import Checkpoint
 from .._core.errors import BusyError, InputError
 from .._core.events import State
 from .._core.outcome import Outcome
 from .._core.secrets import MASK, looks_secret
 from .._core.settings import Limits, PoolSettings
+from .._os import tree
 from .._store import conversations
 from .._store.codec import storable
 from .._store.log import Filing
-from .._watchdog.timer import off_loop
+from .._watchdog.timer import off_loop, on_mock_clock
+from ..agents import ProcessAgent
 from ..agents._registry import agent_from, settings_of
+from .desk import Ask
 from .job import Job, Path, launch_for, preflight
 from .pool import Pool, PooledSeat
 from .run import Run
-from .runner import Runner
+from .runner import RESTARTED, Runner
 from .turn import Turn
 
 UNPROMPTED = "Deal with the background work that has just reported back."
@@ -51,7 +55,7 @@ class Conversation:
 
     def send(self, text: str, *, images: Iterable[Path] = (), queue: bool = True) -> Run:
         """Start a turn, after any that are ahead. Without `queue`, that raises `BusyError`."""
-        if self._seat.queue and not queue:
+        if self._busy and not queue:
             raise BusyError(f"{self.name} is busy")
         return self._start(attrs.evolve(self._template, prompt=text, images=images))
 
@@ -67,6 +71,10 @@ class Conversation:
         seat.queue.append(run)
         try:
             await seat.claim(run)
+            real = isinstance(job.agent, ProcessAgent) and not on_mock_clock()
+            if seat.may_have_leftovers and real:
+                await tree.end_marked(seat.mark)
+            seat.may_have_leftovers = False
             launch = attrs.evolve(launch_for(job), resume=seat.conversation_id)
             await seat.occupy(job.agent, launch, run._journal)
         finally:
@@ -96,11 +104,28 @@ class Conversation:
         store = self._runner.services.store
         return await store.read(lambda db: conversations.recent_turns(db, self.name, last))
 
-    def _start(self, job: Job, *, unprompted: bool = False) -> Run:
-        run = self._runner.prepare(job, Filing(conversation=self.name))
-        turn = Turn(self._runner.services, self._seat, run, unprompted=unprompted)
+    @property
+    def _busy(self) -> bool:
+        return any(run.state != "done" for run in self._seat.queue)
+
+    def _start(
+        self,
+        job: Job,
+        *,
+        key: str | None = None,
+        checkpoint: Checkpoint | None = None,
+        forward: Ask | None = None,
+        unprompted: bool = False,
+    ) -> Run:
+        """With the `key` and `checkpoint` of a turn that was cut off, this carries it on."""
+        filing = Filing(key or Filing().key, conversation=self.name)
+        run = self._runner.prepare(job, filing, checkpoint)
+        why = RESTARTED if checkpoint else ""
+        turn = Turn(self._runner.services, self._seat, run, why, unprompted=unprompted)
         self._runner.spawn(run, turn.take)
         self._seat.queue.append(run)
+        if forward:
+            self._seat.forwards[run] = forward
         return run
 
     def _adopt(self) -> None:
@@ -124,34 +149,53 @@ class Directory:
         self._store = runner.services.store
         self._nursery = nursery
         self._pool = Pool(settings)
+        self._opening = trio.Lock()
+        self._closed = trio.Event()
         self.opened: dict[str, Conversation] = {}
 
     async def open(self, key: str | Sequence[str], given: dict[str, Any]) -> Conversation:
         name = key if isinstance(key, str) else "/".join(quote(part, safe=" ") for part in key)
         if not name.strip() or name != storable(name):
             raise InputError(f"a conversation cannot be named {name!r}")
-        stored = await self._store.read(lambda db: conversations.load(db, name))
-        conversation = self.opened.get(name)
-        if conversation and not given:
+        async with self._opening:
+            if (conversation := self.opened.get(name)) is None:
+                return await self._claim(name, given)
+            if given:  # a live process keeps the settings that it began with
+                template, record = self._record(attrs.evolve(conversation._template, **given))
+                await self._store.transact(lambda db: conversations.save(db, name, record))
+                conversation._template = template
             return conversation
-        if conversation:
-            template = attrs.evolve(conversation._template, **given)
-        else:
-            template = Job(
-                UNPROMPTED, **{**_restore(name, stored[0] if stored else {}, given), **given}
-            )
-        template = attrs.evolve(template, cwd=launch_for(template).cwd)
-        if conversation is None:
-            mark = hashlib.sha256(repr((self._store.path or id(self), name)).encode()).hexdigest()
-            seat = PooledSeat(self._runner.services, self._nursery, mark[:16], name, self._pool)
-            seat.conversation_id, seat.may_have_leftovers = stored and stored[1], bool(stored)
-            conversation = self.opened[name] = Conversation(self._runner, seat, template)
-        conversation._template = template  # a live process keeps the settings that it began with
-        for variables in (template.env, template.agent.secrets):
+
+    async def _claim(self, name: str, given: dict[str, Any]) -> Conversation:
+        store = self._store
+
+        stored = await store.read(lambda db: conversations.load(db, name))
+        settings = _restore(name, stored or {}, given)
+        template, record = self._record(Job(UNPROMPTED, **settings, **given))
+        place = store.path or (store.owner, id(self))
+        mark = hashlib.sha256(repr((place, name)).encode()).hexdigest()[:16]
+        seat = PooledSeat(self._runner.services, self._nursery, mark, name, self._pool)
+        seat.may_have_leftovers = stored is not None
+        seat.conversation_id = await store.transact(
+            lambda db: conversations.claim(db, name, record, store.wall_clock(), store.owner)
+        )
+        self._nursery.start_soon(self._hold, seat)
+        self.opened[name] = Conversation(self._runner, seat, template)
+        return self.opened[name]
+
+    def _record(self, job: Job) -> tuple[Job, str]:
+        job = attrs.evolve(job, cwd=launch_for(job).cwd)
+        for variables in (job.env, job.agent.secrets):
             self._store.secrets.add(variables)
-        conversations.save(self._store, name, _settings(template))
-        await self._store.flush()
-        return conversation
+        return job, self._store.encode(_settings(job))
+
+    async def _hold(self, seat: PooledSeat) -> None:
+        try:
+            await self._closed.wait()
+        finally:
+            with trio.CancelScope(shield=True):  # an attempt bounds its own ending
+                await seat.vacate()
+            conversations.release(self._store, seat.name)
 
     async def statuses(self) -> list[ConversationStatus]:
         return [
@@ -162,9 +206,7 @@ class Directory:
         ]
 
     def close(self) -> None:
-        for conversation in self.opened.values():
-            if live := conversation._seat.live:
-                live.end()
+        self._closed.set()
 
 
 def _settings(job: Job) -> dict[str, Any]:

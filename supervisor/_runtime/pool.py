@@ -9,6 +9,7 @@ from .._core.checkpoint import quote_output
 from .._core.settings import PoolSettings
 from .._store.conversations import recent_turns, remember
 from .._watchdog.timer import Countdown
+from .desk import Ask
 from .run import Run
 from .seat import Seat
 from .services import Services
@@ -28,18 +29,31 @@ class Pool:
             async with self._door:
                 # One that waits for a person or another agent lends its place. Otherwise a full
                 # pool of coordinators would wait for ever on workers that could not start.
-                while sum(not m.is_waiting for m in self._members) >= self.settings.size:
+                while len(self._members) >= self.settings.size:
                     if idle := next((m for m in self._members if m.is_idle), None):
                         await idle.vacate()
+                    elif sum(not m.is_waiting for m in self._members) < self.settings.size:
+                        break
                     else:
                         await self._changed.park()
-        self._members.pop(seat, None)
-        self._members[seat] = None
+                self._members[seat] = None
+
+    def used(self, seat: "PooledSeat") -> None:
+        if seat in self._members:
+            self._members[seat] = self._members.pop(seat)
 
     def changed(self, seat: "PooledSeat") -> None:
         if not seat.queue and not seat.has_process:
             self._members.pop(seat, None)
+        if len(self._members) > self.settings.size:
+            self._take_back_loans()
         self._changed.unpark_all()
+
+    def _take_back_loans(self) -> None:
+        staying = [member for member in self._members if member.live or member.queue]
+        idle = [member.live for member in staying if member.live and member.is_idle]
+        for attempt in idle[: max(0, len(staying) - self.settings.size)]:
+            attempt.end()
 
 
 class PooledSeat(Seat):
@@ -53,6 +67,8 @@ class PooledSeat(Seat):
         super().__init__(services, nursery, key)
         self.name = name
         self.queue: deque[Run] = deque()
+        self.forwards: dict[Run, Ask] = {}
+        """Who gave a run its work, and so decides what the agent forwards."""
         self.observers: list[Callable[[], object]] = []
         """Called after any change. They must not block or raise."""
         self.on_unprompted: Callable[[], object] = lambda: None
@@ -78,10 +94,13 @@ class PooledSeat(Seat):
         if self.queue[0] is not run:
             await self._turns.setdefault(run, trio.Event()).wait()
         await self._pool.admit(self)
+        self.forward = self.forwards.get(run)
 
     def release(self, run: Run) -> None:
         self.queue.remove(run)
         self._turns.pop(run, None)
+        self.forwards.pop(run, None)
+        self._pool.used(self)
         if self.queue and (turn := self._turns.get(self.queue[0])):
             turn.set()
         self._idle.start(self._pool.settings.idle)
@@ -90,11 +109,13 @@ class PooledSeat(Seat):
     async def recap(self) -> str:
         store = self._services.store
         turns = await store.read(lambda db: recent_turns(db, self.name, RECAP_TURNS))
-        lines = [
-            f"\nuser: {quote_output(prompt, 1000)}\nyou: {quote_output(outcome.text, 1000)}"
-            for prompt, outcome in turns
-            if outcome
-        ]
+        lines: list[str] = []
+        for prompt, outcome in turns:
+            if outcome and outcome.status == "succeeded" and prompt.strip() == "/clear":
+                lines.clear()
+            elif outcome:
+                said, answer = quote_output(prompt, 1000), quote_output(outcome.text, 1000)
+                lines.append(f"\nuser: {said}\nyou: {answer}")
         return " Its latest turns follow, as JSON strings." + "".join(lines) if lines else ""
 
     def remember(self, conversation_id: str) -> None:

@@ -4,17 +4,16 @@ import json
 from sqlite3 import Connection
 from typing import Any
 
+from .._core.errors import InputError
 from .._core.outcome import Outcome
 from .codec import decode, storable
+from .history import is_alive
 from .store import Store
 
 
-def load(db: Connection, name: str) -> tuple[dict[str, Any], str | None] | None:
-    """Its settings, and the agent's own id for it."""
-    row = db.execute(
-        "SELECT record, conversation_id FROM conversations WHERE name = ?", (name,)
-    ).fetchone()
-    return row and (json.loads(row[0]), row[1])
+def load(db: Connection, name: str) -> dict[str, Any] | None:
+    row = db.execute("SELECT record FROM conversations WHERE name = ?", (name,)).fetchone()
+    return json.loads(row[0]) if row else None
 
 
 def listing(db: Connection) -> list[tuple[str, str | None]]:
@@ -22,12 +21,32 @@ def listing(db: Connection) -> list[tuple[str, str | None]]:
     return [(name, id) for name, id in rows]
 
 
-def save(store: Store, name: str, settings: dict[str, Any]) -> None:
-    store.write(
-        "INSERT INTO conversations (name, record, created) VALUES (?, ?, ?)"
-        " ON CONFLICT DO UPDATE SET record = excluded.record",
-        *(name, store.encode(settings), store.wall_clock()),
+def claim(
+    db: Connection, name: str, record: str, now: float, owner: tuple[int, float]
+) -> str | None:
+    """Become its one owner, and return the agent's own id for it."""
+    row = db.execute(
+        "SELECT owner_pid, owner_started, conversation_id FROM conversations WHERE name = ?",
+        (name,),
+    ).fetchone()
+    # Two would resume one history, and each would end the other's agent as a leftover.
+    if row and is_alive(row[0], row[1]):
+        raise InputError(f"the conversation {name} is open in another supervisor (pid {row[0]})")
+    db.execute(
+        "INSERT INTO conversations VALUES (?, ?, NULL, ?, ?, ?) ON CONFLICT DO UPDATE SET"
+        " record = excluded.record, owner_pid = excluded.owner_pid,"
+        " owner_started = excluded.owner_started",
+        (name, record, now, *owner),
     )
+    return row[2] if row else None
+
+
+def release(store: Store, name: str) -> None:
+    store.write("UPDATE conversations SET owner_pid = NULL WHERE name = ?", name)
+
+
+def save(db: Connection, name: str, record: str) -> None:
+    db.execute("UPDATE conversations SET record = ? WHERE name = ?", (record, name))
 
 
 def remember(store: Store, name: str, conversation_id: str | None) -> None:
@@ -42,3 +61,21 @@ def recent_turns(db: Connection, name: str, count: int) -> list[tuple[str, Outco
         (name, count),
     ).fetchall()
     return [(prompt, outcome and decode(outcome, Outcome)) for prompt, outcome in reversed(rows)]
+
+
+def cut_off_turns(db: Connection, name: str) -> list[tuple[str, str, str]]:
+    """The key, id and prompt of each turn that a shutdown or a kill left unfinished, in order."""
+    rows = db.execute(
+        "SELECT key, id, prompt FROM jobs WHERE conversation = ?"
+        " AND coalesce(status, 'interrupted') = 'interrupted' ORDER BY rowid",
+        (name,),
+    )
+    return [(key, id, prompt) for key, id, prompt in rows]
+
+
+def outcome_of(db: Connection, key: str) -> Outcome | None:
+    """None if the turn was cut off, or never began."""
+    row = db.execute(
+        "SELECT outcome FROM jobs WHERE key = ? AND status != 'interrupted'", (key,)
+    ).fetchone()
+    return decode(row[0], Outcome) if row else None

@@ -112,9 +112,7 @@ MIGRATIONS = [
         id INTEGER PRIMARY KEY CHECK (id = 1),
         coordinator TEXT,
         configured TEXT,
-        messages INTEGER NOT NULL DEFAULT 0,
-        owner_pid INTEGER,
-        owner_started REAL
+        messages INTEGER NOT NULL DEFAULT 0
     );
 
     CREATE TABLE mailboxes (
@@ -123,6 +121,7 @@ MIGRATIONS = [
         batch INTEGER,
         pointed INTEGER NOT NULL DEFAULT 0,
         job TEXT,
+        pointing INTEGER,
         stopped INTEGER NOT NULL DEFAULT 0,
         trouble TEXT
     );
@@ -158,6 +157,7 @@ MIGRATIONS = [
         result TEXT NOT NULL DEFAULT ''
     );
     CREATE INDEX tasks_by_state ON tasks (state);
+    CREATE INDEX tasks_by_job ON tasks (job);
     """
 ]
 

@@ -1,0 +1,81 @@
+"""Turn one request from the socket into one reply."""
+
+import inspect
+import json
+import math
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import trio
+
+from .._core.errors import BusyError, InputError, StoreError
+from .._store.codec import to_data
+from .._team.hub import Hub
+from .._team.identity import identify
+from .._team.team import Team
+
+
+async def _say(
+    team: Team, to: str, text: str, *, queue: bool = True, wait: float = math.inf
+) -> dict[str, Any]:
+    """The caller's patience, and its going away, leave the turn running."""
+    if not wait >= 0:
+        raise InputError(f"wait must be 0 or more, not {wait}")
+    run = await team.say(to, text, queue=queue)
+    with trio.move_on_after(wait):
+        await run.wait()
+    if (outcome := run.outcome) is None:
+        return {"id": run.id, "status": run.state, "text": run.text_so_far, "cause": None}
+    cause = outcome.cause and outcome.cause.message
+    return {"id": run.id, "status": outcome.status, "text": outcome.text, "cause": cause}
+
+
+VERBS: dict[str, Callable[..., Awaitable[object]]] = {
+    "status": Team.status,
+    "mail": Team.mail,
+    "read": Team.read,
+    "ack": Team.ack,
+    "dispatch": Team.dispatch,
+    "report": Team.report,
+    "cancel": Team.cancel,
+    "answer": Team.answer,
+    "say": _say,
+    "wake": Team.wake,
+    "sleep": Team.sleep,
+    "stop": Team.stop,
+    "promote": Team.promote,
+}
+# Every other field is a string.
+_TYPES = {"wait": float, "batch": int, "after": list, "failed": bool, "queue": bool}
+
+
+def parse(line: bytes) -> tuple[str, str | None, dict[str, Any]]:
+    """The verb, who the caller says that it is, and the verb's arguments."""
+    try:
+        fields = json.loads(line)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise InputError("a request is one JSON object on one line")
+    fields = {name: value for name, value in fields.items() if value is not None}
+    for name, value in fields.items():
+        wanted = _TYPES.get(name, str)
+        if type(value) is not wanted or (wanted is list and {*map(type, value)} - {str}):
+            raise InputError(f"{name!r:.60} has a value of the wrong type")
+    verb, claimed = fields.pop("verb", ""), fields.pop("from", None)
+    if verb not in VERBS:
+        raise InputError(f"unknown verb {verb!r:.60}")
+    try:
+        inspect.signature(VERBS[verb]).bind(None, **fields)
+    except TypeError as error:
+        raise InputError(f"{verb}: {error!s:.100}") from None
+    return verb, claimed, fields
+
+
+async def reply_to(hub: Hub, peer: int, line: bytes) -> dict[str, Any]:
+    try:
+        verb, claimed, fields = parse(line)
+        team = Team(hub, await identify(hub, peer, claimed))
+        return {"answer": to_data(await VERBS[verb](team, **fields), hub.office.store.secrets)}
+    except (InputError, StoreError, BusyError) as error:
+        return {"error": str(error), "busy": isinstance(error, BusyError)}

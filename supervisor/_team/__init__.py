@@ -1,0 +1,1 @@
+"""Agents that hand work to one another: addresses, mail, dispatch and gates."""

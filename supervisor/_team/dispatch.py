@@ -1,0 +1,149 @@
+"""See each task through to one outcome, and report it to whoever gave it."""
+
+from collections.abc import Mapping, Sequence
+from sqlite3 import Connection
+
+import trio
+
+from .._batch.scheduler import Scheduler
+from .._core.checkpoint import Checkpoint, clip
+from .._core.outcome import Outcome
+from .._store import conversations, queries, tasks
+from .._store.codec import storable
+from .._store.log import Filing
+from .._store.tasks import Task, TaskState
+from . import wording
+from .office import Office
+from .resident import Resident
+
+DISPATCHES = 3
+MOST_OPEN = 1000
+LONGEST_RESULT = 20_000  # in a report; the job's own row has all of it
+
+
+class Dispatcher:
+    _nursery: trio.Nursery
+
+    def __init__(self, office: Office, residents: Mapping[str, Resident]) -> None:
+        self._office = office
+        self._residents = residents
+        # A slot for every task: the pool bounds the processes, and knows who is only waiting.
+        self._scheduler = Scheduler(self._work, slots=MOST_OPEN, on_skip=self._skip)
+        self._scopes: dict[str, trio.CancelScope] = {}
+
+    async def serve(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
+        async with trio.open_nursery() as self._nursery:
+            stored = await self._office.store.read(
+                lambda db: [(task, earlier(db, task)) for task in tasks.listing(db)]
+            )
+            for task, before in stored:
+                self.add(task, before)
+            task_status.started()
+            await self._scheduler.run(forever=True)
+
+    def add(self, task: Task, before: Sequence[Task]) -> None:
+        scheduler = self._scheduler
+        for other in before:
+            if not other.is_open and scheduler.state(other.id) == "unknown":
+                scheduler.settle(other.id, other.state == "succeeded")
+        # A gate is one more dependency, which only a person settles.
+        gates = [_gate(task.id)] if task.state == "gated" else []
+        scheduler.add(task.id, (*task.after, *gates))
+
+    def gate_opened(self, id: str) -> None:
+        self._scheduler.settle(_gate(id), True)
+
+    def cancelled(self, task: Task) -> None:
+        """The store says so already, so whatever its dispatch goes on to report is stale."""
+        self._office.ring(task.givers[0])
+        resident = self._residents.get(task.worker)
+        if resident and resident.task and resident.task[0] == task.id:
+            resident.task[1].cancel()
+        if scope := self._scopes.get(task.id):
+            scope.cancel()
+        elif self._scheduler.state(task.id) in ("waiting", "ready"):
+            self._scheduler.settle(task.id, False)
+
+    def _skip(self, id: str, because: str) -> None:
+        self._nursery.start_soon(self._finish, id, "skipped", f"{because} did not succeed.")
+
+    async def _finish(self, id: str, state: TaskState, result: str) -> None:
+        task = await self._office.persist(lambda db: tasks.finish(db, id, state, result))
+        self._office.ring(task.givers[0])
+
+    async def _work(self, id: str) -> bool:
+        office = self._office
+        scope = self._scopes[id] = trio.CancelScope()
+        try:
+            with scope:
+                task = await office.persist(lambda db: tasks.get(db, id))
+                if (resident := self._residents.get(task.worker)) is None:
+                    await self._finish(id, "failed", f"{task.worker} has left the team.")
+                    return False
+                while task.is_open:
+                    if task.state == "queued" and task.dispatches:
+                        await office.services.watcher.timer.sleep(office.services.retry.backoff)
+                    async with resident.tasks_in_turn:
+                        task = await self._dispatch(resident, id)
+                office.ring(task.givers[0])
+                return task.state == "succeeded"
+        finally:
+            del self._scopes[id]
+        return False
+
+    async def _dispatch(self, resident: Resident, id: str) -> Task:
+        office = self._office
+
+        def begin(db: Connection) -> tuple[Task, str, Outcome | None, Checkpoint | None]:
+            tasks.begin_dispatch(db, id, Filing().key)
+            task = tasks.get(db, id)
+            key, prompt = task.job or "", wording.dispatch(task, earlier(db, task))
+            return task, prompt, conversations.outcome_of(db, key), queries.checkpoint(db, key)
+
+        while resident.stopped:
+            await office.bell(resident.address).wait()
+        task, prompt, outcome, checkpoint = await office.persist(begin)
+        if not task.is_open:
+            return task
+        if outcome is None:
+            run = resident.start(
+                prompt,
+                lambda db: tasks.get(db, id).givers,
+                id=id,
+                key=task.job,
+                checkpoint=checkpoint,
+            )
+            resident.task = id, run
+            try:
+                outcome = await office.runner.finish(run, resumable=True)
+            finally:
+                resident.task = None
+        if outcome.status == "interrupted":
+            await trio.sleep_forever()  # the supervisor is closing, and we with it
+        text = clip(office.store.text(outcome.text), LONGEST_RESULT)
+        return await office.persist(lambda db: _report(db, id, task.dispatches, outcome, text))
+
+
+def _report(db: Connection, id: str, dispatch: int, outcome: Outcome, text: str) -> Task:
+    if not tasks.is_current(task := tasks.get(db, id), dispatch):
+        return task
+    if (cause := outcome.cause) is None:
+        failed, reported = tasks.verdict(db, id)
+        return tasks.finish(db, id, "failed" if failed else "succeeded", reported or text)
+    why = storable(cause.message)
+    if outcome.status == "cancelled":
+        return tasks.finish(db, id, "cancelled", why)
+    if cause.retryable and dispatch < DISPATCHES:
+        tasks.queue(db, id, why)
+        return tasks.get(db, id)
+    said = f"\n\nIt had said: {text}" if text else ""
+    return tasks.finish(db, id, "failed", f"Dispatch {dispatch} of {DISPATCHES}: {why}{said}")
+
+
+def earlier(db: Connection, task: Task) -> list[Task]:
+    """Its dependencies exist before it does, which is also why there can be no cycle."""
+    return [tasks.get(db, id) for id in task.after]
+
+
+def _gate(id: str) -> str:
+    return f"the gate of {id}"

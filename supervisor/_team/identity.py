@@ -1,0 +1,59 @@
+"""Tell who is calling from the process tree that it is in. This prevents mistakes, no more."""
+
+import os
+from collections.abc import Collection
+from contextlib import suppress
+
+import psutil
+
+from .._core.errors import InputError
+from .._os import tree
+from .._os.child import mark_for
+from .._store.mail import PERSON
+from .hub import Hub
+
+
+async def identify(hub: Hub, peer: int, claimed: str | None) -> str:
+    """The caller's address. Every request passes here before it has any effect."""
+    agents = {
+        attempt.session.pid: (address, attempt)
+        for address, resident in hub.residents.items()
+        if (attempt := resident.seat.live) and attempt.session.pid
+    }
+    caller = PERSON
+    if (root := await tree.in_thread(lambda: _agent_above(peer, agents))) is not None:
+        caller, attempt = agents[root]
+        if attempt.closing:
+            raise InputError(f"the process of {caller} that you run in is being ended")
+    if claimed not in (None, caller):
+        raise InputError(f"you are {caller}, so you cannot act as {claimed!r:.80}")
+    return caller
+
+
+def _agent_above(peer: int, agents: Collection[int]) -> int | None:
+    """The agent in whose tree `peer` is, or None if it is a person's."""
+    roots = {pid: pid for pid in agents}
+    for pid in agents:
+        # An agent's orphans go to its reaper, so that is where its tree begins.
+        with suppress(*tree.VANISHED):
+            if (reaper := psutil.Process(pid).parent()) and reaper.ppid() == os.getpid():
+                roots[reaper.pid] = pid
+    try:
+        process = psutil.Process(peer)
+        line = [process, *process.parents()]
+    except (*tree.VANISHED, ValueError):
+        raise InputError("your process cannot be seen from the server") from None
+    for process in line:
+        if process.pid in roots:
+            return roots[process.pid]
+    # A job, another team's agent or a leftover of ours is no member, and is no person either.
+    for process in line:
+        if process.pid != os.getpid() and _is_supervised(process):
+            raise InputError("you run under an agent that is not a live member of this team")
+    return None
+
+
+def _is_supervised(process: psutil.Process) -> bool:
+    with suppress(*tree.VANISHED):
+        return any(n.startswith(mark_for("")) and n not in os.environ for n in process.environ())
+    return False

@@ -1,0 +1,40 @@
+"""What the parts of a team share: its store, and a bell for each mailbox."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from sqlite3 import Connection
+from typing import TypeVar
+
+import trio
+
+from .._core.errors import StoreError
+from .._runtime.runner import Runner
+from .._store.store import RETRY
+from .settings import TeamSettings
+
+T = TypeVar("T")
+
+
+class Office:
+    def __init__(self, runner: Runner, settings: TeamSettings) -> None:
+        self.runner = runner
+        self.services = runner.services
+        self.store = runner.services.store
+        self.settings = settings
+        self._bells: defaultdict[str, trio.Event] = defaultdict(trio.Event)
+
+    def bell(self, address: str) -> trio.Event:
+        """Set at the next change. Take it before you look, so that none slips between."""
+        return self._bells[address]
+
+    def ring(self, address: str) -> None:
+        if bell := self._bells.pop(address, None):
+            bell.set()
+
+    async def persist(self, change: Callable[[Connection], T]) -> T:
+        """For the team's own tasks, which have no caller to tell that the disk is full."""
+        while True:
+            with suppress(StoreError):
+                return await self.store.transact(change)
+            await trio.sleep(RETRY)
