@@ -1,0 +1,1 @@
+"""A batch on many machines. Only `server` and `workflow` import Temporal's SDK."""
