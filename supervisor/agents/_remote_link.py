@@ -32,15 +32,20 @@ class Dropped(AgentError):
 class Link:
     def __init__(self, url: str, token: str | None, tls: ssl.SSLContext | None) -> None:
         self._url, self._token, self._tls = urlsplit(url), token, tls
-        self._outbox, self._unsent = trio.open_memory_channel[str](math.inf)
+        self._outbox, self._unsent = trio.open_memory_channel[str | None](math.inf)
         self._socket: websocket.WebSocketConnection | None = None
+        self._trouble = "cannot reach"
+        self._saying_goodbye = False
+        self._ended = trio.Event()
 
     def write(self, text: str) -> None:
         self._outbox.send_nowait(text)
 
     async def say_goodbye(self) -> None:
+        """Send what is queued, and do the closing handshake."""
         if self._socket:
-            await self._socket.aclose()
+            self._outbox.send_nowait(None)
+            await self._ended.wait()
 
     async def run(
         self, on_open: Callable[[], object], on_message: Callable[[bytes | str], object]
@@ -56,6 +61,8 @@ class Link:
             while isinstance(error, ExceptionGroup):
                 error = error.exceptions[0]
             raise self._explain(error) from None
+        finally:
+            self._ended.set()
 
     async def _connect(self) -> trio.SocketStream | trio.SSLStream[trio.SocketStream]:
         host, port = self._url.hostname or "", self._url.port
@@ -88,25 +95,35 @@ class Link:
             )
             nursery.start_soon(self._write, socket)
             nursery.start_soon(_ping, socket)
+            self._trouble = "lost the link to"
             on_open()
-            while True:
-                on_message(await socket.get_message())
+            try:
+                while True:
+                    on_message(await socket.get_message())
+            except websocket.ConnectionClosed:
+                if not self._saying_goodbye:  # which still needs the reader
+                    raise
 
         if isinstance(stream, trio.SSLStream):
             await stream.do_handshake()  # the library would hide why it failed
+        self._trouble = "no WebSocket handshake with"
         async with trio.open_nursery() as nursery:
             # The library's reader has a nursery to itself, so that we see it end.
             async with trio.open_nursery() as reader:
                 nursery.start_soon(talk)
                 await reading.wait()
             if self._socket is None:
-                raise ConnectionError("it did not complete the WebSocket handshake")
+                raise ConnectionError("it hung up, or does not speak WebSocket")
 
     async def _write(self, socket: websocket.WebSocketConnection) -> None:
-        # A close is left for `talk` to find, after the messages that came before it.
-        with suppress(websocket.ConnectionClosed):
-            async for text in self._unsent:
+        try:
+            while (text := await self._unsent.receive()) is not None:
                 await socket.send_message(text)
+        except websocket.ConnectionClosed:
+            return  # for `talk` to find, after the messages that came before it
+        self._saying_goodbye = True
+        await socket.aclose()
+        raise ConnectionError("we closed it")
 
     def _explain(self, error: BaseException) -> AgentError:
         where = self._url.netloc
@@ -132,7 +149,7 @@ class Link:
             cause = cause.exceptions[0]
         if isinstance(cause, ssl.SSLCertVerificationError):
             return AgentError("launch", f"cannot trust {where}: {cause.verify_message}")
-        return Dropped("error", f"cannot reach {where}: {str(cause) or repr(cause)}")
+        return Dropped("error", f"{self._trouble} {where}: {str(cause) or repr(cause)}")
 
 
 async def _ping(socket: websocket.WebSocketConnection) -> None:

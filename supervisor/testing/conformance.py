@@ -152,7 +152,9 @@ async def _stall(supervisor: Supervisor, job: Job) -> None:
 
 
 async def _crash(supervisor: Supervisor, job: Job) -> None:
-    _expect_pong(await supervisor.run(job), attempts=2)
+    outcome = await supervisor.run(job)
+    _expect_pong(outcome, attempts=2)
+    _same("it took a limit to notice", outcome.elapsed >= _AMPLE, False, outcome)
 
 
 async def _cancel(supervisor: Supervisor, job: Job) -> None:
