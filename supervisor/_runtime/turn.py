@@ -2,14 +2,14 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import attrs
 import trio
 
 from .._core.calls import one_line
 from .._core.checkpoint import Checkpoint, hand_over
-from .._core.errors import InputError, StoreError
+from .._core.errors import InputError
 from .._core.events import Finished, StateChanged
 from .._core.outcome import Cause, Outcome, Status
 from .._os import tree
@@ -276,8 +276,7 @@ class Turn:
         )
         journal.finish(outcome)
         # Nobody hears of an outcome before it is on disk, unless the disk is what is failing.
-        with suppress(StoreError):
-            await self._services.store.flush()
+        await self._services.store.try_flush()
         run.outcome, run._attempt = outcome, None
         self._seat.release(run)
         journal.emit(StateChanged(journal.id, journal.at, "done"))

@@ -72,12 +72,15 @@ class Store:
         async with self._lock:
             await self._commit()
 
+    async def try_flush(self) -> None:
+        """Like `flush`, but a failing store is left to the writer, so callers don't pile up."""
+        async with self._lock:
+            await self._try_commit()
+
     async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
         """Run `query` on one snapshot, which holds our own writes unless the store is failing."""
         async with self._lock:
-            if not self._failing:
-                with suppress(StoreError):
-                    await self._commit()
+            await self._try_commit()
             return await self._run("BEGIN", query)
 
     async def transact(self, change: Callable[[sqlite3.Connection], T]) -> T:
@@ -85,6 +88,11 @@ class Store:
         async with self._lock:
             await self._commit()
             return await self._run("BEGIN IMMEDIATE", change)
+
+    async def _try_commit(self) -> None:
+        if not self._failing:
+            with suppress(StoreError):
+                await self._commit()
 
     async def _commit(self) -> None:
         while self._savers:
