@@ -1,0 +1,73 @@
+"""The examples in the README and the docs are run, parsed or checked against the CLI."""
+
+import re
+import shlex
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import click
+import pytest
+
+from supervisor._cli import cli
+from supervisor._cli._config import Config, parse_config
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r"^```(.+)\n((?s:.*?))^```\n(?:\nIt prints:\n\n```text\n((?s:.*?))^```)?", re.M)
+
+
+def blocks(*languages):
+    return [
+        pytest.param(match, id=f"{page.name}:{text.count(chr(10), 0, match.start()) + 1}")
+        for page in PAGES
+        for text in [page.read_text()]
+        for match in BLOCK.finditer(text)
+        if match[1] in languages
+    ]
+
+
+@pytest.mark.parametrize("block", blocks("python"))
+def test_a_program_runs(block, tmp_path):
+    (tmp_path / "example.py").write_text(block[2])
+    command = [sys.executable, "-W", "error", "example.py"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 0, done.stderr
+    assert block[3] in (None, done.stdout), done.stdout
+
+
+@pytest.mark.parametrize("block", blocks("toml"))
+def test_a_config_loads(block):
+    assert isinstance(parse_config(tomllib.loads(block[2])), Config)
+
+
+@pytest.mark.parametrize("block", blocks("sh", "yaml"))
+def test_commands_and_flags_exist(block):
+    for line in re.findall(
+        r"(?:^|[ /])supervisor ([^|;&<>\n]*)", block[2].replace("\\\n", ""), re.M
+    ):
+        command, words = cli, shlex.split(line, comments=True)
+        while isinstance(command, click.Group) and words and not words[0].startswith("-"):
+            command = command.get_command(click.Context(command), words.pop(0))
+            assert command, line
+        command.make_context("supervisor", words)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert [
+        page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()
+    ] == []
