@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from .common import Result, best_of, in_fresh_process
-from .fake_claude import Load
+from .fake_claude import HOOKS, Load
 from .stream import COMMAND, cpu_seconds
 
 USUAL = Load(1000)
@@ -19,20 +19,17 @@ EXTREMES = {
 }
 
 
-async def _read_with_sdk(load, folder):
+async def _read_with_sdk(load, program):
     import claude_agent_sdk as sdk
 
     async def hook(*_):
         return {}
 
-    program = Path(folder, "fake-claude")
-    program.write_text(f"#!/bin/sh\nexec {shlex.join(COMMAND)}\n")
-    program.chmod(0o755)
     options = sdk.ClaudeAgentOptions(
         cli_path=program,  # or it would start the real CLI that it bundles
-        cwd=folder,
+        cwd=program.parent,
         include_partial_messages=True,
-        hooks={"PreToolUse": [sdk.HookMatcher(hooks=[hook])]},
+        hooks={name: [sdk.HookMatcher(hooks=[hook])] for name in HOOKS},
     )
     began, count = time.process_time(), 0
     async with sdk.ClaudeSDKClient(options) as client:
@@ -40,13 +37,16 @@ async def _read_with_sdk(load, folder):
         async for _ in client.receive_response():
             count += 1
     seconds = time.process_time() - began
-    assert count == load.lines - load.rounds * load.calls  # the rest went to the hook
+    assert count == load.lines - len(HOOKS) * load.rounds * load.calls
     return seconds
 
 
 def sdk_cpu_seconds(load):
     with tempfile.TemporaryDirectory() as folder:
-        return asyncio.run(_read_with_sdk(load, folder))
+        program = Path(folder, "fake-claude")
+        program.write_text(f"#!/bin/sh\nexec {shlex.join(COMMAND)}\n")
+        program.chmod(0o755)
+        return asyncio.run(_read_with_sdk(load, program))
 
 
 def _compare(load, rounds):

@@ -13,6 +13,7 @@ STAMP = "2026-01-01T00:00:00.000Z"
 USAGE = {"input_tokens": 100, "output_tokens": 20}
 WORDS = "the next few words "
 ROUND = "@ROUND@"
+HOOKS = ("PreToolUse", "PostToolUse")
 
 
 class Load(NamedTuple):
@@ -21,7 +22,7 @@ class Load(NamedTuple):
     rounds: int
     text_deltas: int = 60
     calls: int = 1
-    input_deltas: int = 25
+    input_deltas: int = 27
     result_size: int = 1000
 
     @property
@@ -72,21 +73,24 @@ def _round(load):
     for id, input in calls.items():
         yield hook(id, input)
     output = ("x" * 79 + "\n") * (load.result_size // 80)
-    for id in calls:
+    response = {"stdout": output, "stderr": "", "interrupted": False}
+    for id, input in calls.items():
+        yield hook(id, input, "PostToolUse", tool_response=response)
         block = {"type": "tool_result", "tool_use_id": id, "content": output, "is_error": False}
         yield _line(
             "user",
             message={"role": "user", "content": [block]},
             parent_tool_use_id=None,
-            tool_use_result={"stdout": output, "stderr": "", "interrupted": False},
+            tool_use_result=response,
         )
 
 
-def hook(id, input):
-    details = {"hook_event_name": "PreToolUse", "tool_name": "Bash", "tool_input": input}
-    request = {"subtype": "hook_callback", "callback_id": "hook_0", "tool_use_id": id}
+def hook(id, input, name="PreToolUse", **more):
+    details = {"hook_event_name": name, "tool_name": "Bash", "tool_input": input, **more}
+    callback = f"hook_{HOOKS.index(name)}"  # as the SDK numbers them
+    request = {"subtype": "hook_callback", "callback_id": callback, "tool_use_id": id}
     request["input"] = {**details, "tool_use_id": id, "session_id": SESSION, "cwd": "/project"}
-    return {"type": "control_request", "request_id": id, "request": request}
+    return {"type": "control_request", "request_id": f"{name}-{id}", "request": request}
 
 
 INIT = _line("system", subtype="init", model="mock", claude_code_version="2.1.358")

@@ -8,7 +8,7 @@ from .common import Result, in_fresh_process, peak_mb
 from .fake_claude import Load
 from .stream import supervise
 
-ROUNDS = 10_000  # of about 100 events and one call each
+ROUNDS = 10_000  # of 100 events and one call each
 
 
 def peaks(turns):
@@ -18,7 +18,7 @@ def peaks(turns):
         if count == ROUNDS // 10:
             early.append(peak_mb())
 
-    load = Load(ROUNDS // turns, text_deltas=63)
+    load = Load(ROUNDS // turns)
     assert turns * load.lines >= 1_000_000
     trio.run(partial(supervise, load, turns=turns, on_call=on_call))
     return early[0], peak_mb()

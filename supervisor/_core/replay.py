@@ -2,7 +2,6 @@
 
 import heapq
 import math
-import statistics
 from collections.abc import Sequence
 
 import attrs
@@ -69,7 +68,7 @@ def score(results: Sequence[tuple[PastCall, Deadline]]) -> Score:
         healthy=len(seconds),
         outlived=sum(call.healthy and call.duration > d.seconds for call, d in results),
         hung=len(results) - len(seconds),
-        mean=statistics.fmean(seconds),
-        median=statistics.median(seconds),
+        mean=math.fsum(seconds) / len(seconds),
+        median=(seconds[len(seconds) // 2] + seconds[(len(seconds) - 1) // 2]) / 2,
         p95=seconds[math.ceil(0.95 * len(seconds)) - 1],  # by nearest rank
     )
