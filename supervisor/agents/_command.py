@@ -11,7 +11,7 @@ from .._core.errors import InputError
 from .._core.evidence import Sample
 from .._os.lines import MAX_LINE
 from ._interface import AgentError, Launch, Message, Report, Session
-from ._process import TABLE_AGE, ProcessAgent, measure, need_real_time
+from ._process import TABLE_AGE, ProcessAgent, measure, need_real_time, run_child
 
 
 @attrs.frozen(kw_only=True)
@@ -71,21 +71,12 @@ class CommandSession(Session):
             await child.started.wait()
             report.turn_started()
 
-        failure = None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(acknowledge)
-            try:
-                await child.run(on_stdout)
-            except OSError as error:
-                failure = AgentError("launch", f"cannot start {child.argv[0]}: {error.strerror}")
-            finally:
-                if child.survivors:
-                    report.diagnostic(f"could not end the processes {child.survivors}")
+            await run_child(child, on_stdout, report)
             nursery.cancel_scope.cancel()
         if len(output) > MAX_LINE:
-            failure = AgentError("cap", f"its answer is over the limit of {MAX_LINE >> 20} MiB")
-        if failure:
-            raise failure
+            raise AgentError("cap", f"its answer is over the limit of {MAX_LINE >> 20} MiB")
         return output.decode(errors="replace").rstrip()
 
     async def inspect(self, id: str | None) -> Sample | None:

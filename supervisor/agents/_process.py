@@ -57,6 +57,16 @@ def read_event(
         report.diagnostic(f"stray output: {text}")
 
 
+async def run_child(child: Child, on_stdout: Callable[[bytes], object], report: Report) -> None:
+    try:
+        await child.run(on_stdout)
+    except OSError as error:
+        raise AgentError("launch", f"cannot start {child.argv[0]}: {error.strerror}") from None
+    finally:
+        if child.survivors:
+            report.diagnostic(f"could not end the processes {child.survivors}")
+
+
 async def measure(processes: list[psutil.Process]) -> Sample | None:
     return await tree.in_thread(lambda: tree.measure(processes)) if processes else None
 
@@ -150,20 +160,10 @@ class ProcessSession(Session):
 
     async def run(self) -> None:
         need_real_time("process")
-        failure = None
         async with trio.open_nursery() as self.nursery:
-            try:
-                await self.child.run(self.on_stdout)
-            except OSError as error:
-                failure = f"cannot start {self.child.argv[0]}: {error.strerror}"
-            else:
-                self.on_exit()
-            finally:
-                if self.child.survivors:
-                    self.report.diagnostic(f"could not end the processes {self.child.survivors}")
+            await run_child(self.child, self.on_stdout, self.report)
+            self.on_exit()
             self.nursery.cancel_scope.cancel()
-        if failure:
-            raise AgentError("launch", failure)
 
     async def close(self, *, busy: bool) -> str | None:
         self.child.close_stdin()

@@ -44,6 +44,7 @@ async def test_a_program_may_ignore_a_large_prompt_and_succeed_in_silence():
     assert (outcome.status, outcome.text) == ("succeeded", "")
 
 
+@pytest.mark.slow
 async def test_silence_is_judged_on_its_processes():
     """Fault 15."""
     limits = {"model_silence": 1}

@@ -52,6 +52,7 @@ async def test_the_example_loses_a_hung_line_and_goes_on():
     assert (actions(outcome), outcome.stops[0].evidence.state) == (["stop"], "idle")
 
 
+@pytest.mark.slow
 async def test_the_example_keeps_a_line_that_is_late_but_working():
     """Fault 14."""
     busy = "timeout 1.5 sh -c 'while :; do echo x > file; done'; echo done"
