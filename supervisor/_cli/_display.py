@@ -36,6 +36,7 @@ class Display:
         self._wake = trio.Event()
         self._writing = trio.Lock()
         self._said, self._said_at = "", 0.0
+        self._latest = ""
         self._live: LiveLines | None = None
         self.footer: Callable[[], str] = lambda: ""
         """A last live line. It is called from another thread."""
@@ -46,6 +47,10 @@ class Display:
 
     def outcome(self, outcome: Outcome) -> None:
         self._flush_text()
+        streamed = self._latest.rstrip().endswith(outcome.text.strip()[-LONGEST_LINE // 2 :])
+        if not (streamed or self._many or self._as_json or outcome.cause):
+            self._said, self._said_at = outcome.text, outcome.elapsed
+            self._flush_text()
         if self._as_json:
             self._put(sys.stdout, "", "", self._store.encode(outcome))
         self.say(outcome.status, summary(outcome), f"{clock(outcome.elapsed):>7} ")
@@ -68,6 +73,7 @@ class Display:
     def _on_text(self, event: events.Text) -> None:
         self._said_at = event.at
         self._said += event.text
+        self._latest = self._latest[-LONGEST_LINE:] + event.text
         if "\n" in event.text or len(self._said) > LONGEST_LINE:
             text, held = self._store.secrets.mask_stream(self._said)
             lines, newline, rest = text.rpartition("\n")

@@ -14,7 +14,7 @@ from .._core.events import Finished, StateChanged
 from .._core.outcome import Cause, Outcome, Status
 from .._os import tree
 from .._watchdog.timer import Countdown, off_loop, on_mock_clock
-from ..agents import Image, Message, ProcessAgent
+from ..agents import Function, Image, Message, ProcessAgent
 from . import stops
 from .attempt import Attempt
 from .check import run_check
@@ -45,6 +45,7 @@ class Turn:
         self._accepted = 0
         self._paused_for = 0.0
         self._attempt_is_open = False
+        self._setback: tuple[Cause, int] | None = None  # the last, and the calls made by then
 
     async def take(self) -> None:
         """Whatever happens, the run ends with an outcome and its waiters are woken."""
@@ -90,6 +91,7 @@ class Turn:
                 jitter = self._services.jitter(journal.id, "pause", round)
                 self._provider.failed(round, cause.message, announced, jitter)
             await self._end_attempt(cause, keep_process=cause.kind == "check")
+            self._setback = cause, journal.tally.calls
             fruitless = resumed and journal.tally.calls == calls_before
             delay = self._recovery.after(cause, fruitless_resume=fruitless)
             if delay is None:
@@ -182,6 +184,7 @@ class Turn:
                 continue
             if not await stops.interrupt(attempt, trouble):
                 return Cause("hang", trouble.reason)
+            self._setback = Cause("hang", trouble.reason), self._journal.tally.calls
             await self._take_checkpoint()
             why = f"It interrupted your turn, because {trouble.reason}."
             attempt.send(await self._message(why))
@@ -189,10 +192,11 @@ class Turn:
     async def _judge(self, attempt: Attempt, resumed: bool, calls_before: int) -> Cause | None:
         """The agent says that it is done. Is it?"""
         job, journal, denied = self._job, self._journal, attempt.denied
-        did_nothing = not attempt.answer and journal.tally.calls == calls_before
-        if resumed and did_nothing and not Message(id="", text="", task=job.prompt).is_command:
-            return Cause("empty", "the resumed conversation came back empty")
         cause = None
+        if not attempt.answer and not Message(id="", text="", task=job.prompt).is_command:
+            if resumed and journal.tally.calls == calls_before:
+                return Cause("empty", "the resumed conversation came back empty")
+            cause = self._unmended_setback()
         if job.check:
             cause, self._recovery.check_report = await run_check(
                 job, attempt.launch, self._timer, journal.limits.check
@@ -200,6 +204,17 @@ class Turn:
         if denied and (cause or not job.check):
             return Cause("denied", f"{denied.call} was denied, and no later call succeeded")
         return cause
+
+    def _unmended_setback(self) -> Cause | None:
+        """Doing nothing after a failure is no success, unless the agent may work unseen."""
+        agent = self._job.agent
+        if self._setback is None or isinstance(agent, Function) or not agent.reports_calls:
+            return None
+        cause, calls = self._setback
+        if calls < self._journal.tally.calls:
+            return None
+        preface = "" if cause.kind == "empty" else "it gave no answer, after this: "
+        return Cause("empty", preface + cause.message)
 
     async def _end_attempt(self, cause: Cause | None, *, keep_process: bool) -> None:
         attempt, journal = self._run._attempt, self._journal

@@ -64,7 +64,7 @@ def test_plain_lines_give_the_reason_for_a_stop_and_keep_text_as_text():
     [stop] = [line for line in done.stdout.splitlines() if line.split()[1] == "stop"]
     assert "passed its deadline of 2 s" in stop
     assert (done.returncode, "\x1b" in done.stdout) == (0, False)
-    assert "wiped" in done.stdout.split("printf")[-1]
+    assert done.stdout.splitlines()[-2].split()[1:] == ["says", "\ufffd[2Jwiped"]
 
 
 def test_a_terminal_gets_a_live_line_for_each_open_call():

@@ -51,7 +51,8 @@ async def test_a_call_with_no_evidence_gets_twice_its_deadline(autojump_clock):
 
 async def test_a_call_that_survives_its_stop_costs_the_turn(autojump_clock):
     """Fault 29."""
-    played = await play(call("ls", result="found-it"), hang("ssh box", yields_to="interrupt"))
+    steps = call("ls", result="found-it"), hang("ssh box", yields_to="interrupt"), say("Done.")
+    played = await play(*steps)
     assert (played.when("stop"), played.when("interrupt")) == ([136], [141])
     assert played.outcome.attempts == 1
     note = played.agent.messages[1].text

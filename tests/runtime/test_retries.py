@@ -6,7 +6,7 @@ import trio
 
 from supervisor import Job, Limits, Retry, event, open_supervisor
 from supervisor.agents import Agent, Session
-from supervisor.testing import Scripted, call, crash, fail, hang, say, spend, think
+from supervisor.testing import Scripted, call, crash, fail, hang, say, spend, stall, think
 from tests.runtime.support import never_returns, play
 
 
@@ -84,14 +84,21 @@ async def test_a_poisoned_history_is_abandoned(autojump_clock):
 
 async def test_a_resume_that_comes_back_empty_is_no_success(autojump_clock):
     played = await play(call("one"), crash())
-    assert played.actions == ["retry", "start_fresh"]
-    assert len(played.agent.messages) == 3
+    assert played.actions[:2] == ["retry", "start_fresh"]
+    assert (played.outcome.status, played.outcome.cause.kind) == ("failed", "empty")
 
 
 async def test_no_text_after_failures_reports_the_failures(autojump_clock):
     outcome = (await play(call("make", result="no rule", fails=True), job={"attempts": 1})).outcome
     assert (outcome.status, outcome.cause.kind) == ("failed", "empty")
     assert "no rule" in outcome.cause.message
+
+
+async def test_nor_is_doing_nothing_after_an_interrupt(autojump_clock):
+    outcome = (await play(stall(), job={"attempts": 1})).outcome
+    assert (outcome.status, outcome.cause.kind) == ("failed", "empty")
+    assert "said nothing for 900 s" in outcome.cause.message
+    assert (await play(stall(), call("finish"))).outcome.status == "succeeded"
 
 
 async def test_an_outage_spends_no_attempt_and_none_of_the_total(autojump_clock):
