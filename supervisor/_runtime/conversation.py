@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Literal
-from urllib.parse import quote
 
 import attrs
 import trio
@@ -154,7 +153,7 @@ class Directory:
         self.opened: dict[str, Conversation] = {}
 
     async def open(self, key: str | Sequence[str], given: dict[str, Any]) -> Conversation:
-        name = key if isinstance(key, str) else "/".join(quote(part, safe=" ") for part in key)
+        name = key if isinstance(key, str) else "/".join(map(_escape, key))
         if not name.strip() or name != storable(name):
             raise InputError(f"a conversation cannot be named {name!r}")
         async with self._opening:
@@ -207,6 +206,10 @@ class Directory:
 
     def close(self) -> None:
         self._closed.set()
+
+
+def _escape(part: str) -> str:
+    return part.replace("%", "%25").replace("/", "%2F")
 
 
 def _settings(job: Job) -> dict[str, Any]:

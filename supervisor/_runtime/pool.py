@@ -101,8 +101,8 @@ class PooledSeat(Seat):
         self._turns.pop(run, None)
         self.forwards.pop(run, None)
         self._pool.used(self)
-        if self.queue and (turn := self._turns.get(self.queue[0])):
-            turn.set()
+        if self.queue and self.queue[0] in self._turns:
+            self._turns[self.queue[0]].set()
         self._idle.start(self._pool.settings.idle)
         self.changed()
 

@@ -29,8 +29,8 @@ class Office:
         return self._bells[address]
 
     def ring(self, address: str) -> None:
-        if bell := self._bells.pop(address, None):
-            bell.set()
+        if address in self._bells:
+            self._bells.pop(address).set()
 
     async def persist(self, change: Callable[[Connection], T]) -> T:
         """For the team's own tasks, which have no caller to tell that the disk is full."""
