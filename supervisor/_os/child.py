@@ -45,7 +45,7 @@ class Child:
     ) -> None:
         self.argv = [str(argument) for argument in argv]
         self._mark = mark or mark_for(secrets.token_hex(8))
-        self._env = {**env, self._mark: "1"}
+        self._env = {str(name): str(value) for name, value in {**env, self._mark: 1}.items()}
         self._cwd = cwd
         # Unbounded, so that no task of ours ever waits on a child that does not read.
         self._stdin, self._unwritten = trio.open_memory_channel[bytes](math.inf)

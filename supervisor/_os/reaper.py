@@ -67,7 +67,6 @@ def spawn(argv: list[str], environment: dict[str, str], directory: str) -> int:
             # Python ignores these two, and exec would hand that on.
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-            signal.pthread_sigmask(signal.SIG_SETMASK, ())
             os.chdir(directory)
             os.execvpe(argv[0], argv, environment)
         except (OSError, ValueError) as error:
@@ -95,6 +94,7 @@ class Reaper:
         signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
         for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             signal.signal(number, self.on_signal)
+        signal.pthread_sigmask(signal.SIG_SETMASK, ())  # the app's mask could hide SIGCHLD from us
 
     def on_signal(self, number: int, frame: object) -> None:
         self.told_to_end |= number != signal.SIGCHLD

@@ -41,13 +41,15 @@ class _Table:
         self._children: dict[int, list[int]] = {}
 
     def children(self, max_age: float) -> dict[int, list[int]]:
+        oldest = time.monotonic() - max_age  # so a scan that begins while we wait will do
         with self._lock:
-            if time.monotonic() - self._read_at >= max_age:
+            if self._read_at <= oldest:
+                began = time.monotonic()
                 children: dict[int, list[int]] = {}
                 for pid in psutil.pids():
                     with suppress(*VANISHED):
                         children.setdefault(psutil.Process(pid).ppid(), []).append(pid)
-                self._children, self._read_at = children, time.monotonic()
+                self._children, self._read_at = children, began
             return self._children
 
 

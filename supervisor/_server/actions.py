@@ -20,7 +20,7 @@ from .._runtime.job import Job
 from .._runtime.supervisor import Supervisor
 from .._store import queries, view
 from .._store.log import Filing
-from .._store.view import Data
+from .._store.view import TEAM, Data
 from . import messages
 
 if TYPE_CHECKING:
@@ -31,7 +31,6 @@ MOST_REQUESTS = 50
 REQUEST_SIZE = 100_000  # characters; a person should see all that they approve
 MOST_RETRIES = 1_000
 TELL_SECONDS = 5.0
-TEAM = "team/"  # a member's conversation is named this, and then its address
 RETRIED = "Your last attempt did not succeed, and a person has asked for another."
 
 
@@ -50,19 +49,22 @@ class Controls:
         if isinstance(event, events.Finished) and event.outcome.status != "succeeded":
             for key, run in self._runs.items():
                 if run.outcome is event.outcome:
-                    if (filing := run._journal.log.filing).batch is None:
+                    # A batch retries its own jobs, and a team its own tasks.
+                    filing = run._journal.log.filing
+                    if filing.batch is None and not (filing.conversation or "").startswith(TEAM):
                         self._unsuccessful[key] = run.job, filing
                     break
             if len(self._unsuccessful) > MOST_RETRIES:
                 self._unsuccessful.popitem(last=False)
 
-    async def status(self, conversations: list[Data]) -> Data:
+    def status(self, conversations: list[Data]) -> Data:
+        """This also gives `conversations` their states."""
         opened = self._supervisor._directory.opened
         for entry in conversations:
-            status = entry["name"] in opened and opened[entry["name"]].status
-            entry["state"], entry["queued"] = (
-                (status.state, status.queued) if status else ("asleep", 0)
-            )
+            entry["state"] = "asleep"
+            if conversation := opened.get(entry["name"]):
+                status = conversation.status
+                entry["state"], entry["queued"] = status.state, entry["queued"] + status.queued
         watches = (
             (key, watch)
             for key, run in self._runs.items()
@@ -73,7 +75,7 @@ class Controls:
         return {
             "owner": view.owner(*self.store.owner),
             "requests": self._requests(),
-            "gates": await self._gates(),
+            "asks": len(self._desk.requests),
             "calls": [self._call(key, watch) for key, watch in latest],
             "retryable": list(self._unsuccessful),
         }
@@ -116,20 +118,8 @@ class Controls:
             "deadline": watch.deadline.seconds,
             "due": round(watch.due, 3),
             "ceiling": watch.deadline.ceiling,
-            "paused": bool(watch._pauses),
+            "paused": watch.paused,
         }
-
-    async def _gates(self) -> list[Data]:
-        gates = (await self._team.status()).gates if self._team else ()
-        return [
-            {
-                "id": task.id,
-                "text": task.gate,
-                "worker": task.worker,
-                "prompt": clip(task.prompt, view.FIELD_SIZE),
-            }
-            for task in gates[:MOST_REQUESTS]
-        ]
 
     async def act(self, action: messages.Action) -> bool:
         """False if it concerns a job that is not this supervisor's to cancel or retry."""
@@ -146,9 +136,9 @@ class Controls:
                     raise InputError(f"it may already run to its ceiling of {watch.due:g} s")
                 watch.extend(min(seconds, watch.deadline.ceiling), "a person gave it more time")
             case messages.Stop(key, seq):
-                if (watch := self._watch(key, seq))._pauses:
+                if (watch := self._watch(key, seq)).paused:
                     raise InputError("that call is not running: it waits for an answer")
-                watch.stop("a person asked for that")
+                watch.stop("a person asked for that", learn=False)
             case messages.Cancel(key) if key in self._runs:
                 self._runs[key].cancel()
             case messages.Retry(key) if key in self._unsuccessful:
@@ -211,7 +201,10 @@ class Controls:
             send, receive = trio.open_memory_channel[bool](1)
 
             async def tell() -> None:
-                send.send_nowait(await attempt.session.tell(text))
+                try:
+                    send.send_nowait(await attempt.session.tell(text))
+                except Exception:  # which, left to the attempt, would fail the job
+                    send.send_nowait(False)
 
             attempt.start_chore(tell)
             taken = await receive.receive()

@@ -56,7 +56,7 @@ class Board:
             if trio.current_time() >= self._stale_at:
                 self._status = await self.read(self._stored_status)
                 if self._controls:
-                    self._status |= await self._controls.status(self._status["conversations"])
+                    self._status |= self._controls.status(self._status["conversations"])
                 self._stale_at = trio.current_time() + STATUS_AGE
             return self._status
 

@@ -11,7 +11,7 @@ import attrs
 import trio
 from trio_websocket import ConnectionClosed, WebSocketConnection
 
-from .._core.errors import InputError, StoreError
+from .._core.errors import BusyError, InputError, StoreError
 from .._store import view
 from .._store.view import Cursor, Data
 from . import messages
@@ -89,7 +89,7 @@ class Client:
                 if isinstance(message, InputError):
                     raise message
                 await self._obey(id, message)
-            except (InputError, StoreError) as error:
+            except (InputError, BusyError, StoreError) as error:
                 await self._send("reply", {"id": id, "ok": False, "error": str(error)})
             else:
                 await self._send("reply", {"id": id, "ok": True})

@@ -61,6 +61,7 @@ def report_html(db: Connection, batch: str | None = None) -> str:
     if batch is not None:
         status |= {
             "conversations": [],
+            "gates": [],
             "batches": [b for b in status["batches"] if b["name"] == batch],
         }
     recording: list[Data] = [

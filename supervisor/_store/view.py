@@ -16,6 +16,8 @@ PAGE_ROWS = 500
 PAGE_SIZE = 256_000  # characters, and the most that is shown of one prompt or piece of text
 FIELD_SIZE = 4_000  # characters of a call's input, and of its result
 RECENT_CALLS = 2_000
+MOST_GATES = 50
+TEAM = "team/"  # a member's conversation is named this, and then its address
 _SUMMARY_SIZE = 200
 _READ_SIZE = 16 << 20  # of call records, most of which is never sent
 
@@ -100,10 +102,30 @@ def owners(db: Connection, since: int) -> tuple[set[tuple[int, float]], int]:
 
 def status(db: Connection, gone: Iterable[tuple[int, float]]) -> Data:
     """What a store alone can say of the present. `gone` are the owners that have died."""
-    names = db.execute("SELECT name FROM conversations ORDER BY created DESC LIMIT ?", (PAGE_ROWS,))
+    conversations = db.execute(
+        "SELECT name, NULL AS state,"
+        " iif(stopped, 'a person has stopped it', trouble) AS note, coalesce(tasks, 0) AS queued"
+        " FROM conversations LEFT JOIN mailboxes ON name = ?1 || address LEFT JOIN"
+        " (SELECT worker, count(*) AS tasks FROM tasks WHERE state = 'queued' GROUP BY worker)"
+        " ON worker = address ORDER BY created DESC LIMIT ?2",
+        (TEAM, PAGE_ROWS),
+    )
+    gates = db.execute(
+        "SELECT id, worker, gate, prompt FROM tasks WHERE state = 'gated' ORDER BY rowid LIMIT ?",
+        (MOST_GATES,),
+    )
     return {
         "gone": sorted(owner(*process) for process in gone),
-        "conversations": [{"name": name, "state": None, "queued": 0} for (name,) in names],
+        "conversations": [dict(row) for row in conversations],
+        "gates": [
+            {
+                "id": id,
+                "worker": to,
+                "text": clip(gate, FIELD_SIZE),
+                "prompt": clip(task, FIELD_SIZE),
+            }
+            for id, to, gate, task in gates
+        ],
         "batches": [
             {"name": batch.name, "note": batch.note, "running": batch.pid is not None}
             for batch in history.batches(db)[: -PAGE_ROWS - 1 : -1]

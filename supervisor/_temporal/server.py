@@ -277,5 +277,9 @@ def _tls(settings: TemporalSettings) -> TLSConfig | bool | None:
 
 def _reason(error: BaseException) -> str:
     """The SDK's core describes an error as a Rust value, with the cause as its last message."""
-    messages = re.findall(r'message: "([^"]+)"', str(error))
-    return one_line(messages[-1] if messages else str(error), 300)
+    if tls := re.search(r"kind: InvalidData, error: (.+?) }", text := str(error)):
+        return f"TLS failed: {tls[1]}"
+    if text == "transport error":
+        return "the connection was closed; does the server want TLS, or a client certificate?"
+    messages = re.findall(r'message: "([^"]+)"', text)
+    return one_line(messages[-1] if messages else text, 300)

@@ -1,7 +1,6 @@
 """Pair Claude Code's tool calls with its tasks, which have ids of their own."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -9,7 +8,7 @@ import psutil
 import trio
 
 from .._core.background import Task, TaskKind
-from .._core.calls import ToolCall
+from .._core.calls import CallStatus, ToolCall
 from .._os import tree
 from . import _claude_wire as wire
 from ._interface import Report
@@ -26,6 +25,8 @@ class _Task:
     parent: str | None
     background: bool = False
     """Whether the model has gone on without it."""
+    members: set[str] = attrs.Factory(set)
+    """A workflow's agents, which have no tasks of their own."""
 
 
 class Calls:
@@ -34,10 +35,11 @@ class Calls:
         self.open: dict[str, ToolCall] = {}
         self._requested: dict[str, ToolCall] = {}
         self._denied: set[str] = set()
+        self._hidden: set[str] = set()
         self._tasks: dict[str, _Task] = {}
         self._by_our_id: dict[str, _Task] = {}
         self._by_call: dict[str, _Task] = {}
-        self._new_task = trio.Event()
+        self._changed = trio.lowlevel.ParkingLot()
 
     @property
     def has_background_work(self) -> bool:
@@ -49,41 +51,49 @@ class Calls:
         if agent is None and call is None:
             return None
         task = self._tasks.get(agent or "") or self._by_call.get(call or "")
+        task = task or next((t for t in self._tasks.values() if agent in t.members), None)
         return task.ours if task else call or agent
 
     def requested(self, call: ToolCall) -> None:
         """Announced by the model. It may wait long for its turn, so no clock starts."""
-        if call.id not in self.open:
+        # A forked command's calls are replayed once it is over.
+        if call.id not in self.open and call.id not in self._hidden:
             self._requested[call.id] = call
 
-    def begin(self, call: ToolCall) -> bool:
+    def begin(self, call: ToolCall, agent: str | None) -> bool:
+        if agent is not None and not (agent in self._tasks and self._tasks[agent].call):
+            self._hidden.add(call.id)
         if call.kind == "subagent":
             # Only its task says whether this call is the subagent, or merely launches one.
-            self.requested(call)
+            self._requested[call.id] = call
             return True
         return self._start(call)
 
+    def is_hidden(self, id: str) -> bool:
+        """Whether we hear of a call only by its hooks, as in a workflow or a forked command."""
+        return id in self._hidden
+
     def denied(self, id: str) -> None:
         self._denied.add(id)
+        if id in self._hidden:
+            self.result(id, "denied", "", None)
 
     def asked_about(self, call: ToolCall) -> None:
         self._requested.pop(call.id, None)
         self.open.setdefault(call.id, call)
 
-    def result(self, block: dict[str, Any], detail: Any, meta: dict[str, Any]) -> None:
-        id = block["tool_use_id"]
-        status = "denied" if id in self._denied else wire.result_status(block, meta)
-        self._denied.discard(id)
-        if (call := self._requested.pop(id, None)) and status != "cut_off":
+    def result(self, id: str, status: CallStatus, text: str, detail: Any) -> None:
+        status = "denied" if id in self._denied else status
+        if (call := self._requested.get(id)) and status != "cut_off":
             self._start(call)  # refused before its hook, as for bad input
-        self.open.pop(id, None)
+        self._forget_call(id)
         detail = detail if isinstance(detail, dict) else {}
         task = self._by_call.get(id)
         if task and task.kind == "shell" and detail.get("timedOutAfterMs") and status == "ok":
             task.background = True
             self._report.call_moved(id)
             return
-        self._report.call_ended(id, status, wire.text_of(block.get("content")))
+        self._report.call_ended(id, status, text)
         if task and not task.background:
             if detail.get("backgroundTaskId"):
                 self._to_background(task)
@@ -99,18 +109,17 @@ class Calls:
         description = str(event.get("description") or kind)
         task = _Task(id, call_id or id, call_id, kind, description, parent)
         self._tasks[id] = self._by_our_id[task.ours] = self._by_call[task.ours] = task
-        # A call that the model waits for gets a task too, a shell after three seconds.
+        self._changed.unpark_all()
+        # A shell that the model waits for gets a task too. Its result says what became of it.
         waited_for = call is not None and call.kind == "shell" and not call.background
-        background = event.get("is_backgrounded", not waited_for)
+        background = not waited_for and event.get("is_backgrounded", True)
         if call and call.id in self._requested:
             launches = background and call.kind == "subagent"
             self._start(attrs.evolve(call, kind="other", background=True) if launches else call)
         if background:
             self._to_background(task)
         elif kind == "agent":
-            self._report.activity(task.ours)
-        self._new_task.set()
-        self._new_task = trio.Event()
+            self._in_foreground(task, call)
 
     def task_changed(self, id: str, change: dict[str, Any]) -> None:
         task = self._tasks.get(id)
@@ -119,23 +128,24 @@ class Calls:
         if change.get("is_backgrounded") and task.kind == "agent" and not task.background:
             self._to_background(task)
         status = wire.TASK_STATUSES.get(change.get("status"))
+        result_is_due = task.call is not None and (task.ours in self.open or not task.background)
+        if status == "ended" and not result_is_due:
+            ending = wire.TASK_ENDINGS.get(change["status"], "cut_off")
+            self._report.call_ended(task.ours, ending, str(change.get("summary") or ""))
         if task.background:
-            if status == "ended" and task.ours not in self.open:
-                ending = wire.TASK_ENDINGS.get(change["status"], "cut_off")
-                self._report.call_ended(task.ours, ending, str(change.get("summary") or ""))
             self._report.task_updated(task.ours, status)
         if status == "ended":
             self._forget(task)
 
-    def task_progressed(self, id: str) -> None:
-        if task := self._tasks.get(id):
+    def task_progressed(self, event: dict[str, Any]) -> None:
+        if task := self._tasks.get(event["task_id"]):
             self._report.activity(task.ours)
+            steps = event.get("workflow_progress") or ()
+            task.members.update(step["agentId"] for step in steps if step.get("agentId"))
 
     def turn_ended(self) -> None:
-        """Forget the calls that can no longer run."""
-        for calls in (self._requested, self.open):
-            for id in [id for id, call in calls.items() if call.parent is None]:
-                del calls[id]
+        self._forget_calls_of(None)
+        self._hidden &= {*self.open, *self._requested}
 
     def in_background(self, id: str) -> bool:
         return id in self._by_our_id and self._by_our_id[id].background
@@ -145,23 +155,40 @@ class Calls:
         while id not in self._by_our_id:
             if id not in self.open or self.open[id].kind != "shell":
                 return None
-            await self._new_task.wait()
+            await self._changed.park()
         return self._by_our_id[id].id
 
-    def selector(self, id: str, *, guess: bool = False) -> tree.Selector | None:
+    def selector(self, id: str) -> tree.Selector | None:
         """A shell's stdout is the file `tasks/<task id>.output`."""
         task = self._by_our_id.get(id)
-        if task and task.kind in ("shell", "monitor"):
-            return _writes_to(lambda name: name == task.id)
-        if guess and id in self.open and self.open[id].kind == "shell":
-            known = set(self._tasks)
-            return _writes_to(lambda name: name not in known)
-        return None
+        if task is None or task.kind not in ("shell", "monitor"):
+            return None
+        return lambda process: _task_of(process) == task.id
+
+    def guess(self, id: str, agent: int | None) -> tree.Selector | None:
+        """For a shell that has no task yet, or whose stdout leads elsewhere: any that is nobody's.
+
+        It may pick too much, so it serves for evidence and never for a kill.
+        """
+        work = self._by_our_id.get(id) or self.open.get(id)
+        if work is None or work.kind not in ("shell", "monitor"):
+            return None
+        known = set(self._tasks)
+        return lambda process: process.ppid() == agent and _task_of(process) not in known
 
     def _start(self, call: ToolCall) -> bool:
         self._requested.pop(call.id, None)
         self.open[call.id] = call
         return self._report.call_started(call)
+
+    def _in_foreground(self, task: _Task, call: ToolCall | None) -> None:
+        """A forked skill is a subagent too, and must not be held to a quick tool's ceiling."""
+        if call is None or call.kind != "subagent":
+            self._report.call_ended(task.ours, "ok", "It started a subagent.")
+            self._start(
+                ToolCall(task.ours, "subagent", task.description, "subagent", parent=task.parent)
+            )
+        self._report.activity(task.ours)
 
     def _to_background(self, task: _Task) -> None:
         task.background = True
@@ -177,12 +204,23 @@ class Calls:
         self._tasks.pop(task.id, None)
         self._by_our_id.pop(task.ours, None)
         self._by_call.pop(task.call or task.id, None)
+        self._forget_calls_of(task.ours)
+
+    def _forget_calls_of(self, parent: str | None) -> None:
+        """They can no longer run."""
+        for call in [*self._requested.values(), *self.open.values()]:
+            if call.parent == parent:
+                self._forget_call(call.id)
+                self._hidden.discard(call.id)
+
+    def _forget_call(self, id: str) -> None:
+        self._requested.pop(id, None)
+        self.open.pop(id, None)
+        self._denied.discard(id)
+        self._changed.unpark_all()
 
 
-def _writes_to(is_wanted: Callable[[str], bool]) -> tree.Selector:
-    def selector(process: psutil.Process) -> bool:
-        folder, file = os.path.split(tree.stdout_path(process).removesuffix(" (deleted)"))
-        name, extension = os.path.splitext(file)
-        return os.path.basename(folder) == "tasks" and extension == ".output" and is_wanted(name)
-
-    return selector
+def _task_of(process: psutil.Process) -> str | None:
+    folder, file = os.path.split(tree.stdout_path(process).removesuffix(" (deleted)"))
+    name, extension = os.path.splitext(file)
+    return name if os.path.basename(folder) == "tasks" and extension == ".output" else None

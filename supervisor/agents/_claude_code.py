@@ -8,9 +8,11 @@ from typing import Any, ClassVar
 import attrs
 import trio
 
+from .._core.evidence import Sample
 from .._os import tree
 from . import _claude_wire as wire
 from ._claude_calls import Calls
+from ._claude_permissions import DENIED, decide
 from ._claude_usage import Meter
 from ._interface import Launch, Message, Report, Session
 from ._process import ProcessAgent, ProcessSession
@@ -19,10 +21,11 @@ _ARGUMENTS = (
     "-p", "--output-format", "stream-json", "--input-format", "stream-json", "--verbose",
     "--include-partial-messages",
 )  # fmt: skip
-# PreToolUse is the only sign that a call has begun to run. PostToolUseFailure lets us explain.
+# PreToolUse is the only sign that a call has begun to run. The other two are the only sign that
+# one inside a workflow has ended, and PostToolUseFailure lets us explain a stop.
 _HOOKS = {
     name: [{"matcher": None, "hookCallbackIds": [name]}]
-    for name in ("PreToolUse", "PostToolUseFailure")
+    for name in ("PreToolUse", "PostToolUse", "PostToolUseFailure")
 }
 # Timers and status lines: none of them shows that the model is getting anywhere.
 _IGNORED = {
@@ -30,8 +33,10 @@ _IGNORED = {
     "background_tasks_changed", "session_state_changed", "thinking_tokens",
     "hook_started", "hook_progress", "hook_response",
 }  # fmt: skip
-_DENIED = "The supervisor that runs you unattended did not permit this call."
-_UNANSWERED = "Nobody is there to answer. Use your own judgement, and say what you assumed."
+_BYSTANDER = (
+    "This call failed because the supervisor that runs you unattended restarted its MCP server, "
+    "to end another call that hung. It may have had some of its effect. You may try it again."
+)
 
 
 @attrs.frozen(kw_only=True)
@@ -78,9 +83,12 @@ class ClaudeSession(ProcessSession):
         self._streamed: set[str] = set()
         self._error: str | None = None
         self._resets_at: float | None = None
-        # Unless it forwards them, a nested subagent's calls begin by their hooks and never end.
+        # Without these it keeps a subagent's words, and a nested one's results, to itself.
         self._request(
-            "initialize", hooks=_HOOKS, forwardSubagentText=True, forwardNestedSubagentToolCalls=True
+            "initialize",
+            hooks=_HOOKS,
+            forwardSubagentText=True,
+            forwardNestedSubagentToolCalls=True,
         )
 
     async def send(self, message: Message) -> None:
@@ -104,8 +112,12 @@ class ClaudeSession(ProcessSession):
         call = self._calls.open.get(id)
         if call and call.kind == "mcp":
             # The only way to end one. It replaces the server, so its other open calls fail too.
+            server = self._server_of(call.tool)
+            for other in self._calls.open.values():
+                if other.kind == "mcp" and self._server_of(other.tool) == server:
+                    self._explanations.setdefault(other.id, _BYSTANDER)
             self._explanations[id] = why
-            self._request("mcp_reconnect", serverName=self._server_of(call.tool))
+            self._request("mcp_reconnect", serverName=server)
             return True
         task = await self._calls.task_id(id)
         if task is None:
@@ -131,8 +143,12 @@ class ClaudeSession(ProcessSession):
     def selector(self, id: str) -> tree.Selector | None:
         return self._calls.selector(id)
 
-    def likely_selector(self, id: str) -> tree.Selector | None:
-        return self._calls.selector(id, guess=True)
+    async def inspect(self, id: str | None) -> Sample | None:
+        sample = await super().inspect(id)
+        if sample is None and id and (guess := self._calls.guess(id, self.pid)):
+            found = await self.child.processes(guess)
+            return await tree.in_thread(lambda: tree.measure(found)) if found else None
+        return sample
 
     def receive(self, message: dict[str, Any]) -> None:
         match message["type"]:
@@ -211,9 +227,12 @@ class ClaudeSession(ProcessSession):
         for block in content if isinstance(content, list) else ():
             if block["type"] == "tool_result":
                 id = block["tool_use_id"]
-                if why := self._explanations.pop(id, None):  # no hook came to carry it
+                status = wire.result_status(block, metas.get(id, {}))
+                # No hook came to carry the reason. A call that finished after all needs none.
+                if (why := self._explanations.pop(id, None)) and status != "ok":
                     self._say(why)
-                self._calls.result(block, event.get("tool_use_result"), metas.get(id, {}))
+                text = wire.text_of(block.get("content"))
+                self._calls.result(id, status, text, event.get("tool_use_result"))
 
     def _on_system(self, event: dict[str, Any]) -> None:
         match event["subtype"]:
@@ -222,7 +241,7 @@ class ClaudeSession(ProcessSession):
                 self.report.turn_started()
                 # Only from here: a failed resume's result carries an id that cannot be used.
                 self.report.conversation(event["session_id"])
-                self._servers = [server["name"] for server in event.get("mcp_servers") or ()]
+                self._servers = [str(server["name"]) for server in event.get("mcp_servers") or ()]
             case "task_started":
                 self._calls.task_started(event)
             case "task_updated":
@@ -230,7 +249,7 @@ class ClaudeSession(ProcessSession):
             case "task_notification":
                 self._calls.task_changed(event["task_id"], event)
             case "task_progress":
-                self._calls.task_progressed(event["task_id"])
+                self._calls.task_progressed(event)
             case "permission_denied":
                 self._calls.denied(event["tool_use_id"])
             case "api_retry":
@@ -249,15 +268,14 @@ class ClaudeSession(ProcessSession):
 
     def _on_result(self, event: dict[str, Any]) -> None:
         failure = wire.failure(event, self._error, self._resets_at)
-        self._error = None
+        self._error = self._resets_at = None
         self._streamed.clear()
-        self._meter.result(event)
-        unprompted = (event.get("origin") or {}).get("kind") == "task-notification"
-        # A resume reports leftover background work as an empty turn, before it reads our message.
-        phantom = unprompted and event.get("num_turns") == 0
-        if failure or not (phantom or self._queued):
-            self._calls.turn_ended()
-            self.report.turn_ended(None if failure else event.get("result"), failure)
+        try:
+            self._meter.result(event)
+        finally:  # even if we cannot read what it cost
+            if failure or not (wire.is_phantom(event) or self._queued):
+                self._calls.turn_ended()
+                self.report.turn_ended(None if failure else event.get("result"), failure)
 
     def _on_request(self, id: str, request: dict[str, Any]) -> None:
         match request["subtype"]:
@@ -280,44 +298,33 @@ class ClaudeSession(ProcessSession):
         if name == "PreToolUse":
             parent = self._calls.parent(hook)
             call = wire.tool_call(id, hook["tool_name"], hook.get("tool_input"), parent)
-            return {} if self._calls.begin(call) else None
-        if why := self._explanations.pop(id, None):
+            return {} if self._calls.begin(call, hook.get("agent_id")) else None
+        failed = name == "PostToolUseFailure"
+        if self._calls.is_hidden(id):
+            detail = hook.get("error" if failed else "tool_response")
+            self._calls.result(id, "error" if failed else "ok", wire.hook_text(detail), detail)
+        if failed and (why := self._explanations.pop(id, None)):
             return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": why}}
         return {}
 
     async def _decide(self, id: str, request: dict[str, Any], scope: trio.CancelScope) -> None:
-        answer: dict[str, Any] = {"behavior": "deny", "message": _DENIED}
+        answer: dict[str, Any] = DENIED
         try:
             with scope:
-                input, parent = request.get("input"), self._calls.parent(request)
-                call_id = request.get("tool_use_id") or id
-                call = wire.tool_call(call_id, request["tool_name"], input, parent)
-                if call.tool == "AskUserQuestion":
-                    answer = await self._put_questions(call_id, request["input"])
-                else:
-                    self._calls.asked_about(call)
-                    if await self.report.permit(call):
-                        answer = {"behavior": "allow", "updatedInput": input}
+                call_id, parent = request.get("tool_use_id") or id, self._calls.parent(request)
+                call = wire.tool_call(call_id, request["tool_name"], request.get("input"), parent)
+                self._calls.asked_about(call)
+                answer = await decide(self.report, call)
         finally:
             self._deciding.pop(id, None)
             if not scope.cancel_called:
                 self._respond(id, answer)
 
-    async def _put_questions(self, call: str, input: dict[str, Any]) -> dict[str, Any]:
-        answers = {}
-        for item in input["questions"]:
-            options = " / ".join(option["label"] for option in item.get("options") or ())
-            question = f"{item['question']} ({options})" if options else item["question"]
-            answers[item["question"]] = answer = await self.report.ask(question, call)
-            if answer is None:
-                return {"behavior": "deny", "message": _UNANSWERED}
-        return {"behavior": "allow", "updatedInput": {**input, "answers": answers}}
-
     def _server_of(self, tool: str) -> str:
         for name in sorted(self._servers, key=len, reverse=True):
             if tool.startswith(f"mcp__{re.sub(r'[^a-zA-Z0-9_-]', '_', name)}__"):
                 return name
-        return tool.split("__")[1]
+        return tool.removeprefix("mcp__").partition("__")[0]
 
     def _say(self, content: object, *, from_user: bool = False) -> None:
         # With a uuid, it tells us while a message waits in its queue, and so a turn is to come.

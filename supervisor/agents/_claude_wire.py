@@ -1,5 +1,6 @@
 """Reading the values in Claude Code's events. Nothing here has any state."""
 
+import json
 from typing import Any
 
 from .._core.background import TaskKind, TaskStatus
@@ -58,6 +59,8 @@ def kind_of(tool: str) -> Kind:
 
 
 def tool_call(id: str, tool: str, input: Any, parent: str | None) -> ToolCall:
+    if not isinstance(id, str):
+        raise TypeError(f"a call's id must be a string, not {id!r:.40}")
     kind, fields = kind_of(tool), input if isinstance(input, dict) else {}
     command = fields.get("command") if kind == "shell" else None
     timeout = fields.get("timeout") if tool in _DECLARE_TIMEOUTS else None
@@ -89,6 +92,11 @@ def text_of(content: Any) -> str:
     return content or ""
 
 
+def hook_text(response: Any) -> str:
+    """A hook gets the tool's own record, not the text that the model gets."""
+    return response if isinstance(response, str) else json.dumps(response, ensure_ascii=False)
+
+
 def result_status(block: dict[str, Any], meta: dict[str, Any]) -> CallStatus:
     if (meta.get("permission_decision") or {}).get("decision") == "reject":
         return "denied"
@@ -111,6 +119,12 @@ def model_tokens(usage: dict[str, Any]) -> Tokens:
         usage.get("outputTokens", 0),
         usage.get("cacheReadInputTokens", 0),
     )
+
+
+def is_phantom(result: dict[str, Any]) -> bool:
+    """A resume reports leftover background work as an empty turn, before it reads our message."""
+    unprompted = (result.get("origin") or {}).get("kind") == "task-notification"
+    return unprompted and result.get("num_turns") == 0
 
 
 def failure(result: dict[str, Any], error: str | None, resets_at: float | None) -> Cause | None:

@@ -98,11 +98,11 @@ class Rig:
     def _choose(self, conversation):
         """Act as a sensible model: take the first step of which the conversation has no trace."""
         self.conversations.append(conversation)
-        # The task that was given last, since a conversation may have several turns.
-        at, task = max(
-            ((conversation.rfind(f"Please do {t}."), t) for t in self._plans), default=(-1, None)
-        )
-        for step in self._plans[task] if at >= 0 else ():
+        # The task that it was given last, which is not one that it gave to a subagent.
+        history = json.loads(conversation)
+        given = json.dumps([m for m in history if m.get("role") == "user"])
+        task = max(self._plans, key=lambda t: given.rfind(f"Please do {t}."), default=None)
+        for step in self._plans[task] if f"Please do {task}." in given else ():
             if reply := step(conversation):
                 return reply
         return {"text": ANSWER}

@@ -35,7 +35,7 @@ def test_a_silent_server_gets_one_line(rig):
         ('namespace = "nowhere"', "Namespace nowhere is not found"),
         ('api_key_env = "UNSET"', "names UNSET, which is not set"),
         ('tls_ca = "missing.pem"', "cannot read missing.pem"),
-        ("tls = true", "cannot use Temporal at"),
+        ("tls = true", "TLS failed"),
     ],
 )
 def test_a_wrong_setting_gets_one_line(rig, config, words):

@@ -88,8 +88,10 @@ function gateCard({ id, text, worker, prompt }) {
 }
 
 function needsYou(requests, gates = []) {
-  if (model.link !== "live" || !(requests.length + gates.length)) return null;
-  return h("section.needs", h("h2", "Needs you"), h("div.cards", requests.map(requestCard), gates.map(gateCard)));
+  if (!(requests.length + gates.length)) return null;
+  // Without a connection the cards stay, so that an answer which is half typed is not lost.
+  const disabled = model.link === "live" ? null : "";
+  return h("section.needs", h("h2", "Needs you"), h("fieldset.cards", { disabled }, requests.map(requestCard), gates.map(gateCard)));
 }
 
 function callButtons(job, { seq, elapsed, deadline, due, ceiling, paused }) {

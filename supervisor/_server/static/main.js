@@ -59,7 +59,7 @@ function page() {
 
 function draw() {
   const [label, tone, notice] = LINKS[model.link] ?? [`Report of ${moment(model.status.now)}`, "quiet"];
-  const asks = model.link === "live" ? model.status.requests.length + model.status.gates.length : 0;
+  const asks = model.link === "live" ? model.status.asks + model.status.gates.length : 0;
   const tab = (name, href, current, ...more) => h("a", { href, "aria-current": current ? "page" : null }, name, more);
   const focused = document.activeElement;
   document.title = `${asks ? `(${asks}) ` : ""}supervisor`;

@@ -2,7 +2,7 @@
 
 const KEPT_TEXT = 500_000; // characters of one job's text
 const KEPT_JOBS = 20; // whose pages we keep after leaving them
-const NO_STATUS = { requests: [], gates: [], calls: [], retryable: [], gone: [], conversations: [], batches: [] };
+const NO_STATUS = { asks: 0, requests: [], gates: [], calls: [], retryable: [], gone: [], conversations: [], batches: [] };
 
 const recording = JSON.parse(document.getElementById("recording").textContent);
 const model = {
@@ -141,11 +141,18 @@ function now() {
 const openCalls = (job) => model.status.callsByJob.get(job.key) ?? [];
 const isOverdue = (call) => !call.paused && call.elapsed > call.deadline;
 const isOpen = (job) => job.state !== "done" && !model.status.gone.has(job.owner);
-const isOurs = (job) => model.link === "live" && job.state !== "done" && job.owner === model.status.owner;
+const isOurs = (job) => model.link !== "ended" && job.state !== "done" && job.owner === model.status.owner;
+
+// Only a job's own supervisor knows whom it waits for. In doubt, it is worth a person's look.
+function waitsForPerson(job) {
+  const { owner, requests, asks } = model.status;
+  return job.owner !== owner || asks > requests.length || requests.some((entry) => entry.job === job.key);
+}
 
 function stateOf(job) {
   if (job.state === "done") return job.status;
   if (!isOpen(job)) return job.state === "queued" ? "pending" : "cut_off";
+  if (job.state === "waiting") return waitsForPerson(job) ? "waiting" : "waiting_for_agent";
   return job.state === "working" && openCalls(job).some(isOverdue) ? "overdue" : job.state;
 }
 

@@ -4,7 +4,7 @@ const ROWS = 100;
 const RANK = new Map(Object.keys(STATES).map((state, index) => [state, index]));
 const GROUPS = [
   ["Waiting", "ask", ["waiting"]],
-  ["Running", "busy", ["overdue", "working", "monitoring"]],
+  ["Running", "busy", ["overdue", "working", "monitoring", "waiting_for_agent"]],
   ["Paused", "warn", ["paused"]],
   ["Need a look", "bad", ["cut_off", "failed", "blocked", "interrupted"]],
   ["Not run", "quiet", ["queued", "pending", "skipped", "cancelled"]],
@@ -48,7 +48,7 @@ function overviewPage() {
 
 function headline(byState) {
   const number = (...states) => states.reduce((sum, state) => sum + (byState.get(state)?.length ?? 0), 0);
-  const asks = Math.max(model.status.requests.length, number("waiting")) + model.status.gates.length;
+  const asks = Math.max(model.status.asks, number("waiting")) + model.status.gates.length;
   const [late, troubled] = [number("overdue"), number(...GROUPS[3][2])];
   const parts = [
     asks && `${NUMBER.format(asks)} waiting for an answer`,
@@ -95,13 +95,14 @@ function conversationList(jobs) {
     return { ...conversation, turns, state: conversationState(conversation, turns) };
   });
   entries.sort((a, b) => (RANK.get(a.state) ?? 99) - (RANK.get(b.state) ?? 99));
-  const tile = ({ name, state, queued, turns }) =>
+  const tile = ({ name, state, queued, note, turns }) =>
     h(
       "a.card.tile",
       { key: name, href: link("conversation", name) },
       h("strong.line", name),
       badge(state),
       h("span.dim", [count(turns.length, "turn"), queued && `${queued} queued`, `cost ${cost(turns)}`].filter(Boolean).join(DOT)),
+      note && h("span.trouble", sentence(note)),
     );
   return h("section.conversations", h("h2", "Conversations"), h("div.tiles", entries.map(tile)));
 }
@@ -112,8 +113,9 @@ function conversationPage(name) {
   const keys = new Set(turns.map((job) => job.key));
   return [
     h("div.title", h("div", h("h1", name, " ", badge(conversationState(conversation, turns))), h("p.dim", `${count(turns.length, "turn")}${DOT}cost ${cost(turns)}`))),
+    conversation.note && h("p.banner.warn", sentence(conversation.note)),
     needsYou(model.status.requests.filter((entry) => keys.has(entry.job))),
-    model.link === "live" && model.status.owner && messageForm(`A message to ${name}`, "Send", "send", { to: name }, "Sent."),
+    model.link !== "ended" && model.status.owner && messageForm(`A message to ${name}`, "Send", "send", { to: name }, "Sent."),
     h("section", h("h2", "Turns"), jobTable(turns)),
   ];
 }

@@ -10,6 +10,7 @@ const STATES = {
   overdue: ["past a deadline", "warn"],
   working: ["working", "busy"],
   monitoring: ["monitoring", "busy"],
+  waiting_for_agent: ["waiting for an agent", "busy"],
   paused: ["paused", "warn"],
   cut_off: ["cut off", "bad"],
   failed: ["failed", "bad"],

@@ -1,0 +1,117 @@
+import re
+
+import pytest
+import trio
+
+from supervisor import InputError, PoolSettings
+from tests.conversations.support import puppet
+from tests.team.support import drain
+
+
+async def careful(ctx):
+    with ctx.tool_call("shell", kind="shell", command="rm -r build") as call:
+        return "allowed" if await call.permit() else "denied"
+
+
+def answers(world, answer):
+    async def agent(ctx):
+        me = world.me(ctx)
+        if "gives you the task" in ctx.task:
+            await me.dispatch("dev", "clean up", id="clean")
+            batch = await me.read(wait=3600)
+        else:
+            batch = await me.read()
+        await me.ack(batch.id)
+        for mail in batch.mail:
+            if (asked := re.search(r"team answer (\S+)", mail.text)) and answer is not None:
+                await trio.sleep(400)  # far past the deadline of the call that waits
+                await me.answer(asked[1], answer)
+        return "done"
+
+    return agent
+
+
+def person(answer, asked):
+    async def ask(request):
+        asked.append(request)
+        return answer
+
+    return ask
+
+
+async def state_of_clean(world):
+    await trio.sleep(5000)
+    return (await world.tasks())["clean"]
+
+
+@pytest.mark.parametrize(
+    ("it_has", "it_says", "person_says", "allowed", "person_is_asked"),
+    [
+        ("allow", "yes", False, True, False),
+        ("allow", "no", True, False, False),
+        ("allow", None, True, False, False),
+        ("deny", "yes", True, False, False),
+        (None, "yes", True, False, False),
+        ("ask", "yes", True, True, True),
+        ("ask", "yes", False, False, True),
+        ("ask", "no", True, False, False),
+        ("forward", "yes", True, True, True),
+        ("forward", "yes", None, False, False),
+    ],
+)
+async def test_a_giver_grants_no_more_than_it_has(
+    autojump_clock, world, it_has, it_says, person_says, allowed, person_is_asked
+):
+    asked = []
+    ask = None if person_says is None else person(person_says, asked)
+    members = {
+        "lead": puppet(answers(world, it_says), permissions=it_has),
+        "dev": puppet(careful, permissions="forward"),
+    }
+    async with world.open(members, ask=ask, pool=PoolSettings(size=1)) as team:
+        await team.acting_as("lead").dispatch("dev", "clean up", id="clean")
+        assert await state_of_clean(world) == ("succeeded" if allowed else "failed")
+    assert bool(asked) == person_is_asked
+
+
+@pytest.mark.parametrize(("top", "state"), [("allow", "succeeded"), ("deny", "failed")])
+async def test_a_request_climbs_the_chain_of_givers(autojump_clock, world, top, state):
+    members = {
+        "lead": puppet(answers(world, "yes"), permissions=top),
+        "middle": puppet(answers(world, "yes"), permissions="forward"),
+        "dev": puppet(careful, permissions="forward"),
+    }
+    async with world.open(members) as team:
+        await team.acting_as("lead").dispatch("middle", "get it cleaned")
+        assert await state_of_clean(world) == state
+
+
+async def test_only_the_agent_that_was_asked_can_answer(autojump_clock, world):
+    members = {
+        "lead": puppet(permissions="allow"),
+        "other": puppet(permissions="allow"),
+        "dev": puppet(careful, permissions="forward"),
+    }
+    async with world.open(members) as team:
+        await team.acting_as("lead").dispatch("dev", "clean up", id="clean")
+        await trio.sleep(5)
+        [request] = (await team.acting_as("lead").status()).requests
+        assert request.text == "may it use shell: rm -r build"
+        for other in ("dev", "other"):
+            with pytest.raises(InputError, match="waits for an answer"):
+                await team.acting_as(other).answer(request.id, True)
+        await team.promote("other")
+        with pytest.raises(InputError, match="waits for an answer"):
+            await team.acting_as("lead").answer(request.id, True)
+        assert await state_of_clean(world) == "failed"
+
+
+async def test_a_question_goes_to_the_giver(autojump_clock, world):
+    async def curious(ctx):
+        await world.me(ctx).mail("person", await ctx.ask("Which colour?"))
+
+    members = {"lead": answers(world, "blue"), "dev": puppet(curious, permissions="forward")}
+    async with world.open(members) as team:
+        await team.acting_as("lead").dispatch("dev", "paint")
+        await trio.sleep(1000)
+        assert await drain(team) == ["blue"]
