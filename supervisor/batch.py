@@ -53,7 +53,10 @@ async def run_batch(
     jobs = list(jobs)
     files.check_jobs(jobs)
     batch = Batch(
-        *(supervisor._runner, name, jobs, settings or BatchSettings()),
+        supervisor._runner,
+        name,
+        jobs,
+        settings or BatchSettings(),
         on_outcome=on_outcome or (lambda outcome: None),
         say=lambda text: logging.getLogger("supervisor").warning("%s", text),
     )

@@ -95,7 +95,10 @@ class Batch:
             seed=self._services.seed,
         )
         self._local = Local(
-            *(runner, self.name, settings, self._budget),
+            runner,
+            self.name,
+            settings,
+            self._budget,
             aside=self._scheduler.aside,
             halt=self._halt,
             hold=self._hold,

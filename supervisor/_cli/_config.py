@@ -4,18 +4,20 @@ import os
 import pkgutil
 import tomllib
 from collections.abc import Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
+from sqlite3 import Connection
 from typing import Any, TypeVar
 
 import attrs
 import platformdirs
 
 from .._core.errors import InputError
-from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry
+from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry, check_mode
 from .._core.structure import check_keys, structure
 from .._core.tiebreak import Tiebreaker
 from .._runtime.desk import Ask
 from .._runtime.supervisor import Supervisor, open_supervisor
+from .._store.history import open_history
 from ..agents import Agent
 from ..agents._registry import READY, agent_from
 
@@ -74,6 +76,12 @@ def default_store() -> str:
     return os.path.join(platformdirs.user_data_dir(APP), "store.db")
 
 
+def look_back(store: str | None) -> AbstractContextManager[Connection]:
+    """Until the first job there is no default store, which is no mistake of the user's."""
+    default = default_store()
+    return open_history(store or (default if os.path.exists(default) else None))
+
+
 def default_config() -> str:
     return os.path.join(platformdirs.user_config_dir(APP), "config.toml")
 
@@ -102,8 +110,7 @@ def load_config(path: str | None) -> Config:
 
 def parse_config(table: dict[str, Any]) -> Config:
     check_keys(table, _KEYS, "")
-    if (mode := table.get("mode", "enforce")) not in ("enforce", "warn"):
-        raise InputError(f"mode must be enforce or warn, not {mode!r:.60}")
+    check_mode(mode := table.get("mode", "enforce"))
     tiebreaker = None
     if "tiebreaker" in table:
         from ..tiebreakers._registry import tiebreaker_from

@@ -1,12 +1,14 @@
 """Put events and outcomes into words. An agent's text stays text in a terminal."""
 
 import re
+from collections.abc import Sequence
 
 from .._core import events
 from .._core.calls import one_line
 from .._core.decision import Decision
 from .._core.outcome import Outcome
 
+_WIDEST = 60  # one long cell must not push every row off the screen
 # Escape sequences, the overrides that reverse text, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -20,6 +22,18 @@ def clock(seconds: float) -> str:
     return (
         f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
     )
+
+
+def figure(seconds: float | None) -> str:
+    return "-" if seconds is None else f"{seconds:,.1f}"
+
+
+def columns(rows: Sequence[Sequence[str]], align: str) -> str:
+    """A table. `align` has a `<` or a `>` for each column."""
+    rows = [[" ".join(plain(cell).split()) for cell in row] for row in rows]
+    widths = [min(_WIDEST, max(map(len, column))) for column in zip(*rows, strict=True)]
+    formats = [f"{side}{width}" for side, width in zip(align, widths, strict=True)]
+    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
 
 
 def describe(event: events.Event) -> tuple[str, str] | None:

@@ -95,7 +95,10 @@ def command(
                     )
                 )
             batch = Batch(
-                *(supervisor._runner, known_as, jobs, settings),
+                supervisor._runner,
+                known_as,
+                jobs,
+                settings,
                 on_outcome=lambda outcome: _show(display, outcome, as_json),
                 say=lambda text: display.say("note", text),
                 elsewhere=elsewhere,

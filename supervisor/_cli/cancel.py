@@ -5,7 +5,7 @@ import click
 from .._core.errors import InputError
 from .._store import history
 from . import _options
-from ._config import default_store
+from ._config import look_back
 from ._output import plain
 from .show import batch_option
 
@@ -18,7 +18,7 @@ PATIENCE = 30.0
 @_options.store
 def command(job: str, batch: str | None, store: str | None) -> int:
     """End one job, running or queued, and wait until it is over. The rest of its batch goes on."""
-    with history.open_history(store or default_store()) as db:
+    with look_back(store) as db:
         with db:
             db.execute("BEGIN IMMEDIATE")
             rows = history.find_jobs(db, job, batch and history.find_batch(db, batch).name)

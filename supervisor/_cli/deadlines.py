@@ -1,7 +1,6 @@
 import itertools
 import json
 import os
-from sqlite3 import Connection
 from typing import Any
 
 import click
@@ -10,9 +9,8 @@ from .._core.calls import one_line
 from .._core.policy import BACKGROUND, STEP, Key, Policy, step_keys
 from .._store import estimates
 from . import _options
-from ._config import load_config
-from ._figures import figure, print_table, use_store
-from ._output import plain
+from ._config import load_config, look_back
+from ._output import columns, figure, plain
 
 
 @click.command("deadlines")
@@ -36,8 +34,8 @@ def command(
     """
     policy = Policy(load_config(config).tools)
     place = project and os.path.realpath(os.path.expanduser(project))
-
-    def select(db: Connection) -> list[Key]:
+    with look_back(store) as db:
+        db.execute("BEGIN IMMEDIATE" if forget else "BEGIN")
         policy.estimates.update(estimates.load(db))
         keys = {
             stored: key
@@ -50,9 +48,7 @@ def command(
         if forget:
             # Its steps too, or they would hand a command back what it had learned.
             estimates.forget(db, itertools.chain(keys, *map(step_keys, shown)))
-        return sorted(shown.values())
-
-    rows = [_row(policy, key) for key in use_store(store, select, write=forget)]
+    rows = [_row(policy, key) for key in sorted(shown.values())]
     if as_json:
         for row in rows:
             click.echo(json.dumps(row))
@@ -99,4 +95,4 @@ def _print(rows: list[dict[str, Any]]) -> None:
                     "(in the background)" if row["background"] else row["command"],
                 ]
             )
-        print_table(table, "<>>>><<")
+        click.echo(columns(table, "<>>>><<"))

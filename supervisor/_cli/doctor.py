@@ -17,7 +17,7 @@ from .._store.schema import connect
 from ..agents import Agent, Launch, ProcessAgent
 from . import _options
 from ._config import Config, default_store, load_config
-from ._output import plain
+from ._output import columns, plain
 from ._signals import run_until_signal
 
 VERSION_SECONDS = 20.0
@@ -35,6 +35,7 @@ Finding = dict[str, Any]
 def command(config: str | None, store: str | None, as_json: bool) -> int:
     """Check the agents, the store and this machine. It spends no tokens."""
     settings = load_config(config)
+    getattr(settings.tiebreaker, "check", lambda: None)()  # it is part of the config
     stored = _store(os.path.abspath(os.path.expanduser(store or default_store())))
 
     async def work() -> int:
@@ -143,7 +144,6 @@ def _in_words(agents: list[Finding], store: Finding, processes: Finding) -> list
         (a["name"], a["kind"], " ".join(map(str, a["rungs"])), a["version"] or "-", _state(a))
         for a in agents
     ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     stored = store["problem"] or ("usable" if store["exists"] else "will be made on first use")
     reaping = (
         "a subreaper ends every descendant"
@@ -153,7 +153,7 @@ def _in_words(agents: list[Finding], store: Finding, processes: Finding) -> list
     evidence = "CPU, I/O and sockets" if processes["io_counters"] else "CPU, output and sockets"
     descriptors = processes["descriptors"]
     return [
-        *("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows),
+        columns(rows, "<<<<<"),
         "",
         _RUNGS,
         f"Store: {store['path']}: {stored}",

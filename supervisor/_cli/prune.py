@@ -6,7 +6,7 @@ import click
 from .._core.errors import InputError
 from .._store import history
 from . import _options
-from ._config import default_store
+from ._config import look_back
 from ._output import plain
 
 DEFAULT_DAYS = 30.0
@@ -27,7 +27,7 @@ def command(name: str | None, days: float | None, dry_run: bool, store: str | No
         days = 0.0 if name else DEFAULT_DAYS
     if not 0 <= days < math.inf:
         raise InputError(f"--older-than must be a number of days, 0 or more, not {days:g}")
-    with history.open_history(store or default_store()) as db:
+    with look_back(store) as db:
         db.execute("BEGIN IMMEDIATE")
         batch = None if name is None else history.find_batch(db, name)
         if batch and batch.pid:

@@ -15,8 +15,8 @@ from .._core.replay import PastCall, replay, score
 from .._core.settings import Profile
 from .._store import estimates
 from . import _options
-from ._config import load_config
-from ._figures import figure, print_table, use_store
+from ._config import load_config, look_back
+from ._output import columns, figure
 from ._trace import Trace, as_trace, read_trace
 
 
@@ -46,7 +46,11 @@ def command(
     if per_call and as_json:
         raise InputError("give --per-call or --json, not both")
     profiles = load_config(config).tools
-    trace = as_trace(use_store(store, estimates.past_calls)) if path is None else read_trace(path)
+    if path is None:
+        with look_back(store) as db:
+            trace = as_trace(estimates.past_calls(db))
+    else:
+        trace = read_trace(path)
     if globs:
         trace = _only(trace, globs)
     deadlines = replay(Policy(_unlearning(profiles) if no_learning else profiles), trace.calls)
@@ -101,6 +105,6 @@ def _print_scores(calls: list[PastCall], deadlines: list[Deadline], *, as_json: 
             counts = f"{s.healthy:,}", f"{s.outlived:,}", f"{s.hung:,}"
             name = one_line(tool or "all tools", 60)
             rows.append((name, *counts, figure(s.mean), figure(s.median), figure(s.p95)))
-        print_table(rows, "<>>>>>>")
+        click.echo(columns(rows, "<>>>>>>"))
         click.echo("\noutlived: healthy calls that were still running at their deadline.")
         click.echo("A live run looks at such a call, and spares it if it is working.")

@@ -16,8 +16,8 @@ from .._store import history
 from .._store.codec import to_data
 from .._store.history import JobRow
 from . import _options
-from ._config import default_store
-from ._output import clock, plain
+from ._config import look_back
+from ._output import clock, columns, plain
 
 CELL_LIMIT = 32_000  # a spreadsheet's cell holds 32,767 characters
 # Also after a separator: a spreadsheet that splits on semicolons would begin a cell there.
@@ -38,7 +38,7 @@ def command(name: str | None, store: str | None, form: str | None, output: str |
     BATCH is a name or a job file. Without it, the report is on the latest batch or, if the store
     has none, on its single jobs.
     """
-    with history.open_history(store or default_store()) as db:
+    with look_back(store) as db:
         db.execute("BEGIN")  # one snapshot of a batch that runs
         batch = history.find_batch(db, name) if name else [None, *history.batches(db)][-1]
         name = batch.name if batch else None
@@ -62,7 +62,7 @@ def command(name: str | None, store: str | None, form: str | None, output: str |
 
 
 def table(rows: Sequence[JobRow]) -> str:
-    cells = [("JOB", "STATUS", "ATTEMPTS", "CALLS", "STOPS", "TIME", "COST", "DETAIL")]
+    cells = [["JOB", "STATUS", "ATTEMPTS", "CALLS", "STOPS", "TIME", "COST", "DETAIL"]]
     for row in rows:
         outcome = row.outcome
         cost = (
@@ -70,16 +70,8 @@ def table(rows: Sequence[JobRow]) -> str:
         )
         numbers = (f"{n:,}" for n in (outcome.attempts, outcome.calls, len(outcome.stops)))
         detail = one_line(outcome.cause.message if outcome.cause else outcome.text, 100)
-        cells.append((row.id, row.standing, *numbers, clock(outcome.elapsed), cost, detail))  # type: ignore[arg-type]
-    widths = [min(40, max(map(len, column))) for column in zip(*cells, strict=True)]
-    lines = (
-        "  ".join(
-            f"{cell:{how}{width}}"
-            for cell, how, width in zip(line, "<<>>>>><", widths, strict=True)
-        )
-        for line in cells
-    )
-    return "\n".join(line.rstrip() for line in lines)
+        cells.append([row.id, row.standing, *numbers, clock(outcome.elapsed), cost, detail])
+    return columns(cells, "<<>>>>><")
 
 
 def outcome_data(row: JobRow) -> dict[str, Any]:
@@ -106,8 +98,8 @@ def _csv(_: object, rows: list[JobRow]) -> str:
         return text[:CELL_LIMIT]
 
     writer = csv.writer(file := io.StringIO())
-    columns = "id status attempts calls stops tokens cost seconds cause message text"
-    writer.writerow(columns.split())
+    header = "id status attempts calls stops tokens cost seconds cause message text"
+    writer.writerow(header.split())
     for row in rows:
         o = row.outcome
         numbers = o.attempts, o.calls, len(o.stops), o.tokens.total, o.cost, o.elapsed

@@ -1,9 +1,6 @@
-import sys
-
 import attrs
 import click
 
-from .._core.errors import InputError
 from .._runtime.job import Job, preflight
 from .._runtime.supervisor import Supervisor
 from ..agents._interface import Permissions
@@ -11,13 +8,12 @@ from . import _options, _ui
 from ._ask import terminal_asker
 from ._config import load_config
 from ._display import open_display
+from ._input import text_or_stdin
 from ._signals import run_until_signal
-
-MAX_PROMPT = 16 << 20
 
 
 @click.command("run")
-@click.argument("prompt")
+@click.argument("prompt", callback=text_or_stdin)
 @_options.agent
 @_options.config
 @_options.store
@@ -49,7 +45,7 @@ def command(
     settings = load_config(config)
     chosen = settings.agent(agent)
     job = Job(
-        read_prompt(prompt),
+        prompt,
         agent=attrs.evolve(chosen, permissions=permissions or chosen.permissions),
         cwd=cwd,
         model=model,
@@ -79,15 +75,3 @@ async def run_and_show(supervisor: Supervisor, job: Job, *, as_json: bool) -> in
             if run.outcome:
                 display.outcome(run.outcome)
     return 0 if outcome.status == "succeeded" else 1
-
-
-def read_prompt(argument: str) -> str:
-    if argument != "-":
-        return argument
-    data = sys.stdin.buffer.read(MAX_PROMPT + 1)
-    if len(data) > MAX_PROMPT:
-        raise InputError(f"the prompt is over the limit of {MAX_PROMPT >> 20} MiB")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError("the prompt is not UTF-8 text") from None

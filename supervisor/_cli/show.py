@@ -11,7 +11,7 @@ from .._store import history, queries
 from .._store.codec import to_data
 from .._store.history import AttemptRow
 from . import _options
-from ._config import default_store
+from ._config import look_back
 from ._output import clock, explain, plain, summary
 from .report import outcome_data
 
@@ -27,7 +27,7 @@ batch_option = click.option("--batch", metavar="BATCH", help="If several have a 
 @_options.as_json
 def command(job: str, batch: str | None, store: str | None, as_json: bool) -> int:
     """Show a job's attempts, its calls, and each decision with its evidence."""
-    with history.open_history(store or default_store()) as db:
+    with look_back(store) as db:
         db.execute("BEGIN")  # one snapshot of a job that runs
         row, *others = history.find_jobs(db, job, batch and history.find_batch(db, batch).name)
         prompt, attempts = history.prompt(db, row.key), history.attempts(db, row.key)

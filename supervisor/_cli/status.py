@@ -8,7 +8,7 @@ from .._batch.summary import MOST_LINES, ORDER, count, spending
 from .._store import history
 from .._store.history import BatchRow, JobRow
 from . import _options
-from ._config import default_store
+from ._config import look_back
 from ._output import plain
 from .report import table
 
@@ -19,7 +19,7 @@ from .report import table
 @_options.as_json
 def command(name: str | None, store: str | None, as_json: bool) -> int:
     """Say how each batch stands, and what is under way. BATCH is a name or a job file."""
-    with history.open_history(store or default_store()) as db:
+    with look_back(store) as db:
         batches = [history.find_batch(db, name)] if name else history.batches(db)
         groups: list[tuple[BatchRow | None, list[JobRow]]]
         groups = [(batch, list(history.jobs_of(db, batch.name))) for batch in batches]

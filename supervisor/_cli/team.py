@@ -1,7 +1,6 @@
 import functools
 import json
 import os
-import sys
 import textwrap
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +8,10 @@ from typing import Any
 import click
 
 from .._core.calls import one_line
-from .._core.errors import BusyError, InputError
-from .._server.socket_client import MAX_REQUEST, call
+from .._core.errors import BusyError
+from .._server.socket_client import call
 from . import _options
+from ._input import text_or_stdin
 from ._output import plain
 
 Show = Callable[[Any], int | None]
@@ -67,18 +67,6 @@ def _default_socket() -> str:
     from ._config import default_store
 
     return f"{default_store()}.sock"
-
-
-def _text(_: object, __: object, argument: str) -> str:
-    if argument != "-":
-        return argument
-    data = sys.stdin.buffer.read(MAX_REQUEST + 1)
-    if len(data) > MAX_REQUEST:
-        raise InputError(f"the text is over the limit of {MAX_REQUEST >> 20} MiB")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError("the text is not UTF-8") from None
 
 
 def _echo(text: object) -> None:
@@ -143,7 +131,7 @@ def status() -> None:
 
 @verb(_echo)
 @click.argument("to")
-@click.argument("text", callback=_text)
+@click.argument("text", callback=text_or_stdin)
 @_request
 def mail() -> None:
     """Send a message, and print its id."""
@@ -163,7 +151,7 @@ def ack() -> None:
 
 @verb(_echo)
 @click.argument("to")
-@click.argument("prompt", metavar="TEXT", callback=_text)
+@click.argument("prompt", metavar="TEXT", callback=text_or_stdin)
 @click.option("--id", metavar="TASK", help="A name for it. [task-N]")
 @click.option("--after", metavar="TASK", multiple=True, help="Start once this has succeeded.")
 @click.option("--gate", metavar="QUESTION", help="Hold it until a person answers yes.")
@@ -174,7 +162,7 @@ def dispatch() -> None:
 
 @verb()
 @click.argument("ticket", metavar="TASK@DISPATCH")
-@click.argument("text", callback=_text)
+@click.argument("text", callback=text_or_stdin)
 @click.option("--failed", is_flag=True, help="The task cannot be done.")
 def report() -> None:
     """Set the result of the task that you work on."""
@@ -188,14 +176,14 @@ def cancel() -> None:
 
 @verb()
 @click.argument("id")
-@click.argument("answer", metavar="yes|no|TEXT", callback=_text)
+@click.argument("answer", metavar="yes|no|TEXT", callback=text_or_stdin)
 def answer() -> None:
     """Answer a request or, as a person, a gate."""
 
 
 @verb(_show_turn)
 @click.argument("to")
-@click.argument("text", callback=_text)
+@click.argument("text", callback=text_or_stdin)
 @click.option(
     "--wait", metavar="SECONDS", type=float, help="Then print the text so far. [no limit]"
 )

@@ -1,5 +1,6 @@
 """A tool call: what was asked, how long it may take, and how it ended."""
 
+import json
 from typing import Any, Literal
 
 import attrs
@@ -64,6 +65,16 @@ class CallRecord:
     def finished(self) -> bool:
         """Whether the call ran its course, so that its effect is known."""
         return self.status in ("ok", "error", "denied")
+
+
+def as_text(value: Any) -> str:
+    """Anything but a string becomes JSON."""
+    if value is None or isinstance(value, str):
+        return value or ""
+    try:
+        return json.dumps(value, ensure_ascii=False, default=repr)
+    except (TypeError, ValueError):  # keys that JSON cannot hold, or a cycle
+        return repr(value)
 
 
 def one_line(text: str, limit: int) -> str:

@@ -11,3 +11,10 @@ class StoreError(Exception):
 
 class BusyError(Exception):
     """A conversation was in a turn, and the sender asked not to queue."""
+
+
+def first_of(error: BaseException) -> BaseException:
+    """Where one failure has to be named, and a nursery may have wrapped it."""
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return error

@@ -10,6 +10,11 @@ Mode = Literal["enforce", "warn"]
 _LARGEST = 2**63  # a file can hold a number that neither a float nor SQLite can
 
 
+def check_mode(mode: object) -> None:
+    if mode not in ("enforce", "warn"):
+        raise InputError(f"mode must be enforce or warn, not {mode!r:.60}")
+
+
 def positive(_: object, field: "attrs.Attribute[Any]", value: float | None) -> None:
     if value is not None and not 0 < value < _LARGEST:
         raise InputError(f"{field.name} must be a finite number above 0, not {value!r:.30}")

@@ -8,6 +8,7 @@ import attrs
 import trio
 
 from .._core.calls import CallRecord, one_line
+from .._core.errors import first_of
 from .._core.evidence import Evidence, Sample
 from .._core.loops import LoopDetector
 from .._core.outcome import Cause
@@ -138,9 +139,8 @@ class Attempt:
         """An adapter's failure is this job's, and never a sibling's."""
         try:
             await work(*arguments)
-        except Exception as error:
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
+        except Exception as raised:
+            error = first_of(raised)
             unknown = Cause("error", f"the {self.agent.kind} adapter failed: {error!r}")
             self.fail(error.cause if isinstance(error, AgentError) else unknown)
 

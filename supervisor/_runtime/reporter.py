@@ -140,9 +140,8 @@ class Reporter:
 
     def usage(self, tokens: Tokens, cost: float | None = None) -> None:
         tokens = Tokens(*(int(_amount(n)) for n in (tokens.input, tokens.output, tokens.cached)))
-        if tokens.total or cost is not None:
-            self._attempt.journal.spend(tokens, None if cost is None else float(_amount(cost)))
-            self._check_caps()
+        self._attempt.journal.spend(tokens, None if cost is None else float(_amount(cost)))
+        self._check_caps()
 
     def save(self, state: Any) -> None:
         self._attempt.journal.saved = state

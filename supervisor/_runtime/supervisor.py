@@ -10,11 +10,11 @@ from typing import NoReturn
 import trio
 
 from .._core.checkpoint import Checkpoint
-from .._core.errors import InputError, StoreError
+from .._core.errors import StoreError
 from .._core.outcome import Outcome
 from .._core.policy import MAX_KEYS, Policy
 from .._core.secrets import Secrets
-from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry
+from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry, check_mode
 from .._core.tiebreak import Tiebreaker
 from .._store import estimates, queries
 from .._store.store import open_store
@@ -87,8 +87,7 @@ async def open_supervisor(
     wall_clock: Callable[[], float] = time.time,
 ) -> AsyncIterator[Supervisor]:
     """Open a supervisor. Leaving the block waits for its jobs, and an exception cancels them."""
-    if mode not in ("enforce", "warn"):
-        raise InputError(f"mode must be enforce or warn, not {mode!r}")
+    check_mode(mode)
     if check := getattr(tiebreaker, "check", None):
         check()  # now, rather than at the first hang, when nobody is watching
     if seed is None:

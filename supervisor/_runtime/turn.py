@@ -306,10 +306,6 @@ def _status(cause: Cause | None, interrupted: bool) -> Status:
         return "interrupted"
     if cause is None:
         return "succeeded"
-    return (
-        "blocked"
-        if cause.kind == "denied"
-        else "cancelled"
-        if cause.kind == "cancelled"
-        else "failed"
-    )
+    if cause.kind == "denied":
+        return "blocked"
+    return "cancelled" if cause.kind == "cancelled" else "failed"

@@ -10,7 +10,7 @@ import attrs
 import trio
 
 from .._core import events
-from .._core.calls import one_line
+from .._core.calls import as_text, one_line
 from .._core.checkpoint import clip
 from .._core.errors import InputError
 from .._core.requests import Request
@@ -101,7 +101,7 @@ class Controls:
                 given = {
                     name: value for name, value in given.items() if value != call.command
                 } or None
-            text = "\n\n".join(filter(None, (call.command, view.as_text(secrets.mask_data(given)))))
+            text = "\n\n".join(filter(None, (call.command, as_text(secrets.mask_data(given)))))
         return {
             "id": request.id,
             "job": key,

@@ -47,7 +47,7 @@ async def open_team(
 
     Leaving the block interrupts the team's turns, and opening it again carries them on.
     """
-    names = dict.fromkeys(members, {})  # noqa: RUF024
+    names: dict[str, object] = {address: {} for address in members}
     settings = TeamSettings(members=names, coordinator=coordinator, depth=depth, messages=messages)
     team = {a: m if isinstance(m, Member) else Member(m) for a, m in members.items()}
     with ExitStack() as stack:

@@ -59,8 +59,8 @@ def parse(line: bytes) -> tuple[str, str | None, dict[str, Any]]:
         raise InputError("a request is one JSON object on one line")
     fields = {name: value for name, value in fields.items() if value is not None}
     for name, value in fields.items():
-        wanted = _TYPES.get(name, str)
-        if type(value) is not wanted or (wanted is list and {*map(type, value)} - {str}):
+        mixed = isinstance(value, list) and not all(isinstance(item, str) for item in value)
+        if mixed or type(value) is not _TYPES.get(name, str):
             raise InputError(f"{name!r:.60} has a value of the wrong type")
     verb, claimed = fields.pop("verb", ""), fields.pop("from", None)
     if verb not in VERBS:

@@ -72,11 +72,10 @@ class AttemptRow:
 
 
 @contextmanager
-def open_history(path: str) -> Iterator[Connection]:
-    """A connection for a command that looks back, and so has no use for a new store."""
-    path = os.path.abspath(os.path.expanduser(path))
-    if not os.path.exists(path):
-        raise InputError(f"there is no store at {path}, so no job has been run with it")
+def open_history(path: str | None) -> Iterator[Connection]:
+    """For a command that looks back, and so makes no store. None gives an empty one."""
+    if path and not os.path.exists(path := os.path.abspath(os.path.expanduser(path))):
+        raise InputError(f"there is no store at {path}")
     try:
         with closing(connect(path)) as db, db:
             yield db
@@ -227,6 +226,9 @@ def request_cancel(db: Connection, key: str) -> None:
     row = find_jobs(db, key)[0]
     if row.outcome.status not in UNFINISHED:
         raise InputError(f"the job {row.id} is over: it is {row.outcome.status}")
+    if row.state is None and row.agent == "temporal":
+        # Marking the row would say that it is over, while a worker went on with it.
+        raise InputError(f"the job {row.id} is on Temporal: attach its batch, and then cancel it")
     db.execute(f"UPDATE jobs SET cancel_requested = 1, rev = {NEXT_REV} WHERE key = ?", (key,))
     if row.state is None:
         db.execute(

@@ -2,7 +2,7 @@
 
 import json
 from sqlite3 import Connection, Row
-from typing import Literal
+from typing import Any, Literal
 
 import attrs
 
@@ -36,8 +36,9 @@ class Task:
 
 
 def _task(row: Row) -> Task:
-    fields = {name: row[name] for name in attrs.fields_dict(Task)}
-    return Task(**fields | {name: tuple(json.loads(row[name])) for name in ("givers", "after")})
+    fields: dict[str, Any] = {name: row[name] for name in attrs.fields_dict(Task)}
+    fields |= {name: tuple(json.loads(row[name])) for name in ("givers", "after")}
+    return Task(**fields)
 
 
 def find(db: Connection, id: str) -> Task | None:

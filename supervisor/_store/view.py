@@ -7,6 +7,7 @@ from typing import Any
 
 import attrs
 
+from .._core.calls import as_text
 from .._core.checkpoint import clip
 from . import history
 
@@ -244,12 +245,6 @@ def _call(row: Row) -> Data:
         "input": clip(call["command"] or as_text(call["input"]), FIELD_SIZE),
         "result": clip(record["result"], FIELD_SIZE),
     }
-
-
-def as_text(value: object) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    return json.dumps(value, ensure_ascii=False)
 
 
 def _decisions(db: Connection, key: str, cursor: Cursor) -> tuple[list[Data], Cursor]:

@@ -216,10 +216,10 @@ class Watch:
             return None, ""
         self._turns += 1
         overdue = Overdue(
-            self.tool,
+            watcher.secrets.mask(self.tool),
             watcher.secrets.mask_data(self.input),
             round(self.elapsed, 3),
-            self.deadline,
+            attrs.evolve(self.deadline, key=watcher.secrets.mask(self.deadline.key)),
             evidence,
             self.since_last_token(),
             round(self.deadline.ceiling - self.elapsed, 3),

@@ -15,7 +15,7 @@ from .._core.decision import Decision
 from .._core.errors import InputError
 from .._core.policy import Policy
 from .._core.secrets import Secrets
-from .._core.settings import Mode, Profile
+from .._core.settings import Mode, Profile, check_mode
 from .._core.tiebreak import Tiebreaker
 from .nursery import open_services
 from .timer import Timer
@@ -102,8 +102,7 @@ async def open_watchdog(
     on_decision: Callable[[Decision], object] | None = None,
 ) -> AsyncIterator[Watchdog]:
     """Open a watchdog that has no agents, processes or store."""
-    if mode not in ("enforce", "warn"):
-        raise InputError(f"mode must be enforce or warn, not {mode!r}")
+    check_mode(mode)
     timer = Timer()
     async with open_services(timer.run) as nursery:
         policy = Policy(tools or {})

@@ -14,8 +14,8 @@ from .._os import tree
 from . import _acp_wire as wire
 from ._acp_calls import Calls, processes_of
 from ._elicitation import fill_in
-from ._interface import AgentError, Launch, Message, Report, Session
-from ._jsonrpc import BY_HTTP_STATUS, CLIENT, INVALID_PARAMS, Json, RpcError, RpcSession
+from ._interface import BY_HTTP_STATUS, AgentError, Launch, Message, Report, Session
+from ._jsonrpc import CLIENT, INVALID_PARAMS, Json, RpcError, RpcSession
 from ._process import TABLE_AGE, ProcessAgent, measure
 
 VERSION = 1
@@ -298,9 +298,7 @@ class AcpSession(RpcSession):
         # Some agents end the turn over a denied call.
         failure = None if reason == "cancelled" and turn.denied else wire.failure(reason)
         try:
-            if usage := reply.get("usage"):
-                self.report.usage(
-                    wire.tokens(usage), 0.0 if turn.priced and turn.has_cost else None
-                )
+            tokens = wire.tokens(usage) if (usage := reply.get("usage")) else Tokens()
+            self.report.usage(tokens, 0.0 if turn.priced and turn.has_cost else None)
         finally:
             self.report.turn_ended("".join(turn.retold or ()).strip(), failure)

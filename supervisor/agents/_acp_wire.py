@@ -1,10 +1,9 @@
 """Reading the values in ACP's messages. Nothing here has any state."""
 
-import json
 import re
 import shlex
 
-from .._core.calls import Kind, ToolCall
+from .._core.calls import Kind, ToolCall, as_text
 from .._core.outcome import Cause, Tokens
 from ._jsonrpc import Json
 
@@ -80,10 +79,7 @@ def text_of(fields: Json) -> str:
             parts.append(block_text(part["content"]))
         elif part["type"] == "diff":
             parts.append(f"{part['path']}:\n{part['newText']}")
-    output = fields.get("rawOutput")
-    if parts or output is None:
-        return "\n".join(parts)
-    return output if isinstance(output, str) else json.dumps(output, ensure_ascii=False)
+    return "\n".join(parts) if parts else as_text(fields.get("rawOutput"))
 
 
 def failure(stop_reason: object) -> Cause | None:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import attrs
 import trio
 
+from .._core.calls import as_text
 from .._core.evidence import Sample
 from .._os import tree
 from . import _claude_wire as wire
@@ -15,7 +16,7 @@ from ._claude_calls import Calls
 from ._claude_permissions import DENIED, decide
 from ._claude_usage import Meter
 from ._interface import Launch, Message, Report, Session
-from ._process import ProcessAgent, ProcessSession
+from ._process import ProcessAgent, ProcessSession, measure
 
 _ARGUMENTS = (
     "-p", "--output-format", "stream-json", "--input-format", "stream-json", "--verbose",
@@ -146,8 +147,7 @@ class ClaudeSession(ProcessSession):
     async def inspect(self, id: str | None) -> Sample | None:
         sample = await super().inspect(id)
         if sample is None and id and (guess := self._calls.guess(id, self.pid)):
-            found = await self.child.processes(guess)
-            return await tree.in_thread(lambda: tree.measure(found)) if found else None
+            return await measure(await self.child.processes(guess))
         return sample
 
     def receive(self, message: dict[str, Any]) -> None:
@@ -302,7 +302,7 @@ class ClaudeSession(ProcessSession):
         failed = name == "PostToolUseFailure"
         if self._calls.is_hidden(id):
             detail = hook.get("error" if failed else "tool_response")
-            self._calls.result(id, "error" if failed else "ok", wire.hook_text(detail), detail)
+            self._calls.result(id, "error" if failed else "ok", as_text(detail), detail)
         if failed and (why := self._explanations.pop(id, None)):
             return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": why}}
         return {}

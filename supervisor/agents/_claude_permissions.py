@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._core.calls import ToolCall
+from ._elicitation import question
 from ._interface import Report
 
 DENIED = {
@@ -25,9 +26,8 @@ async def decide(report: Report, call: ToolCall) -> dict[str, Any]:
 async def _put_questions(report: Report, call: ToolCall) -> dict[str, Any]:
     answers = {}
     for item in call.input["questions"]:
-        options = " / ".join(option["label"] for option in item.get("options") or ())
-        question = f"{item['question']} ({options})" if options else item["question"]
-        answers[item["question"]] = answer = await report.ask(question, call.id)
+        asked, options = item["question"], [option["label"] for option in item.get("options") or ()]
+        answers[asked] = answer = await report.ask(question(asked, options), call.id)
         if answer is None:
             return _UNANSWERED
     return {"behavior": "allow", "updatedInput": {**call.input, "answers": answers}}

@@ -1,11 +1,11 @@
 """Reading the values in Claude Code's events. Nothing here has any state."""
 
-import json
 from typing import Any
 
 from .._core.background import TaskKind, TaskStatus
 from .._core.calls import CallStatus, Kind, ToolCall
 from .._core.outcome import Cause, CauseKind, Tokens
+from ._interface import BY_HTTP_STATUS
 
 _FILE_TOOLS = {
     "Read", "Write", "Edit", "MultiEdit", "NotebookEdit", "NotebookRead", "Glob", "Grep", "LS",
@@ -35,12 +35,6 @@ TASK_STATUSES: dict[str | None, TaskStatus] = {
 }
 TASK_ENDINGS: dict[str | None, CallStatus] = {"completed": "ok", "failed": "error"}
 
-_BY_STATUS: dict[int | None, CauseKind] = {
-    401: "login",
-    403: "login",
-    **dict.fromkeys((400, 404, 413, 422), "rejected"),
-    **dict.fromkeys((429, 503, 529), "provider"),
-}
 _BY_NAME: dict[str | None, CauseKind] = {
     "resume_target_not_found": "conversation_gone",
     "error_max_budget_usd": "cap",
@@ -92,11 +86,6 @@ def text_of(content: Any) -> str:
     return content or ""
 
 
-def hook_text(response: Any) -> str:
-    """A hook gets the tool's own record, not the text that the model gets."""
-    return response if isinstance(response, str) else json.dumps(response, ensure_ascii=False)
-
-
 def result_status(block: dict[str, Any], meta: dict[str, Any]) -> CallStatus:
     if (meta.get("permission_decision") or {}).get("decision") == "reject":
         return "denied"
@@ -133,7 +122,7 @@ def failure(result: dict[str, Any], error: str | None, resets_at: float | None) 
     if not result.get("is_error") and subtype == "success":
         return None
     names = result.get("startup_failure_reason"), subtype, result.get("api_error"), error
-    kind = _BY_STATUS.get(result.get("api_error_status")) or next(
+    kind = BY_HTTP_STATUS.get(result.get("api_error_status")) or next(
         (_BY_NAME[name] for name in names if name in _BY_NAME), "provider" if resets_at else "error"
     )
     message = result.get("result") or "; ".join(map(str, result.get("errors") or ())) or subtype

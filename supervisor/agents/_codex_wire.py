@@ -5,11 +5,12 @@ import re
 
 from .._core.calls import CallStatus, ToolCall
 from .._core.outcome import Cause, CauseKind, Tokens
-from ._jsonrpc import BY_HTTP_STATUS, Json
+from ._interface import BY_HTTP_STATUS
+from ._jsonrpc import Json
 
 LONGEST_AGENT_WAIT = 3600.0  # `wait_agent` allows no more, and its item does not say how long
 
-_WRAPPER = re.compile(r"(?:\S*/)?\w*sh -l?c ")
+_WRAPPER = re.compile(r"(?:\S*/)?(?:ba|da|z|k)?sh -l?c ")
 _QUOTED = re.compile(r"""'([^']*+)'|"((?:\\.|[^"\\])*+)"|\\(.)""", re.DOTALL)
 _ESCAPED = re.compile(r'\\([$`"\\])')
 

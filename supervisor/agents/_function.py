@@ -1,7 +1,6 @@
 """An agent that is a Trio function."""
 
 import itertools
-import json
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
@@ -10,7 +9,8 @@ from typing import Any, ClassVar
 import attrs
 import trio
 
-from .._core.calls import CallStatus, Kind, ToolCall
+from .._core.calls import CallStatus, Kind, ToolCall, as_text
+from .._core.errors import first_of
 from .._core.evidence import Sample
 from .._core.outcome import Cause, Tokens
 from .._watchdog.watchdog import CallTooSlowError
@@ -99,16 +99,7 @@ class Context:
             raise
         finally:
             del session.calls[call.id]
-            self._report.call_ended(call.id, status, _as_text(handle.result))
-
-
-def _as_text(value: Any) -> str:
-    if value is None or isinstance(value, str):
-        return value or ""
-    try:
-        return json.dumps(value, ensure_ascii=False, default=repr)
-    except (TypeError, ValueError):  # keys that JSON cannot hold, or a cycle
-        return repr(value)
+            self._report.call_ended(call.id, status, as_text(handle.result))
 
 
 @attrs.frozen
@@ -148,7 +139,7 @@ class InProcessSession(Session):
                 try:
                     answer = await self.take_turn(message)
                 except Exception as error:
-                    failure = _classify(error)
+                    failure = _classify(first_of(error))
             self.report.turn_ended(answer, failure)
 
     async def send(self, message: Message) -> None:
@@ -159,9 +150,7 @@ class InProcessSession(Session):
         return True
 
 
-def _classify(error: Exception) -> Cause:
-    while isinstance(error, ExceptionGroup):
-        error = error.exceptions[0]
+def _classify(error: BaseException) -> Cause:
     if isinstance(error, AgentError):
         return error.cause
     if isinstance(error, CallTooSlowError):
@@ -181,7 +170,7 @@ class FunctionSession(InProcessSession):
     async def take_turn(self, message: Message) -> str | None:
         if message.checkpoint:  # so that ids stay unique across attempts
             self.numbers = itertools.count(message.checkpoint.tally.calls + 1)
-        return _as_text(await self._function(Context(self, message))) or None
+        return as_text(await self._function(Context(self, message))) or None
 
     async def stop_call(self, id: str, why: str) -> bool:
         if handle := self.calls.get(id):

@@ -22,6 +22,11 @@ from .._core.outcome import Cause, CauseKind, Tokens
 
 Permissions = Literal["allow", "deny", "ask", "forward"]
 
+BY_HTTP_STATUS: Mapping[object, CauseKind] = {
+    **dict.fromkeys((401, 403), "login"),
+    **dict.fromkeys((400, 404, 413, 422), "rejected"),
+    **dict.fromkeys((429, 503, 529), "provider"),
+}
 _COMMAND = re.compile(r"/[\w:-]+(\s|$)")
 
 

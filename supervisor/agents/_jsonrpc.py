@@ -2,7 +2,7 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import trio
@@ -19,11 +19,6 @@ METHOD_NOT_FOUND = -32601
 INVALID_PARAMS = -32602
 
 CLIENT = {"name": "trio-agent-supervisor", "version": "1"}
-BY_HTTP_STATUS: Mapping[object, CauseKind] = {
-    **dict.fromkeys((401, 403), "login"),
-    **dict.fromkeys((400, 404, 413, 422), "rejected"),
-    **dict.fromkeys((429, 503, 529), "provider"),
-}
 
 
 class RpcError(Exception):

@@ -6,9 +6,8 @@ from typing import Any
 import attrs
 import trio
 
-from .._core.calls import ToolCall
+from .._core.calls import ToolCall, as_text
 from .._core.outcome import Cause, Tokens
-from ._function import _as_text
 from ._interface import AgentError, Launch, Message, Report, Session
 from ._process import MALFORMED
 
@@ -140,7 +139,7 @@ class NativeProtocol(Session):
             case "call_end":
                 status: Any = event.get("status") or "ok"
                 status = status if status in _ENDINGS else "error"
-                report.call_ended(event["call"], status, _as_text(event.get("result")))
+                report.call_ended(event["call"], status, as_text(event.get("result")))
                 turn.pids.pop(event["call"], None)
             case "checkpoint":
                 report.save(event["state"])
@@ -160,7 +159,7 @@ class NativeProtocol(Session):
             failure = _cause(error if isinstance(error, dict) else {"message": error})
         elif result.get("stopped"):
             failure = Cause("error", "its turn was stopped before it had finished")
-        self.report.turn_ended(_as_text(result.get("text")), failure)
+        self.report.turn_ended(as_text(result.get("text")), failure)
 
     async def _answer(self, turn: Turn, request: Event, scope: trio.CancelScope) -> None:
         """Even a request that we cannot read is answered, since the agent waits for it."""
@@ -220,5 +219,5 @@ def _cause(error: Event) -> Cause:
     kind, resets_at = error.get("kind"), error.get("resets_at")
     if not (isinstance(resets_at, int | float) and 0 < resets_at < 1e12):
         resets_at = None
-    message = _as_text(error.get("message")) or "the agent failed, and did not say why"
+    message = as_text(error.get("message")) or "the agent failed, and did not say why"
     return Cause(kind if kind in _FAILURES else "error", message, resets_at=resets_at)

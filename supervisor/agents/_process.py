@@ -154,10 +154,6 @@ class ProcessSession(Session):
         """Picks a process of this call. Its POSIX session and descendants come with it."""
         return None
 
-    def likely_selector(self, id: str) -> tree.Selector | None:
-        """The same for evidence, where picking too much is safe and so a guess will do."""
-        return self.selector(id)
-
     async def run(self) -> None:
         need_real_time("process")
         async with trio.open_nursery() as self.nursery:
@@ -174,7 +170,7 @@ class ProcessSession(Session):
 
     async def inspect(self, id: str | None) -> Sample | None:
         selector = None
-        if id is not None and (selector := self.likely_selector(id)) is None:
+        if id is not None and (selector := self.selector(id)) is None:
             return None
         found = await self.child.processes(selector, max_age=TABLE_AGE)
         return await measure(found or await self.child.processes(selector))

@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import trio
 import trio_websocket as websocket
 
+from .._core.errors import first_of
 from .._core.outcome import CauseKind
 from .._os.lines import MAX_LINE
 from ._interface import AgentError
@@ -58,9 +59,7 @@ class Link:
             finally:
                 await trio.aclose_forcefully(stream)
         except Exception as error:  # whatever the library lets out is a failure of the link
-            while isinstance(error, ExceptionGroup):
-                error = error.exceptions[0]
-            raise self._explain(error) from None
+            raise self._explain(first_of(error)) from None
         finally:
             self._ended.set()
 
@@ -144,9 +143,7 @@ class Link:
                 why = _REFUSALS[code]
                 return AgentError("rejected", f"the link to {where} closed, as {why} ({how})")
             return Dropped("error", f"the link to {where} closed ({how})")
-        cause = error.__cause__ or error
-        while isinstance(cause, BaseExceptionGroup):
-            cause = cause.exceptions[0]
+        cause = first_of(error.__cause__ or error)
         if isinstance(cause, ssl.SSLCertVerificationError):
             return AgentError("launch", f"cannot trust {where}: {cause.verify_message}")
         return Dropped("error", f"{self._trouble} {where}: {str(cause) or repr(cause)}")

@@ -124,7 +124,7 @@ class AcpSession:
     def begin(self, **capabilities):
         return self.hello(**capabilities) + self.new() + self.prompted()
 
-    def update(self, name, **fields):
+    def update(self, name, /, **fields):
         return notify("session/update", sessionId=self.id, update={"sessionUpdate": name, **fields})
 
     def say(self, text, **fields):

@@ -2,7 +2,7 @@ import pytest
 
 from supervisor.agents import Acp, Codex
 from supervisor.testing import conformance
-from tests.codex_acp.scripts import DIE, AcpSession, CodexThread, expect, refuse, serve
+from tests.codex_acp.scripts import DIE, AcpSession, CodexThread, refuse, serve, sleep
 
 
 def either(agent, resumed):
@@ -14,7 +14,7 @@ def either(agent, resumed):
         "call": [begin + agent.run("echo hello") + agent.ran("hello") + pong],
         "failed_call": [begin + agent.run("false") + agent.ran("boom", "failed") + agent.end()],
         "crash": [begin + DIE, resumed + agent.prompted() + pong],
-        "mute": [expect("nothing")],
+        "mute": [sleep(60)],
     }
 
 

@@ -22,11 +22,13 @@ FORM = {
     "requestedSchema": {"properties": {"a": {"type": "array", "items": {"enum": ["x"]}}}},
 }
 UNRECORDED = {
-    "codex": main.run("ls") + main.step(1) + main.polled("y") + main.ran() + sub.started() + sub.run("ls") + sub.answer()
+    "codex": main.run("ls") + main.step(1) + main.polled("y") + main.ran()
+    + sub.started() + sub.run("ls") + sub.answer()
     + main.item("started", "mcpToolCall", "m", server="s", tool="t", arguments={})
     + main.item("completed", "mcpToolCall", "m", result={"content": [{"text": "t"}]})
     + main.item("started", "sleep", "nap", durationMs=1)
-    + main.item("completed", "collabAgentToolCall", "s", tool="spawnAgent", status="completed", receiverThreadIds=["sub"], prompt="p")
+    + main.item("completed", "collabAgentToolCall", "s", tool="spawnAgent", status="completed",
+                receiverThreadIds=["sub"], prompt="p")
     + main.ask("mcpServer/elicitation/request", serverName="s", **FORM)
     + main.ask("item/permissions/requestApproval", itemId="x", permissions={})
     + main.ask("item/tool/requestUserInput", questions=[{"id": "q", "question": "?"}]),

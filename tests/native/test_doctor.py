@@ -6,6 +6,7 @@ import sys
 import pytest
 from click.testing import CliRunner
 
+from supervisor import InputError
 from supervisor._cli import cli, doctor
 from supervisor._store.schema import connect
 from supervisor.agents import ClaudeCode
@@ -99,3 +100,9 @@ def test_stores(fake, tmp_path):
 def test_a_machine_with_no_subreaper_is_told_what_is_weaker(fake, monkeypatch):
     monkeypatch.setattr("supervisor._os.child.USE_SUBREAPER", False)
     assert "no subreaper, so a process that detaches" in run()[1]
+
+
+def test_a_tiebreaker_that_could_never_answer_is_named(fake, tmp_path):
+    (tmp_path / "config.toml").write_text('[tiebreaker]\nkind = "claude-cli"')
+    with pytest.raises(InputError, match="no such program, or not executable: claude"):
+        run("--config", "config.toml")

@@ -18,7 +18,10 @@ AGENT = ClaudeCode(permissions="allow")
 FINISHED = ("succeeded", ANSWER)
 QUICK = dict.fromkeys(("shell", "mcp"), Profile(floor=4, cold_start=4, ceiling=40))
 PRICE = 0.0008  # of one of the mock's replies, at the default model's rates
-PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+PIXEL = (
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAA"
+    "DUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+)
 
 
 def statuses(story):
