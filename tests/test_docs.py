@@ -12,6 +12,7 @@ import pytest
 
 from supervisor._cli import cli
 from supervisor._cli._config import Config, parse_config
+from supervisor.batch import read_jobs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -42,6 +43,22 @@ def test_a_config_loads(block):
     assert isinstance(parse_config(tomllib.loads(block[2])), Config)
 
 
+def test_the_job_files_mean_the_same(tmp_path):
+    read = []
+    for extension in ("jsonl", "csv", "toml"):
+        [block] = blocks(f"{extension} jobs")
+        (file := tmp_path / f"jobs.{extension}").write_text(block.values[0][2])
+        read.append(read_jobs(file))
+    assert read[0] == read[1] == read[2] and read[0][1].after == ("fix",)
+
+
+def test_each_of_the_fifty_faults_has_a_test():
+    listed = re.findall(r"^\| (\d+) \|", (ROOT / "docs/limits.md").read_text(), re.M)
+    sources = " ".join(file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
+    named = re.findall(r"\d+", " ".join(re.findall(r'"""Faults? ((?:\d+|, | and )+)', sources)))
+    assert len(listed) == 50 and set(listed) == set(named)
+
+
 @pytest.mark.parametrize("block", blocks("sh", "yaml"))
 def test_commands_and_flags_exist(block):
     for line in re.findall(
@@ -51,7 +68,8 @@ def test_commands_and_flags_exist(block):
         while isinstance(command, click.Group) and words and not words[0].startswith("-"):
             command = command.get_command(click.Context(command), words.pop(0))
             assert command, line
-        command.make_context("supervisor", words)
+        # No argument may wait for our stdin.
+        command.make_context("supervisor", ["text" if word == "-" else word for word in words])
 
 
 def anchors(page):

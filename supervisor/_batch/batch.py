@@ -14,7 +14,7 @@ from .._core.errors import InputError, StoreError
 from .._core.outcome import Cause, Outcome, Status
 from .._os.child import run_briefly
 from .._os.environment import child_environment
-from .._runtime.job import Job
+from .._runtime.job import Job, limits_for
 from .._runtime.runner import Runner
 from .._store import history
 from .._store.codec import storable
@@ -180,7 +180,7 @@ class Batch:
             self._halt(f"{times} jobs in a row could not start: {message}")
         elif kind == "login":
             self._halt(f"the agent of {job.id} is not logged in: {message}")
-        elif kind == "provider" and job.limits_over(self._services.limits).provider_wait:
+        elif kind == "provider" and limits_for(job, self._services.limits).provider_wait:
             self._halt(f"{job.id} gave up: {message}")
 
     def _skip(self, id: str, because: str) -> None:

@@ -42,7 +42,7 @@ class Deadline:
     ceiling: float
     cold_start: float
     basis: str
-    """Which rule set `seconds`: cold start, learned, declared, floor or ceiling."""
+    """Which rule set `seconds`: declared, learned, steps, cold start, floor or ceiling."""
     key: str = ""
     samples: int = 0
     srtt: float | None = None

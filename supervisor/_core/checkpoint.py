@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any
 
 import attrs
 
@@ -27,7 +27,7 @@ class Checkpoint:
     text: str = ""
     thinking: str = ""
     calls: tuple[CallRecord, ...] = ()
-    """Calls that ran their course, with their results."""
+    """Calls that ran their course, with their results, in the order in which they began."""
     cut_off: tuple[CallRecord, ...] = ()
     """Calls that were stopped or cut off. Their effect is unknown."""
     conversation_id: str | None = None
@@ -45,15 +45,17 @@ class Checkpoint:
         """The last call that we stopped."""
         return next((r for r in reversed(self.cut_off) if r.status == "stopped"), None)
 
-    def with_calls(self, records: Sequence[CallRecord]) -> Self:
-        """Sort records into `calls` and `cut_off`. One that is still running would be cut off."""
-        cut_off = (
-            attrs.evolve(record, status="cut_off") if record.status == "running" else record
-            for record in records
-            if not record.finished
-        )
-        finished = (record for record in records if record.finished)
-        return attrs.evolve(self, calls=tuple(finished), cut_off=tuple(cut_off))
+
+def with_calls(checkpoint: Checkpoint, records: Sequence[CallRecord]) -> Checkpoint:
+    """Sort records into `calls` and `cut_off`. One that is still running would be cut off."""
+    records = sorted(records, key=lambda record: record.start)
+    cut_off = (
+        attrs.evolve(record, status="cut_off") if record.status == "running" else record
+        for record in records
+        if not record.finished
+    )
+    finished = (record for record in records if record.finished)
+    return attrs.evolve(checkpoint, calls=tuple(finished), cut_off=tuple(cut_off))
 
 
 def hand_over(checkpoint: Checkpoint, why: str) -> str:

@@ -65,14 +65,15 @@ class Job:
     def __attrs_post_init__(self) -> None:
         if not self.prompt.strip():
             raise InputError("the prompt is empty")
-        self.limits_over(Limits())
+        limits_for(self, Limits())
 
-    def limits_over(self, base: Limits) -> Limits:
-        if isinstance(self.limits, Limits):
-            return self.limits
-        for name in self.limits.keys() - attrs.fields_dict(Limits).keys():
-            raise InputError(f"unknown limit: {name}")
-        return attrs.evolve(base, **self.limits) if self.limits else base  # type: ignore[arg-type]
+
+def limits_for(job: Job, base: Limits) -> Limits:
+    if isinstance(job.limits, Limits):
+        return job.limits
+    for name in job.limits.keys() - attrs.fields_dict(Limits).keys():
+        raise InputError(f"unknown limit: {name}")
+    return attrs.evolve(base, **job.limits) if job.limits else base  # type: ignore[arg-type]
 
 
 def launch_for(job: Job) -> Launch:

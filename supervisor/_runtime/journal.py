@@ -9,7 +9,7 @@ import attrs
 
 from .._core import events
 from .._core.calls import CallRecord, Deadline, ToolCall, one_line
-from .._core.checkpoint import Checkpoint
+from .._core.checkpoint import Checkpoint, with_calls
 from .._core.decision import STOPS, Action, Decision
 from .._core.errors import StoreError
 from .._core.outcome import Cause, Outcome, Tokens
@@ -236,7 +236,7 @@ class Journal:
                 await self._store.flush()
                 calls = await self._store.read(lambda db: queries.calls(db, self.log.filing.key))
         return attrs.evolve(
-            self.head().with_calls(calls or [*self._calls, *self.running.values()]),
+            with_calls(self.head(), calls or [*self._calls, *self.running.values()]),
             task=self._start.task,
             text=str(self.text),
             thinking=str(self._thinking),

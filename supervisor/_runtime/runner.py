@@ -11,7 +11,7 @@ from .._core.checkpoint import Checkpoint
 from .._core.outcome import Cause, Outcome
 from .._store.log import Filing
 from .desk import Ask
-from .job import Job
+from .job import Job, limits_for
 from .journal import Journal
 from .run import Run
 from .seat import Seat
@@ -62,7 +62,7 @@ class Runner:
         start = attrs.evolve(checkpoint or Checkpoint("", ""), job=id, task=job.prompt, cwd=cwd)
         for variables in (job.env, job.agent.secrets):
             self.services.store.secrets.add(variables)
-        limits = job.limits_over(self.services.limits)
+        limits = limits_for(job, self.services.limits)
         return Run(job, Journal(self.services, filing, limits, start))
 
     def spawn(self, run: Run, work: Callable[[], Awaitable[None]]) -> None:

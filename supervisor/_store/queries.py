@@ -5,7 +5,7 @@ from sqlite3 import Connection
 import attrs
 
 from .._core.calls import CallRecord
-from .._core.checkpoint import TEXT_TAIL, Checkpoint
+from .._core.checkpoint import TEXT_TAIL, Checkpoint, with_calls
 from .._core.decision import STOPS, Decision
 from .codec import decode
 
@@ -41,7 +41,7 @@ def checkpoint(db: Connection, key: str) -> Checkpoint | None:
     if row is None or row["head"] is None or began is None:
         return None
     return attrs.evolve(
-        decode(row["head"], Checkpoint).with_calls(calls(db, key)),
+        with_calls(decode(row["head"], Checkpoint), calls(db, key)),
         job=row["id"],
         task=row["prompt"],
         text=said(db, key),

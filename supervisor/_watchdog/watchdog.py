@@ -4,13 +4,13 @@ import logging
 import math
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AbstractContextManager, asynccontextmanager
 from types import TracebackType
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import trio
 
-from .._core.calls import Kind
+from .._core.calls import Deadline, Kind
 from .._core.decision import Decision
 from .._core.errors import InputError
 from .._core.policy import Policy
@@ -28,9 +28,17 @@ class CallTooSlowError(trio.TooSlowError):
     """The supervisor stopped a call that ran in this process. The message says why."""
 
 
-class Call(Watch):
-    """The context manager that `Watchdog.call` returns."""
+class WatchedCall(Protocol):
+    """What `with watchdog.call(...)` gives."""
 
+    @property
+    def deadline(self) -> Deadline: ...
+
+    def progress(self) -> None:
+        """Say that the call is getting somewhere."""
+
+
+class _Call(Watch):
     def __init__(self, watchdog: "Watchdog", tool: str, input: Any, kind: Kind) -> None:
         self._watchdog = watchdog
         self._watcher = watchdog._watcher
@@ -78,7 +86,7 @@ class Watchdog:
 
     def call(
         self, tool: str, input: Any = None, *, kind: Kind = "other", timeout: float | None = None
-    ) -> Call:
+    ) -> AbstractContextManager[WatchedCall, None]:
         """Watch the body of a `with` block. If it is stopped, `CallTooSlowError` is raised.
 
         Calls with the same `tool` share an estimate. `input` is shown to the tiebreaker, and
@@ -88,7 +96,7 @@ class Watchdog:
             raise trio.ClosedResourceError("this watchdog's block has ended")
         if timeout is not None and not 0 < timeout < math.inf:
             raise InputError(f"timeout must be a finite number above 0, not {timeout}")
-        call = Call(self, tool, input, kind)
+        call = _Call(self, tool, input, kind)
         call.deadline = self._watcher.policy.deadline_for("", tool, kind, "", timeout)
         return call
 

@@ -39,7 +39,7 @@ async def test_a_healthy_job_with_a_chosen_model_and_a_scrubbed_environment(rig)
     ]
     assert (shell.call.command, shell.result) == ("../mark-one", "mark-one done")
     assert "mark-mcp" in str(mcp.call.input)  # or calls that differ would look like a loop
-    assert "gemini-2.5-pro" in rig.model.requests[-1]["headers"]["user-agent"]
+    assert "gemini-2.5-pro" in rig.model.requests[-1]["path"]
     assert result.outcome.tokens == Tokens(400, 40)
     assert result.diagnostics == []
 

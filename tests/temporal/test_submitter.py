@@ -46,6 +46,8 @@ def test_submitting_again_attaches(rig, number):
     until(lambda: {"one", "wait"} <= set(calls(rig)))
     batch.process.send_signal(number)
     assert batch.wait() in (-9, 130) and rig.processes("a")
+    refused = rig.start("cancel", "slow")
+    assert refused.wait() == 2 and "attach its batch" in refused.stderr
 
     again = rig.submit(jobs)
     rig.release("wait")
