@@ -13,7 +13,7 @@ from tests.real_agents.run import install, isolated
 
 from .common import Result
 
-CALLS, ROUNDS = 20, 5
+CALLS, ROUNDS = 20, 21
 BARE = ["claude", "--allowedTools", "Bash", "--output-format", "json", "-p"]
 SUPERVISED = [sys.executable, "-m", "supervisor", "run", "--permissions", "allow", "--json"]
 

@@ -48,7 +48,7 @@ class Config:
     def agent(self, name: str | None) -> Agent:
         if (name := name or "claude-code") not in (known := self.agent_names):
             raise InputError(f"no agent is named {name}; there are {', '.join(known)}")
-        return self.agents.get(name) or agent_from(READY[name])
+        return self.agents.get(name) or READY[name]
 
     @property
     def agent_names(self) -> list[str]:

@@ -1,13 +1,16 @@
 """Turn what a person typed into our classes, or into one line that says what is wrong."""
 
 import difflib
+import functools
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
-import cattrs
 
 from .errors import InputError
+
+if TYPE_CHECKING:
+    import cattrs
 
 T = TypeVar("T")
 
@@ -34,13 +37,20 @@ def _table(value: Any, _: object) -> dict[str, str]:
     return value
 
 
-_converter = cattrs.Converter(detailed_validation=False)
-_converter.register_structure_hook(str, _exactly("a string", str))
-_converter.register_structure_hook(float, _exactly("a number", int, float))
-_converter.register_structure_hook(int, _exactly("a whole number", int))
-_converter.register_structure_hook(bool, _exactly("true or false", bool))
-_converter.register_structure_hook_func(lambda t: t in (Sequence[str], tuple[str, ...]), _strings)
-_converter.register_structure_hook_func(lambda t: t == Mapping[str, str], _table)
+@functools.cache
+def _converter() -> "cattrs.Converter":
+    import cattrs  # a run with no config need not wait for this
+
+    converter = cattrs.Converter(detailed_validation=False)
+    converter.register_structure_hook(str, _exactly("a string", str))
+    converter.register_structure_hook(float, _exactly("a number", int, float))
+    converter.register_structure_hook(int, _exactly("a whole number", int))
+    converter.register_structure_hook(bool, _exactly("true or false", bool))
+    converter.register_structure_hook_func(
+        lambda t: t in (Sequence[str], tuple[str, ...]), _strings
+    )
+    converter.register_structure_hook_func(lambda t: t == Mapping[str, str], _table)
+    return converter
 
 
 def check_keys(table: object, known: Sequence[str], where: str) -> dict[str, Any]:
@@ -60,7 +70,7 @@ def structure(table: object, cls: type[T], where: str) -> T:
     values = {}
     for key, value in check_keys(table, list(fields), where).items():
         try:
-            values[key] = _converter.structure(value, fields[key].type)
+            values[key] = _converter().structure(value, fields[key].type)
         except InputError as error:
             raise InputError(f"{where}.{key} {error}") from None
         except Exception:  # cattrs has no one class for a value outside a Literal or a union

@@ -158,7 +158,10 @@ class Child:
     async def _feed(self, stdin: trio.abc.SendStream) -> None:
         with self._unwritten, suppress(*_PIPE_CLOSED):
             async for data in self._unwritten:
-                await stdin.send_all(data)
+                # All that waits, or a chatty child would get answers more slowly than it asks.
+                waiting = self._unwritten.statistics().current_buffer_used
+                more = [self._unwritten.receive_nowait() for _ in range(waiting)]
+                await stdin.send_all(b"".join([data, *more]))
             await stdin.aclose()
 
     async def _hear(self, lifeline: trio.SocketStream) -> bool:

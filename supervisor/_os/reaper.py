@@ -33,18 +33,23 @@ def become_subreaper() -> bool:
     return bool(ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) == 0)
 
 
-def descendants() -> list[int]:
-    children: dict[int, list[int]] = {}
+def children() -> dict[int, list[int]]:
+    """Of every process, by its pid."""
+    table: dict[int, list[int]] = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
         try:
-            with open(f"/proc/{name}/stat", "rb") as file:
-                parent = int(file.read().rpartition(b")")[2].split()[1])
+            with open(f"/proc/{name}/stat", "rb", buffering=0) as file:
+                parent = int(file.read(4096).rpartition(b")")[2].split(maxsplit=2)[1])
         except (OSError, IndexError):
             continue
-        children.setdefault(parent, []).append(int(name))
-    found = [os.getpid()]
+        table.setdefault(parent, []).append(int(name))
+    return table
+
+
+def descendants() -> list[int]:
+    table, found = children(), [os.getpid()]
     for pid in found:
-        found += children.pop(pid, [])
+        found += table.pop(pid, [])
     return found[1:]
 
 

@@ -12,6 +12,7 @@ import psutil
 import trio
 
 from .._core.evidence import ProcessSample, Sample
+from . import reaper
 
 T = TypeVar("T")
 Selector = Callable[[psutil.Process], bool]
@@ -45,12 +46,17 @@ class _Table:
         with self._lock:
             if self._read_at <= oldest:
                 began = time.monotonic()
-                children: dict[int, list[int]] = {}
-                for pid in psutil.pids():
-                    with suppress(*VANISHED):
-                        children.setdefault(psutil.Process(pid).ppid(), []).append(pid)
-                self._children, self._read_at = children, began
+                self._children = reaper.children() if psutil.LINUX else _children_by_psutil()
+                self._read_at = began
             return self._children
+
+
+def _children_by_psutil() -> dict[int, list[int]]:
+    """Several times slower than the reaper's reading of /proc."""
+    children: dict[int, list[int]] = {}
+    for process in psutil.process_iter(["ppid"]):
+        children.setdefault(process.info["ppid"], []).append(process.pid)
+    return children
 
 
 _table = _Table()

@@ -70,7 +70,7 @@ class CallWatch(Watch):
         if self.silence is None:
             self.silence = Silence(self._watcher, self._attempt.silence_limit, self._silent)
             self.silence.release()
-        self.silence.heard()
+        self.silence.heard(self._watcher.timer.now())
         if self.owner:
             self.owner.progress()
 

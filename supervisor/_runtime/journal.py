@@ -68,8 +68,12 @@ class Journal:
 
     @property
     def at(self) -> float:
+        return self._at(self._timer.now())
+
+    def _at(self, now: float) -> float:
         began = self._began
-        return self._offset if began is None else round(self._timer.now() - began, 3)
+        # To the millisecond. `round` goes through decimal text, and is several times slower.
+        return self._offset if began is None else ((now - began) * 1000 + 0.5) // 1 / 1000
 
     @property
     def elapsed(self) -> float:
@@ -112,8 +116,8 @@ class Journal:
             self.emit(events.StateChanged(self.id, self.at, state))
             self.changed()
 
-    def said(self, text: str, parent: str | None) -> None:
-        at = self.at
+    def said(self, text: str, parent: str | None, now: float) -> None:
+        at = self._at(now)
         self.emit(events.Text(self.id, at, text, parent))
         if parent is None:
             if self.new_paragraph:

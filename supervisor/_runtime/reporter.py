@@ -47,6 +47,7 @@ class Reporter:
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
+        self._now = attempt.watcher.timer.now
         self._said_from: int | None = None  # where in the job's text the latest message began
 
     def conversation(self, id: str) -> None:
@@ -73,14 +74,13 @@ class Reporter:
         if type(text) is not str or parent is not None:
             _strings(text, parent or "")
         if text:
-            self._heard(parent)
-            attempt = self._attempt
+            now, attempt = self._heard(parent), self._attempt
             if parent is None:
                 if self._said_from is None:
                     self._said_from = attempt.journal.text.length
             elif watch := attempt.calls.open.get(parent):
                 watch.said = text
-            attempt.journal.said(text, parent)
+            attempt.journal.said(text, parent, now)
 
     def thinking(self, text: str, parent: str | None = None) -> None:
         _strings(text, parent or "")
@@ -160,18 +160,20 @@ class Reporter:
         _strings(question)
         return await permissions.ask(self._attempt, question, call)
 
-    def _heard(self, parent: str | None) -> None:
+    def _heard(self, parent: str | None) -> float:
+        """Return the time, since reading it is much of what a piece of text costs."""
         attempt = self._attempt
+        now = attempt.last_token_at = self._now()
         if attempt.hooks.answered:
             attempt.hooks.answered()
             attempt.hooks.answered = None
         if parent is None:
             if attempt.awaiting:
                 self.turn_started()
-            attempt.silence.heard()
+            attempt.silence.heard(now)
         elif watch := attempt.calls.open.get(parent):
             watch.heard()
-        attempt.last_token_at = attempt.watcher.timer.now()
+        return now
 
     def _new_message(self) -> None:
         self._said_from = None

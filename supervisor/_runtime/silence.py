@@ -23,6 +23,7 @@ class Silence:
         self._watcher = watcher
         self._limit = limit
         self._fired = fired
+        self._seconds = 0.0
         self._holds = 1
         self._countdown = Countdown(watcher.timer, self._fire)
 
@@ -32,11 +33,11 @@ class Silence:
 
     def release(self) -> None:
         self._holds -= 1
-        self.heard()
+        self._restart()
 
-    def heard(self) -> None:
+    def heard(self, now: float) -> None:
         if not self._holds:
-            self._countdown.start(self._limit())
+            self._countdown.end_at(now + self._seconds)
 
     def add(self, seconds: float) -> None:
         self._countdown.due += seconds
@@ -46,7 +47,11 @@ class Silence:
 
     def _fire(self, evidence: Evidence | None = None) -> None:
         self._fired(evidence)
-        self.heard()
+        self._restart()
+
+    def _restart(self) -> None:
+        self._seconds = self._limit()
+        self.heard(self._watcher.timer.now())
 
 
 class SilenceOnEvidence(Silence):
@@ -55,10 +60,10 @@ class SilenceOnEvidence(Silence):
     inspect: Inspect
     _vigil: "Vigil | None" = None
 
-    def heard(self) -> None:
+    def heard(self, now: float) -> None:
         self._stop()
         if not self._holds:
-            seconds = self._limit()
+            seconds = self._seconds
             self._vigil = Vigil(self._watcher, "agent", seconds, 1e9, self.inspect, self._decided)
 
     def _stop(self) -> None:

@@ -2,16 +2,18 @@
 
 import functools
 import json
-from typing import Any, Literal, TypeVar, get_origin
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_origin
 
 import attrs
-import cattrs
 
 from .._core.secrets import Secrets
 
+if TYPE_CHECKING:
+    import cattrs
+
 T = TypeVar("T")
 
-_converter = cattrs.Converter()
+_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def to_data(value: Any, secrets: Secrets) -> Any:
@@ -47,11 +49,18 @@ def _fields(cls: type) -> list[tuple[str, str]] | None:
 
 
 def encode(value: Any, secrets: Secrets) -> str:
-    return json.dumps(to_data(value, secrets), separators=(",", ":"))
+    return _encode(to_data(value, secrets))
 
 
 def decode(text: str, cls: type[T]) -> T:
-    return _converter.structure(json.loads(text), cls)
+    return _converter().structure(json.loads(text), cls)
+
+
+@functools.cache
+def _converter() -> "cattrs.Converter":
+    import cattrs  # a healthy job only writes, and so need not wait for this
+
+    return cattrs.Converter()
 
 
 def storable(text: str) -> str:

@@ -21,7 +21,7 @@ from .schema import connect
 T = TypeVar("T")
 Statement = tuple[str, Sequence[Any]]
 
-REST = 0.02  # between commits, so that a burst shares one fsync
+REST = 0.1  # between commits, so that a burst shares one fsync
 RETRY = 1.0
 MAX_BACKLOG = 100_000  # statements that wait for a store which is full or locked
 

@@ -139,10 +139,13 @@ class Countdown:
         """May be set to a later time, at no cost, while the countdown runs."""
 
     def start(self, seconds: float) -> None:
-        self.due = self._timer.now() + seconds
-        if self._alarm is None or self._alarm[0] > self.due:
+        self.end_at(self._timer.now() + seconds)
+
+    def end_at(self, due: float) -> None:
+        self.due = due
+        if self._alarm is None or self._alarm[0] > due:
             self._timer.cancel(self._alarm)
-            self._alarm = self._timer.at(self.due, self._ring)
+            self._alarm = self._timer.at(due, self._ring)
 
     def stop(self) -> None:
         self._timer.cancel(self._alarm)

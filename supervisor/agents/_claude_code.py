@@ -59,7 +59,8 @@ class ClaudeCode(ProcessAgent):
             "--resume": launch.resume,
             "--max-budget-usd": launch.budget and f"{launch.budget:.6f}",
         }
-        arguments = []
+        # A rule saves a round trip for each call. Its own rules that deny still come first.
+        arguments = ["--allowedTools=Bash"] if self.permissions == "allow" else []
         for option, value in options.items():
             if value:  # joined if need be, so that a value is never read as an option
                 arguments += [f"{option}={value}"] if value.startswith("-") else [option, value]

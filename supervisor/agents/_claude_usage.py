@@ -11,12 +11,14 @@ class Meter:
     def __init__(self, report: Report) -> None:
         self._report = report
         self._latest: dict[str | None, tuple[str | None, Tokens]] = {}
+        self._repeat: object = None
         self._since_result = Tokens()
         self._total_cost = 0.0
 
     def message(self, parent: str | None, id: str | None, usage: dict[str, Any] | None) -> None:
         """A message's running count. It comes several times, once for each block."""
-        if usage:
+        if usage and (parent, id, usage) != self._repeat:
+            self._repeat = parent, id, usage
             last_id, counted = self._latest.get(parent, (None, Tokens()))
             counted = counted if id == last_id else Tokens()
             new = _excess(wire.api_tokens(usage), counted)
@@ -36,6 +38,7 @@ class Meter:
         self._report.usage(_excess(tokens, self._since_result), cost)
         self._total_cost, self._since_result = total or 0.0, Tokens()
         self._latest.clear()
+        self._repeat = None
 
 
 def _excess(tokens: Tokens, counted: Tokens) -> Tokens:

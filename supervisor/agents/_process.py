@@ -24,6 +24,10 @@ MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError
 TABLE_AGE = 0.5  # a process table this old will do for evidence, though never for a kill
 EXIT_SECONDS = 2.0
 
+# On a short line, what `json.loads` and `dumps` do round these takes as long as they do.
+_decode = json.JSONDecoder().raw_decode
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
 
 def _argv(command: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
     words = [command] if isinstance(command, str | os.PathLike) else command
@@ -43,17 +47,17 @@ def read_event(
     data: bytes | str, receive: Callable[[dict[str, Any]], object], report: Report
 ) -> None:
     """Give `receive` a JSON object. Anything else, or one of the wrong shape, is a diagnostic."""
-    text = data if isinstance(data, str) else data.decode(errors="replace")
+    text = (data if isinstance(data, str) else data.decode(errors="replace")).strip()
     try:
-        message = json.loads(text)
+        message, end = _decode(text)
     except (ValueError, RecursionError):
-        message = None
-    if type(message) is dict:
+        message, end = None, 0
+    if type(message) is dict and end == len(text):
         try:
             receive(message)
         except MALFORMED as error:
             report.diagnostic(f"an event could not be read ({one_line(repr(error), 100)}): {text}")
-    elif text.strip():
+    elif text:
         report.diagnostic(f"stray output: {text}")
 
 
@@ -129,7 +133,7 @@ class ProcessSession(Session):
         """Take one line. If it raises because of the line's shape, that becomes a diagnostic."""
 
     def write(self, message: object) -> None:
-        self.child.write(json.dumps(message, separators=(",", ":")).encode() + b"\n")
+        self.child.write(_encode(message).encode() + b"\n")
 
     def spawn(self, function: Callable[..., Awaitable[object]], *arguments: object) -> None:
         """Start a task, with the same tolerance for a bad message as `receive` has."""
@@ -143,12 +147,11 @@ class ProcessSession(Session):
         self.nursery.start_soon(tolerant)
 
     def on_stdout(self, chunk: bytes) -> None:
-        for line in self._lines.feed(chunk):
-            self._take(line)
+        self._take(self._lines.feed(chunk))
 
     def on_exit(self) -> None:
         """The child has gone, and everything that it wrote has been through `on_stdout`."""
-        self._take(self._lines.finish())
+        self._take([self._lines.finish()])
 
     def selector(self, id: str) -> tree.Selector | None:
         """Picks a process of this call. Its POSIX session and descendants come with it."""
@@ -191,10 +194,11 @@ class ProcessSession(Session):
     def last_words(self) -> str:
         return self.child.stderr
 
-    def _take(self, line: bytes | int) -> None:
-        if isinstance(line, int):
-            self.report.diagnostic(
-                f"skipped a line of {line:,} bytes, over the limit of {MAX_LINE >> 20} MiB"
-            )
-            return
-        read_event(line, self.receive, self.report)
+    def _take(self, lines: list[bytes | int]) -> None:
+        receive, report = self.receive, self.report
+        for line in lines:
+            if isinstance(line, int):
+                limit = f"{MAX_LINE >> 20} MiB"
+                report.diagnostic(f"skipped a line of {line:,} bytes, over the limit of {limit}")
+            else:
+                read_event(line, receive, report)

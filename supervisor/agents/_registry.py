@@ -20,10 +20,10 @@ from ._remote import Remote
 KINDS: dict[str, type[Agent]] = {
     agent.kind: agent for agent in (ClaudeCode, Codex, Acp, Native, Remote, Command)
 }
-READY: dict[str, dict[str, Any]] = {
-    "claude-code": {"kind": "claude-code"},
-    "codex": {"kind": "codex"},
-    "gemini": {"kind": "acp", "command": ["gemini", "--acp"]},
+READY: dict[str, Agent] = {
+    "claude-code": ClaudeCode(),
+    "codex": Codex(),
+    "gemini": Acp(command=["gemini", "--acp"]),
 }
 """The agents that can be named without any config."""
 

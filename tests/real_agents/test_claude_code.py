@@ -160,6 +160,12 @@ async def test_by_default_its_own_settings_decide(rig):
     assert (story.ending, ran(rig, "one-end")) == (FINISHED, [1])
 
 
+async def test_allowing_everything_leaves_its_own_deny_rules_in_force(rig):
+    (rig.home / ".claude/settings.json").write_text('{"permissions": {"deny": ["Bash(../mark*)"]}}')
+    story = await tell(ClaudeCode(permissions="allow"), rig.plan(rig.shell("one")))
+    assert (story.outcome.status, ran(rig, "one")) == ("blocked", [0])
+
+
 async def test_a_person_answers_a_question_and_allows_a_call(rig):
     async def person(request):
         return "teal, please" if request.question else True
