@@ -3,6 +3,7 @@
 import json
 import os
 import queue
+import shlex
 import signal
 import subprocess
 import sys
@@ -13,7 +14,7 @@ from typing import Any
 _SPIN = "import time\nend = time.time() + 5\nwhile time.time() < end: pass"
 _PROGRAMS = f"""
 fetch() {{ if [ "$1" = dead-mirror ]; then sleep 600; else sleep 0.3; echo "got $1"; fi; }}
-compile() {{ "$0" -c '{_SPIN}'; echo compiled; }}
+compile() {{ {shlex.quote(sys.executable)} -c '{_SPIN}'; echo compiled; }}
 publish() {{ echo published; }}
 """
 # What it says, then what it runs.
@@ -63,7 +64,7 @@ def shell(command: str) -> None:
     hook("PreToolUse", tool_use_id=id, tool_name="Bash", tool_input={"command": command})
     with open(f"tasks/{id}.output", "w+") as output:
         process = running[id] = subprocess.Popen(
-            ["/bin/sh", "-c", _PROGRAMS + command, sys.executable],
+            ["/bin/sh", "-c", f". ./programs; {command}"],
             stdin=subprocess.DEVNULL,
             stdout=output,
             start_new_session=True,
@@ -81,6 +82,8 @@ def shell(command: str) -> None:
 
 def main() -> None:
     os.makedirs("tasks", exist_ok=True)
+    with open("programs", "w") as file:
+        file.write(_PROGRAMS)
     threading.Thread(target=listen, daemon=True).start()
     prompt = inbox.get()["message"]["content"]
     emit("system", subtype="init", session_id="demo")
