@@ -1,6 +1,7 @@
 """The command line. Each module without an underscore is one command, named `command`."""
 
 import importlib
+import io
 import pkgutil
 import sys
 
@@ -30,6 +31,8 @@ def cli() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # an agent's text may not fit the locale
     try:
         sys.exit(cli(prog_name="supervisor", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

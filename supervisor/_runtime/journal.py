@@ -1,5 +1,6 @@
 """What one job has done. Everything goes through here to its subscribers and the store."""
 
+import secrets
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -64,7 +65,6 @@ class Journal:
         self._awaiting_price = False
         self._diagnostics = 0
         self._save_alarm: Alarm | None = None
-        self._asked = 0
 
     @property
     def at(self) -> float:
@@ -188,8 +188,8 @@ class Journal:
         self.changed()
 
     def next_request_id(self) -> str:
-        self._asked += 1
-        return f"{self.log.filing.key[:8]}-{self._asked}"
+        # Not a count: a late answer must not fit a request that a resumed job makes.
+        return f"{self.log.filing.key[:8]}-{secrets.token_hex(3)}"
 
     def attempt_started(self, resumed: str | None) -> None:
         self.attempt, self.new_paragraph = self.spent + 1, True

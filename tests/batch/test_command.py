@@ -3,11 +3,12 @@
 import json
 import random
 import signal
+import subprocess
 import time
 
 import pytest
 
-from tests.batch.support import until
+from tests.batch.support import SUPERVISOR, until
 
 WAITS = "touch started; until test -e go; do sleep 0.05; done; echo done"
 
@@ -21,6 +22,14 @@ def test_outcomes_are_json_lines_and_a_repeat_prints_those_it_kept(project):
     assert sorted((project.folder / "log").read_text().split()) == ["a", "b"]
     project.finish(project.start("--rerun-failed"))
     assert sorted((project.folder / "log").read_text().split()) == ["a", "b", "b"]
+
+
+def test_text_that_the_locale_cannot_hold_stops_nothing(project, monkeypatch):
+    monkeypatch.setenv("PYTHONIOENCODING", "ascii")
+    project.write(zoë="echo ë")
+    flags = ["jobs.jsonl", "--agent", "sh", "--config", "config.toml", "--store", "s.db"]
+    out = subprocess.check_output([*SUPERVISOR, "batch", *flags], cwd=project.folder, text=True)
+    assert "succeeded   zo?" in out
 
 
 def test_a_bad_file_starts_nothing(project):
