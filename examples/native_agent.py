@@ -1,4 +1,4 @@
-"""A native agent with no model: it runs each line of its task as a shell command."""
+"""A native agent with no model: it runs the lines of its task that begin with "$ "."""
 
 import json
 import os
@@ -20,10 +20,10 @@ def emit(type, **fields):
 def take_turn(prompt):
     output = ""
     for number, line in enumerate(prompt["task"].splitlines(), 1):
-        if number <= (prompt["state"] or 0) or interrupted.is_set():
+        if number <= (prompt["state"] or 0) or interrupted.is_set() or line[:2] != "$ ":
             continue
         emit("checkpoint", state=number)  # first, so that a retry never runs a line twice
-        call = f"line-{number}"
+        call, line = f"line-{number}", line[2:]
         process = running[call] = subprocess.Popen(
             line, shell=True, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT, errors="replace", start_new_session=True,

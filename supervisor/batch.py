@@ -8,7 +8,7 @@ import trio
 from ._batch import files
 from ._batch.batch import Batch, BatchResult
 from ._batch.settings import BatchSettings
-from ._core.errors import InputError
+from ._core.errors import InputError, check_type
 from ._core.outcome import Outcome
 from ._runtime.job import AgentLike, Job, Path, as_agent
 from ._runtime.supervisor import Supervisor
@@ -50,6 +50,7 @@ async def run_batch(
     `on_outcome` gets each outcome as it comes, and must not block.
     """
     await trio.lowlevel.checkpoint_if_cancelled()
+    check_type("settings", settings, BatchSettings, optional=True)
     jobs = list(jobs)
     files.check_jobs(jobs)
     batch = Batch(

@@ -11,7 +11,7 @@ from typing import Any
 
 import attrs
 
-from .._core.errors import InputError
+from .._core.errors import InputError, check_type
 from .._core.settings import Limits
 from .._core.structure import structure
 from .._runtime.job import Job, Path
@@ -83,6 +83,7 @@ def check_jobs(jobs: Sequence[Job], places: Sequence[str] | None = None) -> None
 
     index_of: dict[str, int] = {}
     for index, job in enumerate(jobs):
+        check_type(place(index), job, Job)
         if not job.id or len(job.id) > MAX_ID or not job.id.isprintable():
             wanted = f"1 to {MAX_ID} printable characters"
             raise InputError(f"{place(index)}: id must be {wanted}, not {job.id!r:.60}")

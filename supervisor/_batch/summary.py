@@ -40,5 +40,8 @@ def summarise(name: str, outcomes: Sequence[Outcome], halted: str | None) -> str
         lines.append(f"{outcome.status} {outcome.id}{why}")
     if len(troubled) > MOST_LINES:
         lines.append(f"and {len(troubled) - MOST_LINES:,} more, which `supervisor report` lists")
+    if mended := [o.id for o in outcomes if o.stops and o.status == "succeeded"]:
+        ids = one_line(", ".join(mended), 200)
+        lines.append(f"Recovered from a stop, which `supervisor show JOB` explains: {ids}")
     # A cause may quote an agent, and this may end up in a terminal.
     return "".join("".join(filter(str.isprintable, line)) + "\n" for line in lines)

@@ -37,6 +37,7 @@ class Display:
         self._writing = trio.Lock()
         self._said, self._said_at = "", 0.0
         self._latest = ""
+        self._calls: dict[tuple[str, str | None], str] = {}
         self._live: LiveLines | None = None
         self.footer: Callable[[], str] = lambda: ""
         """A last live line. It is called from another thread."""
@@ -63,12 +64,23 @@ class Display:
         if self._live:
             self._live.follow(event, time.monotonic())
         routine = isinstance(event, events.CallStarted | events.CallEnded | events.Diagnostic)
-        if (self._many and routine) or not (line := describe(event)):
+        if self._many and routine:
+            self._note_call(event)
+            return
+        about = self._calls.get((event.job, event.call)) if isinstance(event, Decision) else None
+        if not (line := describe(event, about)):
             return
         self._flush_text()
         prefix = f"{clock(getattr(event, 'at', 0)):>7} "
         job = f"{event.job}: " if self._many and isinstance(event, Decision | events.Asked) else ""
         self.say(line[0], job + line[1], prefix)
+
+    def _note_call(self, event: events.Event) -> None:
+        """A call has no line of its own among many jobs, so a decision has to name it."""
+        if isinstance(event, events.CallStarted):
+            self._calls[event.job, event.call.id] = str(event.call)
+        elif isinstance(event, events.CallEnded):
+            self._calls.pop((event.job, event.record.call.id), None)
 
     def _on_text(self, event: events.Text) -> None:
         self._said_at = event.at

@@ -36,18 +36,18 @@ def columns(rows: Sequence[Sequence[str]], align: str) -> str:
     return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
 
 
-def describe(event: events.Event) -> tuple[str, str] | None:
-    """A label and a line, for the events that a person should see."""
+def describe(event: events.Event, call: str | None = None) -> tuple[str, str] | None:
+    """A label and a line, for the events that a person should see. `call` is a decision's."""
     match event:
-        case events.CallStarted(call=call, deadline=deadline):
+        case events.CallStarted(call=started, deadline=deadline):
             basis = deadline.basis
             if basis == "learned":
                 basis += f" from {deadline.samples} calls"
-            return "call", f"{call} (deadline {deadline.seconds:.4g} s, {basis})"
+            return "call", f"{started} (deadline {deadline.seconds:.4g} s, {basis})"
         case events.CallEnded(record=record):
             return record.status.replace("_", " "), f"{record.call} ({record.duration:.1f} s)"
         case Decision():
-            return event.action.replace("_", " "), explain(event)
+            return event.action.replace("_", " "), explain(event, call)
         case events.Asked(request=request) if request.call:
             given = request.call.command or repr(request.call.input)
             return "asks", f"may it use {request.call.tool}: {given}"
@@ -62,10 +62,11 @@ def describe(event: events.Event) -> tuple[str, str] | None:
     return None
 
 
-def explain(decision: Decision) -> str:
-    subject = f"{decision.tool}: " if decision.tool else ""
-    if decision.tool and decision.elapsed is not None:
-        subject = f"{decision.tool} after {decision.elapsed:.1f} s: "
+def explain(decision: Decision, call: str | None = None) -> str:
+    call = call or decision.tool
+    subject = f"{call}: " if call else ""
+    if call and decision.elapsed is not None:
+        subject = f"{call} after {decision.elapsed:.1f} s: "
     until = "" if decision.due is None else f"; next look at {decision.due:.4g} s"
     return f"{subject}{decision.reason}{until}"
 

@@ -56,6 +56,8 @@ def command(
         click.echo(f"Forgot {len(rows):,} estimate{'' if len(rows) == 1 else 's'}.")
     elif rows:
         _print(rows)
+        if config is None:
+            click.echo("\nIf your jobs run with a --config, give it here too: it sets the clamps.")
     else:
         click.echo("Nothing matches." if policy.estimates else "Nothing has been learned yet.")
     return 0

@@ -13,6 +13,12 @@ class BusyError(Exception):
     """A conversation was in a turn, and the sender asked not to queue."""
 
 
+def check_type(name: str, value: object, cls: type, *, optional: bool = False) -> None:
+    """For an argument that would otherwise fail far from the call, inside a job."""
+    if not (isinstance(value, cls) or (optional and value is None)):
+        raise InputError(f"{name} must be a {cls.__name__}, not {value!r:.60}")
+
+
 def first_of(error: BaseException) -> BaseException:
     """Where one failure has to be named, and a nursery may have wrapped it."""
     while isinstance(error, BaseExceptionGroup):

@@ -29,6 +29,7 @@ CauseKind = Literal[
     "login",
     "rejected",  # the provider or the agent refused the request itself
     "denied",
+    "gave_up",  # a team's worker said that its task cannot be done
     "total",
     "cap",
     "loop",
@@ -36,7 +37,7 @@ CauseKind = Literal[
     "dependency",
 ]
 
-_FINAL = ("launch", "login", "rejected", "denied", "total", "cap", "loop", "dependency")
+_FINAL = ("launch", "login", "rejected", "denied", "gave_up", "total", "cap", "loop", "dependency")
 
 
 @attrs.frozen

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import attrs
 
 from .calls import Deadline, Kind
-from .errors import InputError
+from .errors import InputError, check_type
 from .estimator import Estimate
 from .settings import Profile
 from .shape import shape, visible_wait
@@ -72,6 +72,9 @@ def step_keys(key: str) -> list[str]:
 
 class Policy:
     def __init__(self, profiles: Mapping[str, Profile]) -> None:
+        check_type("tools", profiles, Mapping)
+        for name, profile in profiles.items():
+            check_type(f"tools[{name!r}]", profile, Profile)
         self._profiles = profiles
         self._rules: dict[tuple[str, Kind], Rules] = {}
         self.estimates: OrderedDict[str, Estimate] = OrderedDict()

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 
 import attrs
 
-from .._core.errors import InputError
+from .._core.errors import InputError, check_type
 from .._core.settings import Limits, positive
 from ..agents import Agent, ClaudeCode, Context, Function, Image, Launch
 
@@ -63,6 +63,7 @@ class Job:
     """In a batch: the ids of the jobs that must succeed first."""
 
     def __attrs_post_init__(self) -> None:
+        check_type("prompt", self.prompt, str)
         if not self.prompt.strip():
             raise InputError("the prompt is empty")
         limits_for(self, Limits())

@@ -26,6 +26,7 @@ class Run:
         self._scope = trio.CancelScope()
         self._aborted: Cause | None = None
         self._interrupted = False
+        self._gave_up = ""  # why, if a team's worker has reported that its task cannot be done
         self._accepted = trio.Event()  # the agent has taken the prompt, or never will
         self._done = trio.Event()
         # A batch lends the job's slot to another while this one waits for its provider.

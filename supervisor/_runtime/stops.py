@@ -41,9 +41,9 @@ async def stop_call(attempt: Attempt, watch: CallWatch) -> None:
     reason = watch.stopped.reason
     why = (
         f"The supervisor that runs you unattended stopped a call ({call}) after "
-        f"{watch.elapsed:.0f} s, because {reason}. This is not an order to give up. The call may "
-        "have had some of its effect. Do not run it in the same way again: find another way, "
-        "and carry on with the task."
+        f"{round(watch.elapsed, 1):g} s, because {reason}. This is not an order to give up. "
+        "The call may have had some of its effect. Do not run it in the same way again: find "
+        "another way, and carry on with the task."
     )
     with timer.move_on_after(RUNG_SECONDS):
         # Noted first: once their leader is gone, nothing may tie them to the call.

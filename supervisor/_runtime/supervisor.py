@@ -10,7 +10,7 @@ from typing import NoReturn
 import trio
 
 from .._core.checkpoint import Checkpoint
-from .._core.errors import StoreError
+from .._core.errors import StoreError, check_type
 from .._core.outcome import Outcome
 from .._core.policy import MAX_KEYS, Policy
 from .._core.secrets import Secrets
@@ -42,6 +42,8 @@ class Supervisor:
 
     def start(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Run:
         """Start a job, or with `checkpoint` carry one on. Leaving the block waits for it."""
+        check_type("job", job, Job)
+        check_type("checkpoint", checkpoint, Checkpoint, optional=True)
         return self._runner.start(job, checkpoint=checkpoint)
 
     async def run(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Outcome:
@@ -88,6 +90,9 @@ async def open_supervisor(
 ) -> AsyncIterator[Supervisor]:
     """Open a supervisor. Leaving the block waits for its jobs, and an exception cancels them."""
     check_mode(mode)
+    check_type("limits", limits, Limits, optional=True)
+    check_type("retry", retry, Retry, optional=True)
+    check_type("pool", pool, PoolSettings, optional=True)
     if check := getattr(tiebreaker, "check", None):
         check()  # now, rather than at the first hang, when nobody is watching
     if seed is None:

@@ -20,6 +20,7 @@ from .attempt import Attempt
 from .check import run_check
 from .ending import crash, until_settled
 from .job import launch_for, preflight
+from .providers import Provider
 from .recovery import Recovery
 from .run import Run
 from .seat import Seat
@@ -30,6 +31,8 @@ _SHUT_DOWN = Cause("cancelled", "the supervisor was shut down")
 
 
 class Turn:
+    _provider: Provider
+
     def __init__(
         self, services: Services, seat: Seat, run: Run, why: str = "", *, unprompted: bool = False
     ) -> None:
@@ -37,7 +40,6 @@ class Turn:
         self._services, self._seat, self._run = services, seat, run
         self._job, self._journal = run.job, run._journal
         self._timer = services.watcher.timer
-        self._provider = services.provider(run.job.agent.provider)
         self._recovery = Recovery(services, run.job, self._journal, why)
         self._unprompted = unprompted
         self._total = Countdown(self._timer, self._out_of_time)
@@ -69,6 +71,7 @@ class Turn:
 
     async def _make_attempts(self) -> Cause | None:
         job, journal, seat = self._job, self._journal, self._seat
+        self._provider = self._services.provider(job.agent.provider)
         if not self._unprompted:
             self._images = await off_loop(lambda: preflight(job))
         if seat.may_have_leftovers and isinstance(job.agent, ProcessAgent) and not on_mock_clock():
@@ -257,6 +260,8 @@ class Turn:
         status = _status(cause, interrupted)
         answered = status in ("succeeded", "blocked")
         keep = self._seat.keeps_process and answered and not (attempt and attempt.failure)
+        if cause is None and run._gave_up:
+            cause, status = Cause("gave_up", run._gave_up), "failed"
         await self._end_attempt(cause, keep_process=keep)
         ended = attempt.left_running if attempt and not attempt.exited_by_itself else ()
         for description in ended:

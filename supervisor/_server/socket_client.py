@@ -19,7 +19,9 @@ def call(path: str, request: dict[str, Any]) -> Any:
             sock.connect(path)
         except OSError as error:
             reason = error.strerror or error
-            raise InputError(f"cannot reach a team at {path}: {reason}") from None
+            raise InputError(
+                f"cannot reach a team at {path}: {reason}; does `supervisor serve` run?"
+            ) from None
         try:
             sock.sendall(data)
             with sock.makefile("rb") as file:

@@ -15,7 +15,7 @@ from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 
 import trio
 
-from .._core.errors import InputError
+from .._core.errors import InputError, check_type
 from .._os.lines import LineSplitter
 from .._runtime.job import AgentLike, Path
 from .._runtime.supervisor import Supervisor
@@ -47,6 +47,7 @@ async def open_team(
 
     Leaving the block interrupts the team's turns, and opening it again carries them on.
     """
+    check_type("members", members, Mapping)
     names: dict[str, object] = {address: {} for address in members}
     settings = TeamSettings(members=names, coordinator=coordinator, depth=depth, messages=messages)
     team = {a: m if isinstance(m, Member) else Member(m) for a, m in members.items()}

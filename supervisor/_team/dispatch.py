@@ -106,6 +106,7 @@ class Dispatcher:
         if not task.is_open:
             return task
         if outcome is None:
+            failed, reported = await office.persist(lambda db: tasks.verdict(db, id))
             run = resident.start(
                 prompt,
                 lambda db: tasks.get(db, id).givers,
@@ -114,6 +115,7 @@ class Dispatcher:
                 checkpoint=checkpoint,
             )
             resident.task = id, run
+            resident.reported(id, reported, failed=failed)  # before a restart, if at all
             try:
                 outcome = await office.runner.finish(run, resumable=True)
             finally:
@@ -127,7 +129,7 @@ class Dispatcher:
 def _report(db: Connection, id: str, dispatch: int, outcome: Outcome, text: str) -> Task:
     if not tasks.is_current(task := tasks.get(db, id), dispatch):
         return task
-    if (cause := outcome.cause) is None:
+    if (cause := outcome.cause) is None or cause.kind == "gave_up":
         failed, reported = tasks.verdict(db, id)
         return tasks.finish(db, id, "failed" if failed else "succeeded", reported or text)
     why = storable(cause.message)

@@ -66,6 +66,11 @@ class Resident:
             run.cancel()
         return run
 
+    def reported(self, task: str, text: str, *, failed: bool) -> None:
+        """So that the turn's own outcome agrees with its task's."""
+        if self.task and self.task[0] == task:
+            self.task[1]._gave_up = text if failed else ""
+
     def say(self, text: str) -> Run:
         run = self.start(text)
         self._nursery.start_soon(self._follow_words, run)

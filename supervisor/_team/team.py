@@ -148,6 +148,7 @@ class Team:
             tasks.set_verdict(db, id, failed, stored)
 
         await self._store.transact(record)
+        self._hub.resident(self._me).reported(id, stored, failed=failed)
 
     async def cancel(self, task: str) -> None:
         """End a task, and skip those that come after it."""

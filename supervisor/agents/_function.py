@@ -1,5 +1,6 @@
 """An agent that is a Trio function."""
 
+import inspect
 import itertools
 import math
 from collections.abc import Awaitable, Callable, Iterator
@@ -10,7 +11,7 @@ import attrs
 import trio
 
 from .._core.calls import CallStatus, Kind, ToolCall, as_text
-from .._core.errors import first_of
+from .._core.errors import InputError, first_of
 from .._core.evidence import Sample
 from .._core.outcome import Cause, Tokens
 from .._watchdog.watchdog import CallTooSlowError
@@ -114,6 +115,12 @@ class Function(Agent):
     def session(self, launch: Launch, report: Report) -> Session:
         return FunctionSession(self.function, launch, report)
 
+    def check(self, launch: Launch) -> None:
+        try:
+            inspect.signature(self.function, follow_wrapped=False).bind(None)
+        except TypeError:
+            raise InputError("the agent must take one argument, its context") from None
+
     @property
     def provider(self) -> str:
         return f"function {getattr(self.function, '__qualname__', type(self.function))}"
@@ -170,7 +177,9 @@ class FunctionSession(InProcessSession):
     async def take_turn(self, message: Message) -> str | None:
         if message.checkpoint:  # so that ids stay unique across attempts
             self.numbers = itertools.count(message.checkpoint.tally.calls + 1)
-        return as_text(await self._function(Context(self, message))) or None
+        if not inspect.isawaitable(work := self._function(Context(self, message))):
+            raise AgentError("launch", "the agent must be an async function")
+        return as_text(await work) or None
 
     async def stop_call(self, id: str, why: str) -> bool:
         if handle := self.calls.get(id):

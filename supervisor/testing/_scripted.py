@@ -1,11 +1,13 @@
 """An agent that lives in memory and goes through the real runtime."""
 
+import inspect
 from collections.abc import Awaitable, Callable
 from typing import ClassVar, Literal
 
 import attrs
 import trio
 
+from .._core.errors import InputError
 from .._core.evidence import ProcessSample, Sample
 from ..agents import Agent, Launch, Message, Report, Session
 from ..agents._function import InProcessSession
@@ -30,6 +32,11 @@ class Scripted(Agent):
     """Every message that it has been sent."""
 
     def __init__(self, *steps: Step, permissions: Permissions | None = None) -> None:
+        for step in steps:
+            if not inspect.iscoroutinefunction(step):
+                raise InputError(
+                    f'each argument must be a step, such as say("hi"), not {step!r:.60}'
+                )
         self.__attrs_init__(steps, [], permissions=permissions)
 
     def session(self, launch: Launch, report: Report) -> Session:

@@ -1,17 +1,24 @@
 """The steps of a script. Times are in seconds, on Trio's clock."""
 
 import math
-from typing import Literal
+from typing import Literal, get_args
 
 import trio
 
 from .._core.background import Task, TaskKind
 from .._core.calls import Kind, ToolCall
+from .._core.errors import InputError
 from .._core.outcome import CauseKind, Tokens
 from ..agents import AgentError
 from ._scripted import Looks, ScriptedSession, Step, Work
 
 Yields = Literal["stop", "interrupt", "nothing"]
+
+
+def _check(name: str, word: str, words: object) -> None:
+    """A misspelt word would quietly test something else."""
+    if word not in get_args(words):
+        raise InputError(f"{name} must be one of {', '.join(get_args(words))}, not {word!r}")
 
 
 def say(text: str) -> Step:
@@ -53,6 +60,9 @@ def call(
     yields_to: Yields = "stop",
 ) -> Step:
     """A call. `looks` is what its processes show, and `yields_to` the first rung that frees it."""
+    _check("kind", kind, Kind)
+    _check("looks", looks, Looks)
+    _check("yields_to", yields_to, Yields)
 
     async def step(session: ScriptedSession) -> None:
         report, id = session.report, f"step-{session.position}"
@@ -88,6 +98,7 @@ def hang(
 
 def stall(seconds: float = math.inf, *, yields_to: Yields = "interrupt") -> Step:
     """The model says nothing."""
+    _check("yields_to", yields_to, Yields)
 
     async def step(session: ScriptedSession) -> None:
         session.survives_interrupt = yields_to == "nothing"
@@ -113,6 +124,8 @@ def background(
     description: str, seconds: float = math.inf, *, kind: TaskKind = "shell", looks: Looks = "idle"
 ) -> Step:
     """Start work that the script does not wait for: a shell, a monitor or an agent."""
+    _check("kind", kind, TaskKind)
+    _check("looks", looks, Looks)
 
     async def live(session: ScriptedSession, id: str, work: Work) -> None:
         with work.scope:
@@ -142,6 +155,7 @@ def crash(exit_code: int = 1) -> Step:
 
 def fail(kind: CauseKind = "error", message: str = "", *, resets_at: float | None = None) -> Step:
     """The turn ends with a failure, such as "provider" for an outage."""
+    _check("kind", kind, CauseKind)
 
     async def step(session: ScriptedSession) -> None:
         raise AgentError(kind, message or f"a scripted {kind} failure", resets_at=resets_at)

@@ -4,7 +4,9 @@ import json
 import random
 import signal
 import subprocess
+import sys
 import time
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +32,17 @@ def test_text_that_the_locale_cannot_hold_stops_nothing(project, monkeypatch):
     flags = ["jobs.jsonl", "--agent", "sh", "--config", "config.toml", "--store", "s.db"]
     out = subprocess.check_output([*SUPERVISOR, "batch", *flags], cwd=project.folder, text=True)
     assert "succeeded   zo?" in out
+
+
+def test_a_stop_names_its_command_and_the_summary_its_job(project):
+    example = json.dumps(
+        [sys.executable, str(Path(__file__).parents[2] / "examples/native_agent.py")]
+    )
+    project.configure(f'[agents.n]\nkind = "native"\ncommand = {example}\n[tools.sh]\nceiling = 1')
+    project.write(a=("tail -f /dev/null\nnot a command\n$ echo done", {"agent": "n"}))
+    code, _, err = project.finish(project.start())
+    assert code == 0 and "a: sh: tail -f /dev/null after 1." in err
+    assert "`supervisor show JOB` explains: a\n" in err
 
 
 def test_a_bad_file_starts_nothing(project):

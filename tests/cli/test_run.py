@@ -16,7 +16,7 @@ import pytest
 
 AGENT = Path(__file__).parents[2] / "examples" / "native_agent.py"
 RUN = ["supervisor", "run", "--config", "config.toml", "--agent", "lines", "--store", "store.db"]
-WAIT = "echo $$ > pid.tmp; mv pid.tmp pid; trap '' TERM; tail -f config.toml"
+WAIT = "$ echo $$ > pid.tmp; mv pid.tmp pid; trap '' TERM; tail -f config.toml"
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +51,7 @@ def is_gone(process):
 
 def test_with_json_stdout_holds_the_outcome_alone():
     Path("elsewhere").mkdir()
-    done = run("-", "--json", "--cwd", "elsewhere", input="\ufefftouch here\r\necho done\r\n")
+    done = run("-", "--json", "--cwd", "elsewhere", input="\ufeff$ touch here\r\n$ echo done\r\n")
     outcome = json.loads(done.stdout)
     assert (done.returncode, outcome["status"], outcome["text"]) == (0, "succeeded", "done")
     assert (outcome["attempts"], outcome["calls"], outcome["cost"]) == (1, 2, None)
@@ -60,7 +60,7 @@ def test_with_json_stdout_holds_the_outcome_alone():
 
 def test_plain_lines_give_the_reason_for_a_stop_and_keep_text_as_text():
     quick_deadline()
-    done = run("tail -f config.toml\nprintf '\\033[2Jwiped'")
+    done = run("$ tail -f config.toml\n$ printf '\\033[2Jwiped'")
     [stop] = [line for line in done.stdout.splitlines() if line.split()[1] == "stop"]
     assert "passed its deadline of 2 s" in stop
     assert (done.returncode, "\x1b" in done.stdout) == (0, False)
@@ -83,7 +83,7 @@ def test_a_terminal_gets_a_live_line_for_each_open_call():
 
 
 def test_a_job_that_fails_exits_with_1():
-    done = run("echo done", "--check", "false", "--json")
+    done = run("$ echo done", "--check", "false", "--json")
     assert (done.returncode, json.loads(done.stdout)["cause"]["kind"]) == (1, "check")
 
 
@@ -94,7 +94,7 @@ def test_a_signal_checkpoints_ends_the_processes_and_exits(number):
     def as_in_a_terminal():
         signal.signal(number, signal.SIG_DFL)
 
-    command = [*RUN, f"echo first\n{WAIT}", "--json"]
+    command = [*RUN, f"$ echo first\n{WAIT}", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=as_in_a_terminal) as process:
         shell = waiting_shell()
         process.send_signal(number)
@@ -106,7 +106,7 @@ def test_a_signal_checkpoints_ends_the_processes_and_exits(number):
 
 
 def test_a_reader_that_goes_away_does_not_cost_the_job():
-    command = [*RUN, "echo one\ntouch finished"]
+    command = [*RUN, "$ echo one\n$ touch finished"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         process.stdout.close()
     assert (process.returncode, Path("finished").exists()) == (0, True)
@@ -116,13 +116,13 @@ def test_a_reader_that_goes_away_does_not_cost_the_job():
     ("arguments", "message"),
     [
         ([" "], "the prompt is empty"),
-        (["touch started", "--cwd", "nowhere"], "no such directory"),
-        (["touch started", "--agent", "nobody"], "no agent is named nobody"),
-        (["touch started", "--agent", "claude-code"], "claude"),
-        (["touch started", "--config", "missing.toml"], "cannot read the config"),
-        (["touch started", "--image", "missing.png"], "no such image"),
-        (["touch started", "--permissions", "maybe"], "--permissions"),
-        (["touch started", "--store", "config.toml"], "cannot use the store"),
+        (["$ touch started", "--cwd", "nowhere"], "no such directory"),
+        (["$ touch started", "--agent", "nobody"], "no agent is named nobody"),
+        (["$ touch started", "--agent", "claude-code"], "claude"),
+        (["$ touch started", "--config", "missing.toml"], "cannot read the config"),
+        (["$ touch started", "--image", "missing.png"], "no such image"),
+        (["$ touch started", "--permissions", "maybe"], "--permissions"),
+        (["$ touch started", "--store", "config.toml"], "cannot use the store"),
     ],
 )
 def test_bad_input_gets_one_line_with_nothing_started_or_overwritten(arguments, message):

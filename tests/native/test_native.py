@@ -47,7 +47,8 @@ def actions(outcome):
 
 async def test_the_example_loses_a_hung_line_and_goes_on():
     """Fault 4."""
-    outcome = await run(EXAMPLE, "tail -f /dev/null | cat\necho done", tools={"sh": QUICK["shell"]})
+    task = "$ tail -f /dev/null | cat\nThis line is prose.\n$ echo done"
+    outcome = await run(EXAMPLE, task, tools={"sh": QUICK["shell"]})
     assert (outcome.text, outcome.calls, outcome.attempts) == ("done", 2, 1)
     assert (actions(outcome), outcome.stops[0].evidence.state) == (["stop"], "idle")
 
@@ -55,14 +56,14 @@ async def test_the_example_loses_a_hung_line_and_goes_on():
 @pytest.mark.slow
 async def test_the_example_keeps_a_line_that_is_late_but_working():
     """Fault 14."""
-    busy = "timeout 1.5 sh -c 'while :; do echo x > file; done'; echo done"
+    busy = "$ timeout 1.5 sh -c 'while :; do echo x > file; done'; echo done"
     outcome = await run(EXAMPLE, busy, tools={"sh": Profile(floor=1, cold_start=1)})
     assert (outcome.text, outcome.stops) == ("done", ())
 
 
 async def test_the_example_goes_on_from_its_checkpoint_after_a_crash():
     """Fault 38."""
-    outcome = await run(EXAMPLE, "echo once >> file\nkill -9 $PPID\ncat file")
+    outcome = await run(EXAMPLE, "$ echo once >> file\n$ kill -9 $PPID\n$ cat file")
     assert (outcome.text, outcome.attempts) == ("once", 2)
 
 

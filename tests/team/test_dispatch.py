@@ -121,6 +121,9 @@ async def test_a_worker_can_say_that_a_task_cannot_be_done(autojump_clock, world
         await team.dispatch("dev", "build")
         await trio.sleep(60)
         assert await drain(team) == [report("task-1", "failed", "there is no such file")]
+        [(_, outcome)] = await (await world.sup.conversation("team/dev")).history()
+    assert (outcome.status, outcome.text, outcome.attempts) == ("failed", "sorry", 1)
+    assert (outcome.cause.kind, outcome.cause.message) == ("gave_up", "there is no such file")
 
 
 async def test_a_replaced_coordinator_gives_no_orders_and_its_reports_move(autojump_clock, world):
