@@ -55,6 +55,7 @@ def take_step(call, step):
         os.kill(os.getpid(), signal.SIGKILL)
     elif step == "sigstop":
         os.kill(os.getpid(), signal.SIGSTOP)
+        threading.Event().wait()  # another thread takes the signal, and this one could run on
     elif step == "flood":
         for _ in range(5000):
             emit("text", text="word ")
