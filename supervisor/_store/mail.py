@@ -133,10 +133,10 @@ def hand_over_reports(db: Connection, old: str, new: str) -> None:
         (new, old),
     )
     db.execute(
-        "DELETE FROM mail WHERE recipient = ?1 AND task IN"
+        "DELETE FROM mail WHERE recipient = :old AND task IN"
         " (SELECT id FROM tasks WHERE json_array_length(givers) = 1)"
-        " AND id > (SELECT coalesce(batch, 0) FROM mailboxes WHERE address = ?1)",
-        (old,),
+        " AND id > (SELECT coalesce(batch, 0) FROM mailboxes WHERE address = :old)",
+        {"old": old},
     )
 
 

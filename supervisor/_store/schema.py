@@ -171,7 +171,7 @@ def connect(path: str | None) -> sqlite3.Connection:
             with suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
         db = sqlite3.connect(
-            path or ":memory:", BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
             _prepare(db, path)

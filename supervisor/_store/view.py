@@ -70,7 +70,7 @@ def summary(db: Connection, key: str) -> Data | None:
 
 def summaries(db: Connection, batch: str | None) -> list[Data]:
     rows = db.execute(
-        f"{_JOB} WHERE NOT replaced AND (?1 IS NULL OR batch = ?1) ORDER BY rev", (batch,)
+        f"{_JOB} WHERE NOT replaced AND batch IS coalesce(?, batch) ORDER BY rev", (batch,)
     )
     return [_summary(row) for row in rows]
 
@@ -106,9 +106,9 @@ def status(db: Connection, gone: Iterable[tuple[int, float]]) -> Data:
     conversations = db.execute(
         "SELECT name, NULL AS state,"
         " iif(stopped, 'a person has stopped it', trouble) AS note, coalesce(tasks, 0) AS queued"
-        " FROM conversations LEFT JOIN mailboxes ON name = ?1 || address LEFT JOIN"
+        " FROM conversations LEFT JOIN mailboxes ON name = ? || address LEFT JOIN"
         " (SELECT worker, count(*) AS tasks FROM tasks WHERE state = 'queued' GROUP BY worker)"
-        " ON worker = address ORDER BY created DESC LIMIT ?2",
+        " ON worker = address ORDER BY created DESC LIMIT ?",
         (TEAM, PAGE_ROWS),
     )
     gates = db.execute(
@@ -258,9 +258,9 @@ def _decisions(db: Connection, key: str, cursor: Cursor) -> tuple[list[Data], Cu
 def recent_calls(db: Connection, batch: str | None = None) -> list[Data]:
     """The latest calls that have ended, oldest first, with no more than a plot needs."""
     rows = db.execute(
-        "SELECT * FROM calls WHERE ?1 IS NULL OR +job IN (SELECT key FROM jobs WHERE batch = ?1)"
-        " ORDER BY rowid DESC LIMIT ?2",
-        (batch, RECENT_CALLS),
+        "SELECT * FROM calls WHERE ? IS NULL OR +job IN (SELECT key FROM jobs WHERE batch = ?)"
+        " ORDER BY rowid DESC LIMIT ?",
+        (batch, batch, RECENT_CALLS),
     )
     calls = []
     for row in _up_to(rows, 4 * _READ_SIZE):

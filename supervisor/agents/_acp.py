@@ -261,6 +261,8 @@ class AcpSession(RpcSession):
                     self.report.thinking(text)
             case "tool_call" | "tool_call_update":
                 turn.message = turn.retold = None
+                # A worker that outlives its launcher reports the commands that the reaper ends.
+                turn.calls.cancelled |= self.pid is not None and not psutil.pid_exists(self.pid)
                 turn.calls.update(update)
             case "plan":
                 self.report.activity()

@@ -30,7 +30,11 @@ def expect_state(page, state):
 def test_a_hang_is_seen_to_be_stopped_and_the_reason_can_be_read(page, live):
     go = trio.Event()
     fetch = {"tool": "fetch", "kind": "web"}
-    steps = lambda _: go.wait(), hang("dead mirror", **fetch), crash(), say("I used the cache.")
+
+    async def wait(_):
+        await go.wait()
+
+    steps = wait, hang("dead mirror", **fetch), crash(), say("I used the cache.")
     live.start("site", Scripted(*steps))
     open_job(page, live, "site")
     expect(page.get_by_text("No calls yet.")).to_be_visible()

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 import trio
 
@@ -291,3 +293,11 @@ def test_only_gemini_keeps_googles_variables_in_a_scrubbed_environment(monkeypat
     launch = Launch(cwd=".", scrub_env=True)
     assert "GEMINI_API_KEY" in Acp(command=["/opt/gemini", "--acp"]).environment(launch)
     assert "GEMINI_API_KEY" not in Acp(command="other").environment(launch)
+
+
+async def test_a_command_that_ends_after_its_agent_has_died_did_not_finish(stage):
+    """Fault 38."""
+    [[_, completed]] = acp.ran()
+    worker = "exec >/proc/$PPID/fd/1; trap 'echo $LINE; exit' TERM; kill -9 $PPID; sleep 9 & wait"
+    result = await play(stage, acp.run("make") + spawn(worker, LINE=json.dumps(completed)) + JOIN)
+    assert [status for _, status in result.calls] == ["cut_off"]
