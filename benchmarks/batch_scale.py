@@ -3,7 +3,7 @@
     python -m benchmarks.batch_scale    # 10,000 jobs against 100,000, in about six minutes
     python -m benchmarks batch_scale    # 1,000 against 10,000
 
-Each size runs in a process of its own, under MockClock, on scripted agents and a store in memory.
+Each size runs in a process of its own, under MockClock, on scripted agents and the default store.
 Every outcome is compared with what its injected fault must lead to.
 """
 

@@ -10,6 +10,7 @@ from .._core.errors import StoreError
 APPLICATION_ID = 0x53555056  # "SUPV"
 BUSY_SECONDS = 2.0
 _OPEN_TRIES = 5
+_IN_MEMORY_KIB = 32 << 10  # past this, a store with no path spills to a file with no name
 _CHECKED_UP_TO = 64 << 20  # bytes; checking reads the whole file
 
 # Each entry takes a store up one version. An entry that has been released is never edited.
@@ -170,8 +171,9 @@ def connect(path: str | None) -> sqlite3.Connection:
             # Only if it is new: closing any descriptor of a file drops this process's locks on it.
             with suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+        # Not ":memory:", where a commit takes time in proportion to the whole database.
         db = sqlite3.connect(
-            path or ":memory:", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            path or "", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
         try:
             _prepare(db, path)
@@ -187,7 +189,9 @@ def connect(path: str | None) -> sqlite3.Connection:
 
 def _prepare(db: sqlite3.Connection, path: str | None) -> None:
     version = _version(db)
-    if path is not None:
+    if path is None:
+        db.execute(f"PRAGMA cache_size = -{_IN_MEMORY_KIB}")
+    else:
         if os.path.getsize(path) < _CHECKED_UP_TO:
             (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
             if verdict != "ok":
