@@ -191,6 +191,7 @@ def _prepare(db: sqlite3.Connection, path: str | None) -> None:
     version = _version(db)
     if path is None:
         db.execute(f"PRAGMA cache_size = -{_IN_MEMORY_KIB}")
+        db.execute("PRAGMA journal_mode = MEMORY")
     else:
         if os.path.getsize(path) < _CHECKED_UP_TO:
             (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
