@@ -1,6 +1,6 @@
 """Does a batch's cost grow no faster than its size?
 
-    python -m benchmarks.batch_scale    # 10,000 jobs against 100,000, in about six minutes
+    python -m benchmarks.batch_scale    # 10,000 jobs against 100,000, in about eight minutes
     python -m benchmarks batch_scale    # 1,000 against 10,000
 
 Each size runs in a process of its own, under MockClock, on scripted agents and the default store.
