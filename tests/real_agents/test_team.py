@@ -1,15 +1,14 @@
 """A real Claude Code coordinates a real Codex, under a real `supervisor serve`."""
 
 import json
-import subprocess
 import sys
 import tempfile
-from contextlib import asynccontextmanager
 
 import pytest
 import trio
 
 from tests.real_agents.rig import ANSWER, HANG
+from tests.team.support import until_killed
 
 SUPERVISOR = [sys.executable, "-m", "supervisor"]
 CLI = '"$SUPERVISOR_CLI" team'
@@ -42,20 +41,8 @@ class Server:
         self.files = ["--config", rig.folder / "team.toml", "--store", rig.folder / "team.db"]
         self.socket = ["--socket", f"{folder}/team.sock"]
 
-    @asynccontextmanager
-    async def until_killed(self):
-        argv = [*SUPERVISOR, "serve", *self.files, *self.socket]
-        process = await trio.lowlevel.open_process(argv, stdout=subprocess.PIPE)
-        try:
-            while b"serving" not in (said := await process.stdout.receive_some()):
-                assert said
-            yield process
-        finally:
-            process.kill()
-            with trio.CancelScope(shield=True):
-                await process.wait()
-                async with process.stdout:
-                    print(b"".join([chunk async for chunk in process.stdout]).decode())
+    def until_killed(self):
+        return until_killed([*SUPERVISOR, "serve", *self.files, *self.socket])
 
     async def team(self, *words):
         argv = [*SUPERVISOR, "team", *words, "--json", *self.socket]

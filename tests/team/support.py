@@ -1,3 +1,4 @@
+import subprocess
 from contextlib import asynccontextmanager
 
 import trio
@@ -57,3 +58,19 @@ async def drain(team):
         texts += [mail.text for mail in batch.mail]
         await team.ack(batch.id)
     return texts
+
+
+@asynccontextmanager
+async def until_killed(argv):
+    """A `supervisor serve` that is ready, and gets SIGKILL when the block ends."""
+    process = await trio.lowlevel.open_process(argv, stdout=subprocess.PIPE)
+    try:
+        while b"serving" not in (said := await process.stdout.receive_some()):
+            assert said
+        yield process
+    finally:
+        process.kill()
+        with trio.CancelScope(shield=True):
+            await process.wait()
+            async with process.stdout:
+                print(b"".join([chunk async for chunk in process.stdout]).decode())

@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 import stat
-import subprocess
 import sys
 import tempfile
 from contextlib import asynccontextmanager
@@ -23,7 +22,7 @@ from supervisor._server.socket_verbs import VERBS
 from supervisor.agents import Command
 from supervisor.team import open_team
 from tests.conversations.support import echo
-from tests.team.support import drain
+from tests.team.support import drain, until_killed
 
 # Runs a message of one line as a script, and takes no notice of anything else.
 SCRIPT = 'read -r line; case $line in "run "*) eval "${line#run }" 2>&1;; esac; true'
@@ -235,21 +234,8 @@ async def test_serve_outlives_a_kill_and_stops_on_a_signal(path, tmp_path):
     serve = [sys.executable, "-m", "supervisor", "serve", "--config", tmp_path / "c.toml"]
     serve += ["--store", path.removesuffix(".sock")]
 
-    @asynccontextmanager
-    async def server():
-        process = await trio.lowlevel.open_process(serve, stdout=subprocess.PIPE)
-        try:
-            while b"serving" not in (said := await process.stdout.receive_some()):
-                assert said
-            yield process
-        finally:
-            process.kill()
-            with trio.CancelScope(shield=True):
-                await process.wait()
-                await process.stdout.aclose()
-
     with trio.fail_after(120):
-        async with server():
+        async with until_killed(serve):
             await ask(path, verb="dispatch", to="dev", prompt="build")
             await until(trio.Path(tmp_path / "pids").exists)
             second = await trio.run_process(serve, check=False, capture_stderr=True)
@@ -257,7 +243,7 @@ async def test_serve_outlives_a_kill_and_stops_on_a_signal(path, tmp_path):
         with pytest.raises(InputError, match="cannot reach a team"):
             await ask(path, verb="status")
         (tmp_path / "go").touch()
-        async with server() as process:
+        async with until_killed(serve) as process:
             [mail] = (await ask(path, verb="read", wait=100.0))["mail"]
             assert mail["text"].endswith("succeeded.\n\nbuilt")
             process.terminate()
