@@ -10,8 +10,8 @@ from ._batch.batch import Batch, BatchResult
 from ._batch.settings import BatchSettings
 from ._core.errors import InputError, check_type
 from ._core.outcome import Outcome
-from ._runtime.job import AgentLike, Job, Path, as_agent
-from ._runtime.supervisor import Supervisor
+from ._runtime.job_spec import AgentLike, Job, Path, as_agent
+from ._runtime.supervisor import Supervisor, runner_of
 from .agents import Agent, ClaudeCode
 
 __all__ = ["BatchResult", "BatchSettings", "read_jobs", "run_batch"]
@@ -54,7 +54,7 @@ async def run_batch(
     jobs = list(jobs)
     files.check_jobs(jobs)
     batch = Batch(
-        supervisor._runner,
+        runner_of(supervisor),
         name,
         jobs,
         settings or BatchSettings(),

@@ -24,6 +24,6 @@ def test_the_demo_runs_when_installed_outside_the_checkout(source, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", tmp_path / "venv"], check=True)
     pip(tmp_path / "venv/bin/python", "install", target)
     demo = [tmp_path / "venv/bin/supervisor", "demo"]
-    done = subprocess.run(demo, cwd=tmp_path, capture_output=True, text=True, timeout=30)
+    done = subprocess.run(demo, cwd=tmp_path, capture_output=True, text=True, timeout=60)
     assert (done.returncode, "succeeded" in done.stdout) == (0, True), done.stderr
     assert list(tmp_path.glob("venv/lib/*/site-packages/supervisor/py.typed"))

@@ -21,22 +21,23 @@ from click.testing import CliRunner
 import supervisor
 from supervisor._cli import _config, cli
 from supervisor._core import calls, decision, events, outcome
-from supervisor._runtime.conversation import ConversationStatus
+from supervisor._runtime.pooled_slot import ConversationStatus
 from supervisor._server import messages
 from supervisor._store import history, mail, tasks, view
 from supervisor._team import status
 from supervisor._team.settings import MemberSettings
 from supervisor._watchdog.watchdog import WatchedCall
 from supervisor.agents._function import OpenCall
-from supervisor.agents._registry import KINDS
+from supervisor.agents._registry import KINDS, class_of
 from supervisor.tiebreakers._registry import KINDS as TIEBREAKERS
 
 HERE = Path(__file__).parent
 # Users are given these, and never name them.
 GIVEN = (
-    WatchedCall, OpenCall, outcome.Tally, ConversationStatus, mail.Delivery, mail.Mail, tasks.Task,
-    status.TeamStatus, status.MemberStatus, status.OpenRequest,
+    WatchedCall, OpenCall, outcome.Tally, ConversationStatus, mail.Delivery, mail.Mail,
+    tasks.TeamTask, status.TeamStatus, status.MemberStatus, status.OpenRequest,
 )  # fmt: skip
+LISTED_AS = {tasks.TeamTask: "Task"}
 MADE_BY_US = ("Supervisor", "Run", "Conversation", "Watchdog", "Team", "LiveView", "Context")
 WORDS = {
     "status": outcome.Status,
@@ -97,7 +98,7 @@ def python():
             )
             seen.add(id(thing))
     for cls in GIVEN:
-        yield from describe(f"given {cls.__name__}", cls, made_by_us=True)
+        yield from describe(f"given {LISTED_AS.get(cls, cls.__name__)}", cls, made_by_us=True)
     for name, words in WORDS.items():
         yield f"{name}: {' '.join(get_args(words))}"
 
@@ -128,7 +129,7 @@ def config():
         "pool": supervisor.PoolSettings,
         "team.members.NAME": MemberSettings,
         **{name: pkgutil.resolve_name(cls) for name, cls in _config._SECTIONS.items()},
-        **{f"agents.NAME of kind {kind}": cls for kind, cls in KINDS.items()},
+        **{f"agents.NAME of kind {kind}": class_of(kind) for kind in KINDS},
         **{f"tiebreaker of kind {kind}": cls for kind, cls in TIEBREAKERS.items()},
     }
     yield f"config: {' '.join(_config._KEYS)}"

@@ -8,18 +8,17 @@ from contextlib import suppress
 import attrs
 import trio
 
-from .._core.calls import one_line
 from .._core.checkpoint import Checkpoint
 from .._core.errors import InputError, StoreError
 from .._core.outcome import Cause, Outcome, Status
+from .._core.text import one_line
 from .._os.child import run_briefly
 from .._os.environment import child_environment
-from .._runtime.job import Job, limits_for
+from .._runtime.job_spec import Job, limits_for
 from .._runtime.runner import Runner
 from .._store import history
 from .._store.codec import storable
 from .._watchdog.nursery import open_quiet_nursery
-from .._watchdog.timer import on_mock_clock
 from .budget import Budget
 from .executor import Executor, Ticket
 from .ledger import Entry, Ledger
@@ -116,7 +115,8 @@ class Batch:
                 self._plan()
                 async with open_quiet_nursery() as nursery:
                     nursery.start_soon(self._notify_of_halt)
-                    if not on_mock_clock():  # nobody outside a simulation can ask in time
+                    # Nobody outside a simulation could ask in time.
+                    if not self._services.clock.simulated:
                         nursery.start_soon(self._follow_requests)
                     await self._scheduler.run()
                     nursery.cancel_scope.cancel()
@@ -150,7 +150,7 @@ class Batch:
 
     async def _work(self, id: str) -> bool:
         entry = self._entries[id]
-        ticket = self.running[id] = Ticket(id, entry.job, entry.filing, entry.rerun, entry.earlier)
+        ticket = self.running[id] = Ticket(id, entry.job, entry.place, entry.rerun, entry.earlier)
         if self._elsewhere:
             outcome = await self._run_elsewhere(self._elsewhere, entry, ticket)
         else:
@@ -214,7 +214,7 @@ class Batch:
                 )
                 for act, rows in ((self._cancel, cancels), (self._retry, retries)):
                     for id, key in rows:
-                        if id in self._entries and self._entries[id].filing.key == key:
+                        if id in self._entries and self._entries[id].place.key == key:
                             act(id)
 
     def _cancel(self, id: str) -> None:
@@ -235,7 +235,7 @@ class Batch:
 
     async def _close_the_rest(self) -> None:
         """Each job gets an outcome, also when the batch halts or is stopped."""
-        keys = [ticket.filing.key for ticket in self.running.values()]
+        keys = [ticket.place.key for ticket in self.running.values()]
         rows = []
         with suppress(StoreError):
             rows = await self._store.read(lambda db: [history.find_jobs(db, k)[0] for k in keys])

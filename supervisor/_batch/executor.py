@@ -6,8 +6,8 @@ import attrs
 import trio
 
 from .._core.outcome import Outcome
-from .._runtime.job import Job
-from .._store.log import Filing
+from .._runtime.job_spec import Job
+from .._store.log import JobPlace
 
 
 @attrs.frozen
@@ -16,7 +16,7 @@ class Ticket:
 
     id: str
     job: Job
-    filing: Filing
+    place: JobPlace
     rerun: bool = False
     """Whether someone has asked for an earlier failure to be run again."""
     earlier: Outcome | None = None

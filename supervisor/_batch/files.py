@@ -14,7 +14,7 @@ import attrs
 from .._core.errors import InputError, check_type
 from .._core.settings import Limits
 from .._core.structure import structure
-from .._runtime.job import Job, Path
+from .._runtime.job_spec import Job, Path
 from ..agents import Agent
 from .formats import READERS, parse_json
 from .settings import is_command

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import trio
 
-from .._watchdog.timer import off_loop, on_mock_clock
+from .._watchdog.clock import Clock
 from .settings import BatchSettings
 
 LOOK_EVERY = 2.0
@@ -17,14 +17,17 @@ CGROUP = Path("/sys/fs/cgroup")
 
 
 async def wait_for_headroom(
-    settings: BatchSettings, folders: Iterable[str], say: Callable[[str | None], object]
+    clock: Clock,
+    settings: BatchSettings,
+    folders: Iterable[str],
+    say: Callable[[str | None], object],
 ) -> None:
     """If it has to wait, `say` gets the reason, and then None when the wait is over."""
-    if on_mock_clock():  # a simulation must not depend on the machine that runs it
+    if clock.simulated:  # a simulation must not depend on the machine that runs it
         return
     folders, said = list(folders), False
     try:
-        while reason := await off_loop(lambda: shortage(settings, folders)):
+        while reason := await clock.run_blocking(lambda: shortage(settings, folders)):
             if not said:
                 said = True
                 say(reason)

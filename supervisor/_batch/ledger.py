@@ -12,27 +12,21 @@ import trio
 
 from .._core.errors import InputError, StoreError
 from .._core.outcome import Outcome
-from .._runtime.job import Job
+from .._core.retry import blames_surroundings
+from .._runtime.job_spec import Job
 from .._store import history
-from .._store.log import Filing, JobLog, digest
+from .._store.log import JobLog, JobPlace, digest
 from .._store.store import Store
-from .._watchdog.timer import off_loop
 from .budget import Budget
 
-# These say that something round the job was broken, and nothing about the job itself.
-SURROUNDINGS = ("launch", "startup", "login", "provider")
 _ROWS_A_COMMIT = 2_000
-
-
-def blames_surroundings(outcome: Outcome) -> bool:
-    return outcome.cause is not None and outcome.cause.kind in SURROUNDINGS
 
 
 @attrs.define
 class Entry:
     id: str
     job: Job
-    filing: Filing
+    place: JobPlace
     earlier: Outcome | None = None
     """How it stood when it was cut off, if it has begun."""
     outcome: Outcome | None = None
@@ -44,7 +38,9 @@ class Ledger:
         self._store, self._name = store, name
         self._stale: list[str] = []
         self._cancelled: list[tuple[JobLog, Outcome]] = []
-        self.entries = {job.id or "": Entry(job.id or "", job, Filing(batch=name)) for job in jobs}
+        self.entries = {
+            job.id or "": Entry(job.id or "", job, JobPlace(batch=name)) for job in jobs
+        }
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
@@ -53,7 +49,7 @@ class Ledger:
         with ExitStack() as stack:
             # A pid says nothing in another container, or after a reboot. A file's lock does.
             if (path := store.path) is not None:
-                stack.enter_context(await off_loop(lambda: _lock(path, name)))
+                stack.enter_context(await store.clock.run_blocking(lambda: _lock(path, name)))
 
             def claim(db: Connection) -> None:
                 if path is None and any(b.pid and b.name == name for b in history.batches(db)):
@@ -89,16 +85,16 @@ class Ledger:
                 self._stale.append(row.key)
                 say(f"{row.id}: another kind of agent began it, so it runs again from the start")
             elif row.cancel_requested and not over:
-                entry.filing = Filing(row.key, name)
+                entry.place = JobPlace(row.key, name)
                 entry.outcome = history.cancelled(outcome)
                 self._cancelled.append((self.log(entry), entry.outcome))
             elif not over:
-                entry.filing, entry.earlier = Filing(row.key, name), outcome
+                entry.place, entry.earlier = JobPlace(row.key, name), outcome
             elif rerun_failed and outcome.status != "succeeded":
                 self._stale.append(row.key)
                 entry.rerun = True
             else:
-                entry.filing, entry.outcome = Filing(row.key, name), outcome
+                entry.place, entry.outcome = JobPlace(row.key, name), outcome
 
     async def write(self) -> None:
         """Give each job that is to run a row, so that it can be seen and cancelled."""
@@ -118,11 +114,11 @@ class Ledger:
         self.log(entry).open(entry.id, entry.job.prompt, entry.job.agent.kind)
 
     def start_over(self, entry: Entry) -> None:
-        history.replace(self._store, entry.filing.key)
-        entry.filing, entry.earlier, entry.rerun = Filing(batch=self._name), None, True
+        history.replace(self._store, entry.place.key)
+        entry.place, entry.earlier, entry.rerun = JobPlace(batch=self._name), None, True
 
     def log(self, entry: Entry) -> JobLog:
-        return JobLog(self._store, entry.filing)
+        return JobLog(self._store, entry.place)
 
 
 def _lock(store_path: str, name: str) -> BinaryIO:

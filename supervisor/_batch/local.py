@@ -9,22 +9,20 @@ from contextlib import AbstractAsyncContextManager, suppress
 import attrs
 import trio
 
-from .._core import events
+from .._core import events, retry
 from .._core.checkpoint import Checkpoint
 from .._core.decision import Decision
 from .._core.errors import InputError, StoreError
 from .._core.outcome import Cause, Outcome
-from .._runtime.job import Job, preflight
-from .._runtime.run import Run
+from .._runtime.handle import JobHandle
+from .._runtime.job_spec import Job, preflight
 from .._runtime.runner import RESTARTED, Runner
 from .._store import queries
 from .._store.log import JobLog
 from .._watchdog.nursery import open_quiet_nursery
-from .._watchdog.timer import off_loop
 from .budget import Budget
 from .executor import Ticket
 from .headroom import wait_for_headroom
-from .ledger import blames_surroundings
 from .settings import BatchSettings
 from .worktrees import Worktree, Worktrees
 
@@ -34,6 +32,8 @@ CAP_GRACE = 5.0
 
 
 class Local:
+    """Runs the jobs of one `Batch`, which owns it, and holds them to the batch's caps."""
+
     def __init__(
         self,
         runner: Runner,
@@ -46,12 +46,18 @@ class Local:
         hold: Callable[[str | None], None],
         say: Callable[[str], object],
     ) -> None:
-        self._runner, self._store = runner, runner.services.store
-        self._settings, self._budget = settings, budget
-        self._aside, self._halt, self._hold, self._say = aside, halt, hold, say
+        self._runner = runner
+        self._store = runner.services.store
+        self._clock = runner.services.clock
+        self._settings = settings
+        self._budget = budget
+        self._aside = aside
+        self._halt = halt
+        self._hold = hold
+        self._say = say
         self._worktrees = Worktrees(name) if settings.worktrees else None
         self._folders: list[str] = []
-        self._runs: set[Run] = set()
+        self._handles: set[JobHandle] = set()
         self._capped: Cause | None = None
         self._login_in_doubt_until = -math.inf
         self._logged_out = trio.Event()
@@ -61,23 +67,23 @@ class Local:
         if self._worktrees:
             for cwd in dict.fromkeys(job.cwd or os.getcwd() for job in jobs if not job.after):
                 await self._worktrees.root(cwd)
-        self._folders = await off_loop(lambda: _preflight(jobs, self._store.path))
+        self._folders = await self._clock.run_blocking(lambda: _preflight(jobs, self._store.path))
 
     async def admit(self) -> None:
-        await wait_for_headroom(self._settings, self._folders, self._hold)
+        await wait_for_headroom(self._clock, self._settings, self._folders, self._hold)
         await trio.sleep_until(self._login_in_doubt_until)
 
     async def __call__(self, ticket: Ticket) -> Outcome:
         try:
             outcome = await self._run(ticket, ticket.earlier)
-            if _needs_login(outcome) and await self._may_try_login_again():
+            if retry.may_have_lost_login_race(outcome) and await self._may_try_login_again():
                 outcome = await self._run(ticket, outcome)
-                if _needs_login(outcome):
+                if retry.may_have_lost_login_race(outcome):
                     self._logged_out.set()
         except (InputError, StoreError) as error:  # from its worktree, or its checkpoint
             so_far = ticket.earlier or Outcome(ticket.id, "failed")
             outcome = attrs.evolve(so_far, status="failed", cause=Cause("launch", str(error)))
-            JobLog(self._store, ticket.filing).finish(outcome)
+            JobLog(self._store, ticket.place).finish(outcome)
         return outcome
 
     async def _may_try_login_again(self) -> bool:
@@ -106,43 +112,47 @@ class Local:
             checkpoint.conversation_id or checkpoint.text or checkpoint.tally.calls
         )
         why = RESTARTED if begun else ""
-        run = self._runner.start(job, checkpoint=checkpoint, filing=ticket.filing, why=why)
-        run._while_paused = functools.partial(self._aside, ticket.id)
+        handle = self._runner.start(
+            job,
+            checkpoint=checkpoint,
+            place=ticket.place,
+            why=why,
+            while_paused=functools.partial(self._aside, ticket.id),
+        )
         if self._capped:
-            run._abort(self._capped, resumable=True)
+            handle.abort(self._capped, resumable=True)
 
         async def follow_cancel() -> None:
             await ticket.cancelled.wait()
-            run.cancel()
+            handle.cancel()
 
-        self._runs.add(run)
-        with run._journal.bus.observe(functools.partial(self._observe, run, worktree)):
+        self._handles.add(handle)
+        with handle.observe(functools.partial(self._observe, handle, worktree)):
             async with open_quiet_nursery() as nursery:
                 nursery.start_soon(follow_cancel)
-                outcome = await self._runner.finish(run, resumable=True)
+                outcome = await handle.finish(resumable=True)
                 nursery.cancel_scope.cancel()
-        self._runs.discard(run)
+        self._handles.discard(handle)
         return outcome
 
     async def _checkpoint(self, ticket: Ticket, earlier: Outcome | None) -> Checkpoint | None:
         if earlier is None:
             return None
-        checkpoint = await self._store.read(lambda db: queries.checkpoint(db, ticket.filing.key))
+        checkpoint = await self._store.read(lambda db: queries.checkpoint(db, ticket.place.key))
         if checkpoint is None:
             return None
         allowed = ticket.job.attempts or self._runner.services.retry.attempts
-        # An attempt that failed for its surroundings is given back, so there is always one left.
-        spent = checkpoint.attempts - blames_surroundings(earlier)
-        return attrs.evolve(checkpoint, attempts=max(0, min(spent, allowed - 1)))
+        spent = retry.attempts_to_carry(checkpoint.attempts, allowed, earlier)
+        return attrs.evolve(checkpoint, attempts=spent)
 
-    def _observe(self, run: Run, worktree: Worktree | None, event: events.Event) -> None:
+    def _observe(self, handle: JobHandle, worktree: Worktree | None, event: events.Event) -> None:
         match event:
             case events.Usage():
                 self._budget.count(tokens=event.tokens.total, cost=event.cost)
             case events.CallStarted():
                 self._budget.count(calls=1)
             case Decision(action="retry"):
-                if worktree and run._attempt and run._attempt.closed.is_set():
+                if worktree and handle.has_no_process:
                     worktree.unlock()
             case _:
                 return
@@ -151,18 +161,13 @@ class Local:
             self._halt(reason)
             self._runner.services.watcher.timer.after(CAP_GRACE, self._interrupt_spenders)
         if self._capped and not isinstance(event, events.Usage):
-            run._abort(self._capped, resumable=True)
+            handle.abort(self._capped, resumable=True)
 
     def _interrupt_spenders(self) -> None:
         assert self._capped is not None
-        for run in self._runs:
-            attempt = run._attempt
-            if not (attempt and attempt.answer and not attempt.busy):  # its check costs nothing
-                run._abort(self._capped, resumable=True)
-
-
-def _needs_login(outcome: Outcome) -> bool:
-    return outcome.cause is not None and outcome.cause.kind == "login"
+        for handle in self._handles:
+            if not handle.has_answered:  # A job that has answered has only its check left.
+                handle.abort(self._capped, resumable=True)
 
 
 def _preflight(jobs: Sequence[Job], store_path: str | None) -> list[str]:

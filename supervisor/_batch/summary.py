@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from .._core.calls import one_line
 from .._core.outcome import Outcome
+from .._core.text import one_line
 
 MOST_LINES = 50
 # What needs a person comes first.

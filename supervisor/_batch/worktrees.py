@@ -9,8 +9,8 @@ from contextlib import suppress
 import attrs
 import trio
 
-from .._core.calls import one_line
 from .._core.errors import InputError
+from .._core.text import one_line
 from .._os.child import run_briefly
 from .._os.environment import child_environment
 from .._store.log import digest

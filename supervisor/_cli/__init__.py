@@ -8,7 +8,7 @@ import sys
 import click
 
 from .._core.errors import InputError, StoreError
-from ._output import plain
+from .._core.text import plain
 
 
 class _Commands(click.Group):

@@ -7,8 +7,8 @@ import termios
 import trio
 
 from .._core.requests import Request
-from .._runtime.desk import Answer, Ask
-from ._output import plain
+from .._core.text import plain
+from .._runtime.pending import Answer, Ask
 
 
 def terminal_asker() -> Ask | None:

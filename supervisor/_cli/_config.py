@@ -2,28 +2,26 @@
 
 import os
 import pkgutil
-import tomllib
 from collections.abc import Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from sqlite3 import Connection
 from typing import Any, TypeVar
 
 import attrs
-import platformdirs
 
 from .._core.errors import InputError
 from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry, check_mode
 from .._core.structure import check_keys, structure
 from .._core.tiebreak import Tiebreaker
-from .._runtime.desk import Ask
+from .._runtime.pending import Ask
 from .._runtime.supervisor import Supervisor, open_supervisor
 from .._store.history import open_history
 from ..agents import Agent
-from ..agents._registry import READY, agent_from
+from ..agents._registry import READY, agent_from, ready_agent
+from ._paths import default_config, default_store
 
 T = TypeVar("T")
 
-APP = "trio-agent-supervisor"
 MAX_SIZE = 1 << 20
 # Tables that only some commands use. Their code is imported only if a config has them.
 _SECTIONS = {
@@ -48,7 +46,7 @@ class Config:
     def agent(self, name: str | None) -> Agent:
         if (name := name or "claude-code") not in (known := self.agent_names):
             raise InputError(f"no agent is named {name}; there are {', '.join(known)}")
-        return self.agents.get(name) or READY[name]
+        return self.agents.get(name) or ready_agent(name)
 
     @property
     def agent_names(self) -> list[str]:
@@ -72,18 +70,10 @@ class Config:
         )
 
 
-def default_store() -> str:
-    return os.path.join(platformdirs.user_data_dir(APP), "store.db")
-
-
 def look_back(store: str | None) -> AbstractContextManager[Connection]:
     """Until the first job there is no default store, which is no mistake of the user's."""
     default = default_store()
     return open_history(store or (default if os.path.exists(default) else None))
-
-
-def default_config() -> str:
-    return os.path.join(platformdirs.user_config_dir(APP), "config.toml")
 
 
 def load_config(path: str | None) -> Config:
@@ -92,6 +82,8 @@ def load_config(path: str | None) -> Config:
         path = default_config()
         if not os.path.exists(path):
             return Config()
+    import tomllib  # A run with no config need not wait for this import.
+
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_SIZE + 1)

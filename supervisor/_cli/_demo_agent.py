@@ -9,28 +9,54 @@ import subprocess
 import sys
 import threading
 import uuid
+from contextlib import suppress
 from typing import Any
 
-_SPIN = "import time\nend = time.time() + 5\nwhile time.time() < end: pass"
-_PROGRAMS = f"""
-fetch() {{ if [ "$1" = dead-mirror ]; then sleep 600; else sleep 0.3; echo "got $1"; fi; }}
-compile() {{ {shlex.quote(sys.executable)} -c '{_SPIN}'; echo compiled; }}
-publish() {{ echo published; }}
+_PYTHON = shlex.quote(sys.executable)
+_DEADLOCK = """
+import subprocess
+subprocess.Popen(["dd", "if=/dev/zero", "count=9999"], stdout=subprocess.PIPE).wait()
 """
-# What it says, then what it runs.
+_SERVER = """
+import socket
+socket.create_server(("127.0.0.1", 0)).accept()
+"""
+_TAKE_LOCK = """
+import fcntl
+fcntl.flock(lock := open("build.lock", "w"), fcntl.LOCK_EX)
+"""
+_OTHER_BUILD = f"""{_TAKE_LOCK}
+import time
+print(flush=True)
+end = time.time() + 7
+while time.time() < end: pass
+"""
+_PROGRAMS = f"""
+task() {{
+    case $1 in
+    test) {_PYTHON} -c {shlex.quote(_DEADLOCK)} ;;
+    preview) {_PYTHON} -c {shlex.quote(_SERVER)} ;;
+    build) {_PYTHON} -c {shlex.quote(_TAKE_LOCK)} ;;
+    *) sleep 0.2 ;;
+    esac
+    echo "$1 is done"
+}}
+"""
+# Each entry is what it says, and then what it runs.
 _PLAN = [
-    ("1. A deadline is learned. After three calls it follows their times.", "fetch theme"),
-    ("", "fetch fonts"),
-    ("", "fetch icons"),
-    ("", "fetch pages"),
-    ("2. A busy call is spared. This one is silent and late, but it computes.", "compile site"),
-    ("3. A hung call is stopped. This one will never return.", "fetch dead-mirror"),
-    ("4. A crash is resumed. This process now gets SIGKILL.", None),
-    ("I am a new process. The checkpoint shows what is done, so I skip it.", "publish site"),
+    ("1. We learn how long a command takes, and so when to look at it.", "task theme"),
+    ("", "task fonts"),
+    ("", "task icons"),
+    ("2. A deadlock is named, and stopped.", "task test"),
+    ("3. A server is handed back to the model, alive.", "task preview"),
+    ("4. A wait for a lock that another build holds is left alone.", "task build"),
+    ("5. A crash is resumed. This process now gets SIGKILL.", None),
+    ("I am a new process. The checkpoint shows what is done, so I skip it.", "task publish"),
 ]
 
 inbox: queue.Queue[dict[str, Any]] = queue.Queue()
 running: dict[str, subprocess.Popen[bytes]] = {}
+handed_back = threading.Event()
 
 
 def emit(type: str, **fields: object) -> None:
@@ -43,6 +69,8 @@ def listen() -> None:
         request = message.get("request", {})
         if process := running.get(request.get("task_id")):
             os.killpg(process.pid, signal.SIGKILL)
+        elif request.get("subtype") == "background_tasks":
+            handed_back.set()
         elif not request:
             inbox.put(message)
     os._exit(0)
@@ -67,17 +95,29 @@ def shell(command: str) -> None:
             ["/bin/sh", "-c", f". ./programs; {command}"],
             stdin=subprocess.DEVNULL,
             stdout=output,
+            stderr=output,
             start_new_session=True,
         )
         emit("system", subtype="task_started", task_id=id, tool_use_id=id, task_type="local_bash")
-        failed = process.wait() != 0
-        del running[id]
+        handed_back.clear()
+        while process.returncode is None and not handed_back.is_set():
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.05)
         output.seek(0)
         result = {"type": "tool_result", "tool_use_id": id, "content": output.read()}
-    told = hook("PostToolUseFailure", tool_use_id=id).get("additionalContext") if failed else None
-    emit("user", message={"content": [{**result, "is_error": failed}]})
+    failed = bool(process.returncode)
+    detail = {"backgroundedByUser": process.returncode is None}
+    name = "PostToolUseFailure" if failed else "PostToolUse"
+    told = hook(name, tool_use_id=id, tool_response=detail).get("additionalContext")
+    emit("user", message={"content": [{**result, "is_error": failed}]}, tool_use_result=detail)
     if told:
         say(f"I was told: {told}")
+
+
+def start_other_build() -> None:
+    other = subprocess.Popen([sys.executable, "-c", _OTHER_BUILD], stdout=subprocess.PIPE)
+    assert other.stdout is not None
+    other.stdout.readline()  # It prints a line once it has the lock.
 
 
 def main() -> None:
@@ -91,6 +131,8 @@ def main() -> None:
         if (command or words) not in prompt:  # it has no memory but the checkpoint
             if words:
                 say(words)
+            if command == "task build":
+                start_other_build()
             if command is None:
                 os.kill(os.getpid(), signal.SIGKILL)
             else:

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING, NoReturn, TextIO
 
 import trio
@@ -12,9 +12,10 @@ import trio
 from .._core import events
 from .._core.decision import Decision
 from .._core.outcome import Outcome
-from .._runtime.supervisor import Supervisor
+from .._core.text import plain
+from .._runtime.supervisor import Supervisor, runner_of
 from .._watchdog.nursery import open_services
-from ._output import clock, describe, plain, summary
+from ._output import clock, describe, summary
 
 if TYPE_CHECKING:
     from ._live import LiveLines
@@ -28,7 +29,8 @@ class Display:
     """With `as_json`, stdout holds only outcomes, and the rest goes to stderr."""
 
     def __init__(self, supervisor: Supervisor, *, as_json: bool, many: bool) -> None:
-        self._store = supervisor._services.store
+        self._services = runner_of(supervisor).services
+        self._store = self._services.store
         self._as_json = as_json
         self._many = many
         self._stream = sys.stderr if as_json else sys.stdout
@@ -41,6 +43,24 @@ class Display:
         self._live: LiveLines | None = None
         self.footer: Callable[[], str] = lambda: ""
         """A last live line. It is called from another thread."""
+
+    @asynccontextmanager
+    async def showing(self) -> AsyncIterator["Display"]:
+        with ExitStack() as stack:
+            if sys.stdout.isatty() and self._stream.isatty():
+                from ._live import LiveLines  # Importing rich takes a while.
+
+                mask = self._store.secrets.mask
+                self._live = LiveLines(self._stream, lambda: self.footer(), mask, self._many)
+                stack.enter_context(self._live.live)
+            stack.enter_context(self._services.bus.observe(self._on_event))
+            async with open_services(self._keep_writing):
+                try:
+                    yield self
+                    await self._drain()
+                finally:
+                    with trio.move_on_after(DRAIN_SECONDS, shield=True):
+                        await self._drain()
 
     def say(self, label: str, text: str, prefix: str = "") -> None:
         if len(self._unwritten) < MAX_BACKLOG:
@@ -126,24 +146,8 @@ class Display:
                 os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
-@asynccontextmanager
-async def open_display(
+def open_display(
     supervisor: Supervisor, *, as_json: bool = False, many: bool = False
-) -> AsyncIterator[Display]:
+) -> AbstractAsyncContextManager[Display]:
     """With `many` jobs, only decisions and outcomes get lines of their own."""
-    display = Display(supervisor, as_json=as_json, many=many)
-    with ExitStack() as stack:
-        if sys.stdout.isatty() and display._stream.isatty():
-            from ._live import LiveLines  # rich takes a while to import
-
-            mask = supervisor._services.store.secrets.mask
-            display._live = LiveLines(display._stream, lambda: display.footer(), mask, many)
-            stack.enter_context(display._live.live)
-        stack.enter_context(supervisor._services.bus.observe(display._on_event))
-        async with open_services(display._keep_writing):
-            try:
-                yield display
-                await display._drain()
-            finally:
-                with trio.move_on_after(DRAIN_SECONDS, shield=True):
-                    await display._drain()
+    return Display(supervisor, as_json=as_json, many=many).showing()

@@ -13,12 +13,14 @@ from rich.text import Text
 
 from .._core import events
 from .._core.decision import Decision
-from ._output import plain
+from .._core.text import plain
 
 MOST_LINES = 12
 _STYLES = {
     **dict.fromkeys(("ok", "succeeded", "allow"), "green"),
-    **dict.fromkeys(("extend", "warn", "retry", "pause", "asks", "start fresh"), "yellow"),
+    **dict.fromkeys(
+        ("extend", "hand back", "warn", "retry", "pause", "asks", "start fresh"), "yellow"
+    ),
     **dict.fromkeys(("stop", "stopped", "interrupt", "end process", "give up", "failed"), "red"),
     **dict.fromkeys(("call", "note"), "dim"),
 }

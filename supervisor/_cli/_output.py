@@ -1,20 +1,13 @@
 """Put events and outcomes into words. An agent's text stays text in a terminal."""
 
-import re
 from collections.abc import Sequence
 
 from .._core import events
-from .._core.calls import one_line
 from .._core.decision import Decision
 from .._core.outcome import Outcome
+from .._core.text import one_line, plain
 
 _WIDEST = 60  # one long cell must not push every row off the screen
-# Escape sequences, the overrides that reverse text, and halves of surrogate pairs.
-_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain(text: str) -> str:
-    return _UNSAFE.sub("\ufffd", text.replace("\r\n", "\n"))
 
 
 def clock(seconds: float) -> str:
@@ -40,9 +33,7 @@ def describe(event: events.Event, call: str | None = None) -> tuple[str, str] | 
     """A label and a line, for the events that a person should see. `call` is a decision's."""
     match event:
         case events.CallStarted(call=started, deadline=deadline):
-            basis = deadline.basis
-            if basis == "learned":
-                basis += f" from {deadline.samples} calls"
+            basis = deadline.basis.replace("learned", f"learned from {deadline.samples} calls")
             return "call", f"{started} (deadline {deadline.seconds:.4g} s, {basis})"
         case events.CallEnded(record=record):
             return record.status.replace("_", " "), f"{record.call} ({record.duration:.1f} s)"

@@ -5,9 +5,10 @@ from contextlib import asynccontextmanager, suppress
 
 from .._batch.executor import Executor
 from .._batch.settings import BatchSettings
-from .._runtime.job import Job
+from .._runtime.job_spec import Job
 from .._runtime.supervisor import Supervisor
-from .._temporal.link import Say, Unreachable, open_server
+from .._temporal.connect import open_server
+from .._temporal.link import Say, Unreachable
 from .._temporal.payloads import pack_order
 from .._temporal.settings import TemporalSettings
 from .._temporal.submit import OnWorker, Submitter, order_for

@@ -14,8 +14,8 @@ from .._core.calls import Kind
 from .._core.errors import InputError
 from .._core.policy import DEFAULTS
 from .._core.replay import PastCall
+from .._core.text import plain
 from ..agents._claude_wire import kind_of
-from ._output import plain
 
 T = TypeVar("T")
 

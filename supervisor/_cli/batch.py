@@ -13,7 +13,8 @@ from .._batch.files import read_jobs
 from .._batch.settings import BatchSettings
 from .._core.errors import InputError
 from .._core.outcome import Outcome
-from .._runtime.supervisor import Supervisor
+from .._core.text import plain
+from .._runtime.supervisor import Supervisor, runner_of
 from .._watchdog.nursery import open_services
 from ..agents import Agent
 from ..agents._interface import Permissions
@@ -21,7 +22,6 @@ from . import _options, _ui
 from ._ask import terminal_asker
 from ._config import load_config
 from ._display import Display, open_display
-from ._output import plain
 from ._signals import run_until_signal
 
 PROGRESS_EVERY = 60.0  # in a log; some CI services end a step that is silent for long
@@ -95,7 +95,7 @@ def command(
                     )
                 )
             batch = Batch(
-                supervisor._runner,
+                runner_of(supervisor),
                 known_as,
                 jobs,
                 settings,
@@ -135,6 +135,6 @@ async def _log_progress(display: Display) -> NoReturn:
 
 def _sum_up(supervisor: Supervisor, batch: Batch, as_json: bool) -> None:
     if batch.result:
-        summary = supervisor._services.store.secrets.mask(batch.result.summary)
+        summary = runner_of(supervisor).services.store.secrets.mask(batch.result.summary)
         with suppress(OSError):  # the reader has gone
             click.echo(f"\n{plain(summary)}", nl=False, err=as_json)

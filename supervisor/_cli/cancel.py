@@ -3,10 +3,10 @@ import time
 import click
 
 from .._core.errors import InputError
+from .._core.text import plain
 from .._store import history
 from . import _options
 from ._config import look_back
-from ._output import plain
 from .show import batch_option
 
 PATIENCE = 30.0

@@ -1,3 +1,4 @@
+import functools
 import itertools
 import json
 import os
@@ -5,12 +6,13 @@ from typing import Any
 
 import click
 
-from .._core.calls import one_line
 from .._core.policy import BACKGROUND, STEP, Key, Policy, step_keys
+from .._core.text import one_line, plain
+from .._os.project import project_of
 from .._store import estimates
 from . import _options
 from ._config import load_config, look_back
-from ._output import columns, figure, plain
+from ._output import columns, figure
 
 
 @click.command("deadlines")
@@ -18,7 +20,7 @@ from ._output import columns, figure, plain
 @_options.config
 @_options.store
 @_options.as_json
-@click.option("--project", metavar="DIR", help="Only what was learned in this directory.")
+@click.option("--project", metavar="DIR", help="Only what was learned in this directory's project.")
 @click.option("--forget", is_flag=True, help="Forget what would be shown.")
 def command(
     text: str,
@@ -33,7 +35,7 @@ def command(
     With TEXT, only those whose tool or command contains it.
     """
     policy = Policy(load_config(config).tools)
-    place = project and os.path.realpath(os.path.expanduser(project))
+    place = project and _project_at(os.path.expanduser(project))
     with look_back(store) as db:
         db.execute("BEGIN IMMEDIATE" if forget else "BEGIN")
         policy.estimates.update(estimates.load(db))
@@ -42,7 +44,7 @@ def command(
             for stored in policy.estimates
             if (key := Key.parse(stored))
             and text.lower() in f"{key.tool} {key.shape}".lower()
-            and (not place or os.path.realpath(key.project) == place)
+            and (not place or _project_at(key.project) == place)
         }
         shown = {stored: key for stored, key in keys.items() if not key.shape.startswith(STEP)}
         if forget:
@@ -61,6 +63,11 @@ def command(
     else:
         click.echo("Nothing matches." if policy.estimates else "Nothing has been learned yet.")
     return 0
+
+
+@functools.cache
+def _project_at(directory: str) -> str:
+    return project_of(os.path.realpath(directory))
 
 
 def _row(policy: Policy, key: Key) -> dict[str, Any]:
@@ -87,13 +94,12 @@ def _print(rows: list[dict[str, Any]]) -> None:
         click.echo(("\n" if number else "") + plain(project))
         table = [["tool", "samples", "SRTT s", "RTTVAR s", "deadline s", "set by", "command"]]
         for row in group:
-            doubled = row["backoff"] > 1 and row["basis"] != "ceiling"
             table.append(
                 [
                     one_line(row["tool"], 60),
                     f"{row['samples']:,}",
                     *(figure(row[name]) for name in ("srtt", "rttvar", "deadline")),
-                    row["basis"] + (f" x{row['backoff']}" if doubled else ""),
+                    row["basis"],
                     "(in the background)" if row["background"] else row["command"],
                 ]
             )

@@ -5,8 +5,8 @@ import tempfile
 import click
 import trio
 
-from .._core.settings import Profile, Retry
-from .._runtime.job import Job
+from .._core.settings import Retry
+from .._runtime.job_spec import Job
 from .._runtime.supervisor import Supervisor, open_supervisor
 from ..agents import ClaudeCode, Context, Function
 from . import _ui
@@ -16,21 +16,20 @@ from .run import run_and_show
 _AGENT = os.path.join(os.path.dirname(__file__), "_demo_agent.py")
 _INTRODUCTION = """\
 This demo uses no key, model or network. Its agent is a bundled script that speaks Claude Code's
-protocol. The runtime and the child processes are real; the deadlines are cut to seconds.
+protocol. The runtime and the child processes are real, and the limits are the defaults.
 """
 
 
 @click.command("demo")
 @_ui.option
 def command(ui: _ui.Address | None) -> int:
-    """Watch a scripted agent hang, crash and finish."""
+    """Watch a scripted agent deadlock, serve, wait for a lock, crash and finish."""
     click.echo(_INTRODUCTION)
 
     async def work() -> int:
         agent = ClaudeCode(command=[sys.executable, "-I", _AGENT])
-        tools = {"shell": Profile(floor=1, cold_start=4, ceiling=20)}
         async with (
-            open_supervisor(tools=tools, retry=Retry(backoff=0.5)) as supervisor,
+            open_supervisor(retry=Retry(backoff=0.5)) as supervisor,
             _ui.open_ui(supervisor, ui),
         ):
             job = Job("Build and publish the site.", id="demo", agent=agent, cwd=folder)

@@ -3,21 +3,24 @@ import os
 import re
 import resource
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
 import psutil
 import trio
 
-from .._core.calls import one_line
 from .._core.errors import InputError, StoreError
 from .._core.secrets import Secrets
+from .._core.text import one_line, plain
+from .._os import snapshot
 from .._os.child import Child, find_program, run_briefly
 from .._store.schema import connect
 from ..agents import Agent, Launch, ProcessAgent
 from . import _options
-from ._config import Config, default_store, load_config
-from ._output import columns, plain
+from ._config import Config, load_config
+from ._output import columns
+from ._paths import default_store
 from ._signals import run_until_signal
 
 VERSION_SECONDS = 20.0
@@ -131,11 +134,31 @@ async def _processes() -> Finding:
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return {
         "check": "processes",
-        "subreaper": child._adopts,
+        "subreaper": child.has_subreaper,
         "io_counters": counts_io,
+        "waits_hidden": await _why_waits_are_hidden(),
         "descriptors": descriptors,
         "problem": problem,
     }
+
+
+async def _why_waits_are_hidden() -> str | None:
+    """Try to read what a child waits for. Like an agent's tools, it is not our own child."""
+    child = Child([sys.executable, "-ISc", "input()"], env=os.environ, cwd=os.sep)
+    why: str | None = "a trial process could not be started"
+
+    async def run() -> None:
+        with suppress(OSError):
+            await child.run(lambda _: None)
+        nursery.cancel_scope.cancel()
+
+    with trio.move_on_after(VERSION_SECONDS):
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(run)
+            await child.started.wait()
+            why = await trio.to_thread.run_sync(snapshot.why_waits_are_hidden, child.pid or 0)
+            nursery.cancel_scope.cancel()
+    return why
 
 
 def _in_words(agents: list[Finding], store: Finding, processes: Finding) -> list[str]:
@@ -151,6 +174,10 @@ def _in_words(agents: list[Finding], store: Finding, processes: Finding) -> list
         else "no subreaper, so a process that detaches and clears its environment can survive"
     )
     evidence = "CPU, I/O and sockets" if processes["io_counters"] else "CPU, output and sockets"
+    if hidden := processes["waits_hidden"]:
+        evidence += f" only: {hidden}. So every quiet call is doubtful, and none is found stuck."
+    else:
+        evidence += ", and what each thread waits for"
     descriptors = processes["descriptors"]
     return [
         columns(rows, "<<<<<"),

@@ -4,10 +4,10 @@ import time
 import click
 
 from .._core.errors import InputError
+from .._core.text import plain
 from .._store import history
 from . import _options
 from ._config import look_back
-from ._output import plain
 
 DEFAULT_DAYS = 30.0
 

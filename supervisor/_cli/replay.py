@@ -8,11 +8,12 @@ from collections.abc import Mapping
 import attrs
 import click
 
-from .._core.calls import Deadline, one_line
+from .._core.calls import Deadline
 from .._core.errors import InputError
 from .._core.policy import DEFAULTS, Policy
 from .._core.replay import PastCall, replay, score
 from .._core.settings import Profile
+from .._core.text import one_line
 from .._store import estimates
 from . import _options
 from ._config import load_config, look_back

@@ -9,15 +9,15 @@ from xml.etree import ElementTree
 import click
 
 from .._batch.summary import ORDER, count, spending
-from .._core.calls import one_line
 from .._core.errors import InputError
 from .._core.secrets import Secrets
+from .._core.text import one_line, plain
 from .._store import history
 from .._store.codec import to_data
 from .._store.history import JobRow
 from . import _options
 from ._config import look_back
-from ._output import clock, columns, plain
+from ._output import clock, columns
 
 CELL_LIMIT = 32_000  # a spreadsheet's cell holds 32,767 characters
 # Also after a separator: a spreadsheet that splits on semicolons would begin a cell there.

@@ -1,8 +1,8 @@
 import attrs
 import click
 
-from .._runtime.job import Job, preflight
-from .._runtime.supervisor import Supervisor
+from .._runtime.job_spec import Job, preflight
+from .._runtime.supervisor import Supervisor, runner_of
 from ..agents._interface import Permissions
 from . import _options, _ui
 from ._ask import terminal_asker
@@ -68,10 +68,10 @@ def command(
 
 async def run_and_show(supervisor: Supervisor, job: Job, *, as_json: bool) -> int:
     async with open_display(supervisor, as_json=as_json) as display:
-        run = supervisor.start(job)
+        handle = runner_of(supervisor).start(job)
         try:
-            outcome = await supervisor._runner.finish(run, resumable=True)
+            outcome = await handle.finish(resumable=True)
         finally:
-            if run.outcome:
-                display.outcome(run.outcome)
+            if handle.outcome:
+                display.outcome(handle.outcome)
     return 0 if outcome.status == "succeeded" else 1

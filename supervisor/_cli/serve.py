@@ -4,12 +4,14 @@ import trio
 
 from .._core import events
 from .._core.errors import InputError
-from .._runtime.job import Job, preflight
+from .._runtime.job_spec import Job, preflight
+from .._runtime.supervisor import runner_of
 from .._server.socket_server import open_team
 from .._team.settings import Member, MemberSettings, TeamSettings
 from . import _options, _ui
-from ._config import Config, default_store, load_config
+from ._config import Config, load_config
 from ._display import Display, open_display
+from ._paths import default_store
 from ._signals import run_until_signal
 
 
@@ -34,7 +36,7 @@ def command(
             settings.open(store) as supervisor,
             open_display(supervisor, many=True) as display,
         ):
-            with supervisor._services.bus.observe(lambda event: _show(display, event)):
+            with runner_of(supervisor).services.bus.observe(lambda event: _show(display, event)):
                 async with (
                     open_team(
                         supervisor,

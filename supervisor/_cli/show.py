@@ -4,15 +4,16 @@ from collections.abc import Iterator, Sequence
 
 import click
 
-from .._core.calls import CallRecord, Deadline, one_line
+from .._core.calls import CallRecord, Deadline
 from .._core.decision import Decision
 from .._core.secrets import Secrets
+from .._core.text import one_line, plain
 from .._store import history, queries
 from .._store.codec import to_data
 from .._store.history import AttemptRow
 from . import _options
 from ._config import look_back
-from ._output import clock, explain, plain, summary
+from ._output import clock, explain, summary
 from .report import outcome_data
 
 Line = tuple[float, int, str, str]  # when, its rank among those of that moment, label, text
@@ -73,6 +74,9 @@ def _timeline(
         how = record.status.replace("_", " ")
         how += "" if record.status == "running" else f" after {record.duration:.1f} s"
         result = f"\n{one_line(record.result, 160)}" if record.result.strip() else ""
+        if seen := record.evidence:
+            when = "now" if record.status == "running" else "when last seen"
+            result = f"\n{when} {seen.finding}: {seen.reason}{result}"
         yield record.start, 3, "call", f"{record.call} ({how}){result}"
     for decision in decisions:
         yield decision.at, 1, decision.action, "\n".join([explain(decision), *_grounds(decision)])
@@ -82,7 +86,7 @@ def _grounds(decision: Decision) -> Iterator[str]:
     if decision.deadline:
         yield f"deadline: {_deadline(decision.deadline)}"
     if evidence := decision.evidence:
-        yield f"evidence: {evidence.state}: {evidence.reason}"
+        yield f"evidence: {evidence.finding or evidence.state}: {evidence.reason}"
         if evidence.processes:
             work = f"read {evidence.read:,} bytes, wrote {evidence.written:,}"
             yield f"  used {evidence.cpu:.1%} of a core, {work}"

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import click
 
 from .._batch.summary import MOST_LINES, ORDER, count, spending
-from .._store import history
+from .._core.text import one_line, plain
+from .._store import history, queries
 from .._store.history import BatchRow, JobRow
 from . import _options
 from ._config import look_back
-from ._output import plain
 from .report import table
 
 
@@ -25,11 +25,13 @@ def command(name: str | None, store: str | None, as_json: bool) -> int:
         groups = [(batch, list(history.jobs_of(db, batch.name))) for batch in batches]
         if not name and (others := [row for row in history.unfinished_jobs(db) if row.state]):
             groups.append((None, others))
+        running = (row for _, rows in groups for row in rows if row.state not in (None, "queued"))
+        diagnoses = {row.key: queries.diagnosis(db, row.key) for row in running}
     if as_json:
         for batch, rows in groups:
             click.echo(json.dumps(_data(batch, rows)))
     else:
-        pages = [_page(batch, rows) for batch, rows in groups]
+        pages = [_page(batch, rows, diagnoses) for batch, rows in groups]
         click.echo(plain("\n\n".join(pages)) or "There is no batch, and no job is running.")
     return 0
 
@@ -44,7 +46,7 @@ def _data(batch: BatchRow | None, rows: Sequence[JobRow]) -> dict[str, object]:
     }
 
 
-def _page(batch: BatchRow | None, rows: Sequence[JobRow]) -> str:
+def _page(batch: BatchRow | None, rows: Sequence[JobRow], diagnoses: dict[str, str]) -> str:
     title = "Jobs in no batch"
     if batch:
         running = f"running in process {batch.pid}" if batch.pid else "not running"
@@ -56,6 +58,9 @@ def _page(batch: BatchRow | None, rows: Sequence[JobRow]) -> str:
     notable.sort(key=lambda row: (row.state is None, ORDER.index(row.standing)))
     if notable:
         lines.append(table(notable[:MOST_LINES]))
+    for row in notable[:MOST_LINES]:
+        if diagnoses.get(row.key):
+            lines.append(one_line(f"{row.id} is in {diagnoses[row.key]}", 500))
     if len(notable) > MOST_LINES:
         lines.append(f"and {len(notable) - MOST_LINES:,} more, which `supervisor report` lists")
     return "\n".join(lines)

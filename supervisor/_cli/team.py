@@ -7,12 +7,12 @@ from typing import Any
 
 import click
 
-from .._core.calls import one_line
 from .._core.errors import BusyError
+from .._core.text import one_line, plain
 from .._server.socket_client import call
 from . import _options
 from ._input import text_or_stdin
-from ._output import plain
+from ._paths import default_store
 
 Show = Callable[[Any], int | None]
 
@@ -64,8 +64,6 @@ def verb(show: Show | None = None) -> Callable[[Callable[..., None]], click.Comm
 
 
 def _default_socket() -> str:
-    from ._config import default_store
-
     return f"{default_store()}.sock"
 
 

@@ -6,7 +6,7 @@ import trio
 from .._core.errors import InputError
 from .._store.store import open_store
 from . import _options, _ui
-from ._config import default_store
+from ._paths import default_store
 from ._signals import run_until_signal
 
 

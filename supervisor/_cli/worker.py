@@ -4,12 +4,14 @@ import click
 
 from .._batch.headroom import wait_for_headroom
 from .._batch.settings import BatchSettings
-from .._temporal.link import open_server
+from .._runtime.supervisor import runner_of
+from .._temporal.connect import open_server
 from .._temporal.settings import TemporalSettings
 from .._temporal.worker import work
 from . import _options
-from ._config import default_store, load_config
+from ._config import load_config
 from ._display import open_display
+from ._paths import default_store
 from ._signals import run_until_signal
 
 
@@ -38,14 +40,17 @@ def command(
             def say_why_held(reason: str | None) -> None:
                 display.say("note", f"taking no job: {reason}" if reason else "taking jobs again")
 
+            runner = runner_of(supervisor)
             display.say("ready", f"for {slots} at once, from the task queue {temporal.task_queue}")
             await work(
                 server,
-                supervisor._runner,
+                runner,
                 settings.agent,
                 slots=slots,
                 stagger=batch.stagger,
-                admit=lambda: wait_for_headroom(batch, folders, say_why_held),
+                admit=lambda: wait_for_headroom(
+                    runner.services.clock, batch, folders, say_why_held
+                ),
                 on_outcome=display.outcome,
             )
 

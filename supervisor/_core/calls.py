@@ -5,6 +5,9 @@ from typing import Any, Literal
 
 import attrs
 
+from .evidence import Evidence
+from .text import one_line
+
 Kind = Literal["file", "shell", "web", "mcp", "subagent", "other"]
 
 # "timeout" is the agent's own timeout, "stopped" is ours, and "cut_off" means that the turn or the
@@ -35,18 +38,27 @@ class ToolCall:
 
 @attrs.frozen
 class Deadline:
-    """When we first look at a call, and what that figure came from. Times are in seconds."""
+    """When a call is overdue, and what that figure came from. Times are in seconds."""
 
     seconds: float
     floor: float
     ceiling: float
     cold_start: float
     basis: str
-    """Which rule set `seconds`: declared, learned, steps, cold start, floor or ceiling."""
+    """Which rule set `seconds`: declared, learned, steps, cold start, floor or ceiling.
+
+    If a stop or a visible `sleep` has lengthened it, that follows after a comma.
+    """
     key: str = ""
     samples: int = 0
     srtt: float | None = None
     rttvar: float | None = None
+    first_look: float = 0.0
+    """When we first look at the call's processes. Nothing is done to the call before this."""
+    backoff: int = 1
+    """The factor by which earlier stops have lengthened it."""
+    expected: float = 0.0
+    """How long the call itself says that it may take, by a timeout or a visible `sleep`."""
 
 
 @attrs.frozen
@@ -60,6 +72,8 @@ class CallRecord:
     start: float = 0.0
     duration: float = 0.0
     deadline: Deadline | None = None
+    evidence: Evidence | None = None
+    """What it was last seen doing, if it ran late and its processes could be read."""
 
     @property
     def finished(self) -> bool:
@@ -75,9 +89,3 @@ def as_text(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False, default=repr)
     except (TypeError, ValueError):  # keys that JSON cannot hold, or a cycle
         return repr(value)
-
-
-def one_line(text: str, limit: int) -> str:
-    """Fit text into a message."""
-    line = " ".join(text[: 4 * limit].split())
-    return line if len(line) <= limit and len(text) <= 4 * limit else line[: limit - 1] + "…"

@@ -22,6 +22,7 @@ Action = Literal[
     "deny",
     "end_background",
     "give_up",
+    "hand_back",  # a call was moved to the background, alive, and the model got its turn
 ]
 STOPS = ("stop", "interrupt", "end_process")
 

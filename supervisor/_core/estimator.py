@@ -6,7 +6,7 @@ ALPHA = 1 / 8
 BETA = 1 / 4
 K = 4
 GRANULARITY = 1.0  # G: the timer ticks once a second
-MAX_BACKOFF = 1 << 16  # section 2.5 allows a cap, and every ceiling is below this one
+MAX_BACKOFF = 4  # Section 2.5 allows a cap. A command that always hangs must not earn an hour.
 
 
 @attrs.define
@@ -30,6 +30,10 @@ class Estimate:
         self.samples += 1
         self.backoff = 1
 
-    def back_off(self) -> None:
-        """Section 5.5. A stopped call says nothing of how long it needed (Karn, section 3)."""
-        self.backoff = min(2 * self.backoff, MAX_BACKOFF)
+    def back_off(self, expired: int) -> None:
+        """Section 5.5. A stopped call says nothing of how long it needed (Karn, section 3).
+
+        `expired` is the back-off that the call's deadline had. The RFC has one timer for all that
+        is in flight, so calls that hung together double it once.
+        """
+        self.backoff = min(max(self.backoff, 2 * expired), MAX_BACKOFF)

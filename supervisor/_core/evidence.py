@@ -1,5 +1,6 @@
-"""Whether a call is working, judged from two samples of its processes."""
+"""What a look at a call found, and the plain measure of activity between two samples."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import attrs
@@ -22,7 +23,8 @@ class ProcessSample:
     listening: bool = False
 
 
-Sample = tuple[ProcessSample, ...]
+Sample = Sequence[ProcessSample]
+Finding = Literal["working", "waiting", "stuck", "serving", "doubtful"]
 
 
 @attrs.frozen
@@ -30,6 +32,7 @@ class Evidence:
     """What a call did in the last `window` seconds."""
 
     state: Literal["working", "unknown", "idle"]
+    """Whether it showed any activity. This decides only where `finding` leaves us in doubt."""
     reason: str
     window: float = 0.0
     cpu: float = 0.0
@@ -38,6 +41,8 @@ class Evidence:
     written: int = 0
     listening: bool = False
     processes: tuple[str, ...] = ()
+    finding: Finding | None = None
+    """What it is waiting for, which `reason` puts into words. Old records have None."""
 
 
 def weigh(before: Sample | None, after: Sample | None, window: float) -> Evidence:

@@ -10,13 +10,15 @@ import attrs
 
 from .calls import Deadline, Kind
 from .errors import InputError, check_type
-from .estimator import Estimate
+from .estimator import MAX_BACKOFF, Estimate
 from .settings import Profile
 from .shape import shape, visible_wait
 
 MIN_SAMPLES = 3
 MARGIN = 2  # the bare RTO expires on about one healthy call in seventeen
 DECLARED_GRACE = 15.0  # lets the agent's own timeout act first
+FIRST_LOOK = 8.0  # This is when we look at a call of which nothing has been learned.
+EARLIEST_LOOK = 3.0
 MAX_KEYS = 20_000
 # No shape holds the first, or begins with the second.
 BACKGROUND, STEP = "&", ";"
@@ -39,6 +41,8 @@ class Rules:
     floor: float
     cold_start: float
     ceiling: float
+    configured_floor: float
+    """The floor that the user has set, or 0. Unlike a default floor, it holds off proof too."""
     ceiling_is_configured: bool
     learn: bool
     tiebreaker: bool
@@ -112,6 +116,7 @@ class Policy:
             floor=min(floor, ceiling),
             cold_start=cold_start,
             ceiling=ceiling,
+            configured_floor=min(given.get("floor", 0.0), ceiling),
             ceiling_is_configured="ceiling" in given,
             learn=given.get("learn", True),
             tiebreaker=given.get("tiebreaker", True),
@@ -149,30 +154,60 @@ class Policy:
             name = tool.replace("\t", " ")
             key = f"{project}\t{name}\t{kind}\t{steps}"
             estimate = self.estimates.get(key)
-        floor, ceiling = rules.floor, rules.ceiling
+        ceiling = rules.ceiling
+        first_look = FIRST_LOOK
+        learned = None
+        if estimate and estimate.samples >= MIN_SAMPLES:
+            learned = MARGIN * estimate.rto
+            first_look = learned if learned > EARLIEST_LOOK else EARLIEST_LOOK
 
         if timeout:
-            seconds, basis, wait = timeout + DECLARED_GRACE, "declared", 0.0
+            seconds, basis = timeout + DECLARED_GRACE, "declared"
+            wait = 0.0
             if not rules.ceiling_is_configured:
                 ceiling = max(ceiling, seconds)
-        elif estimate and estimate.samples >= MIN_SAMPLES:
-            seconds, basis = MARGIN * estimate.rto, "learned"
+        elif learned is not None:
+            seconds, basis = learned, "learned"
         elif (seconds := self._from_steps(key, estimate)) < rules.cold_start:
             basis = "steps"
         else:
             seconds, basis = rules.cold_start, "cold start"
-        if seconds < floor:
-            seconds, basis = floor, "floor"
-        if estimate:
-            seconds *= estimate.backoff
-        seconds += wait
+        if seconds < rules.floor:
+            seconds, basis = rules.floor, "floor"
+
+        backoff = 1
+        if estimate and estimate.backoff > 1:
+            backoff = min(estimate.backoff, MAX_BACKOFF)  # An old store may hold a larger one.
+            seconds *= backoff
+            basis += f", x{backoff} after a stop"
+        if wait:
+            seconds += wait
+            basis += f", plus a wait of {wait:g} s in the command"
         if seconds > ceiling:
             seconds, basis = ceiling, "ceiling"
+        # Comparing is much quicker than `min` and `max`, and this runs for every call.
+        if first_look < rules.configured_floor:
+            first_look = rules.configured_floor
+        if first_look > seconds:
+            first_look = seconds
 
+        samples, srtt, rttvar = 0, None, None
         if estimate and estimate.samples:
-            learned = estimate.samples, estimate.srtt, estimate.rttvar
-            return Deadline(seconds, floor, ceiling, rules.cold_start, basis, key, *learned)
-        return Deadline(seconds, floor, ceiling, rules.cold_start, basis, key)
+            samples, srtt, rttvar = estimate.samples, estimate.srtt, estimate.rttvar
+        return Deadline(
+            seconds,
+            rules.floor,
+            ceiling,
+            rules.cold_start,
+            basis,
+            key,
+            samples,
+            srtt,
+            rttvar,
+            first_look,
+            backoff,
+            timeout or wait,
+        )
 
     def _from_steps(self, key: str, own: Estimate | None) -> float:
         """A deadline for a new mix of familiar steps.
@@ -199,7 +234,7 @@ class Policy:
 
     def stopped(self, deadline: Deadline) -> None:
         if deadline.key:
-            self._touch(deadline.key).back_off()
+            self._touch(deadline.key).back_off(deadline.backoff)
 
     def _touch(self, key: str) -> Estimate:
         estimate = self.estimates.get(key)

@@ -1,4 +1,4 @@
-"""The hook that is asked about a call which shows no sign of work."""
+"""The hook that is asked about an overdue call which may or may not be hung."""
 
 from typing import Any, Literal, Protocol
 
@@ -22,6 +22,10 @@ class Overdue:
     since_last_token: float | None
     remaining: float
     """Seconds left under the ceiling."""
+    output: str = ""
+    """The end of what the call has printed, if we can see it. This too is untrusted data."""
+    job: str = ""
+    """The id of the call's job. It is empty for a watchdog's call."""
 
 
 def _finite(seconds: float) -> float:

@@ -41,8 +41,16 @@ class Child:
     """A program to run. Its stdin can be written to before it has started."""
 
     def __init__(
-        self, argv: Sequence[str], *, env: Mapping[str, str], cwd: str, mark: str | None = None
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str],
+        cwd: str,
+        mark: str | None = None,
+        clock_jumps: bool = False,
     ) -> None:
+        self.clock_jumps = clock_jumps
+        """Whether it was made under a clock that it could not keep up with."""
         self.argv = [str(argument) for argument in argv]
         self._mark = mark or mark_for(secrets.token_hex(8))
         self._env = {str(name): str(value) for name, value in {**env, self._mark: 1}.items()}
@@ -52,7 +60,7 @@ class Child:
         self._stderr = b""
         self._reaper: int | None = None
         self._error: int | None = None
-        self._adopts = False
+        self.has_subreaper = False
         self._gone = False
         self.pid: int | None = None
         self.returncode: int | None = None
@@ -172,7 +180,7 @@ class Child:
             return False
         for word, *numbers in map(bytes.split, bytes(said).splitlines()):
             if word == b"pid":
-                self.pid, self._adopts = int(numbers[0]), numbers[1] == b"1"
+                self.pid, self.has_subreaper = int(numbers[0]), numbers[1] == b"1"
                 self.started.set()
             elif word == b"exit":
                 self.returncode = int(numbers[0])
@@ -186,7 +194,7 @@ class Child:
     async def _end_tree(self, process: trio.Process, lifeline: trio.SocketStream) -> None:
         known: list[psutil.Process] = []
         with trio.move_on_after(REAPER_SECONDS):
-            if not self._adopts:
+            if not self.has_subreaper:
                 known = await self.processes()  # while their parents still link them to us
             with suppress(trio.BrokenResourceError):
                 await lifeline.send_eof()

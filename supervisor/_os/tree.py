@@ -2,8 +2,6 @@
 
 import os
 import signal
-import threading
-import time
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import TypeVar
@@ -12,13 +10,18 @@ import psutil
 import trio
 
 from .._core.evidence import ProcessSample, Sample
-from . import reaper
+from .._watchdog.nursery import open_quiet_nursery
+from . import procfs, reaper
+from .procfs import SharedTable
 
 T = TypeVar("T")
 Selector = Callable[[psutil.Process], bool]
 
 VANISHED = (psutil.Error, OSError)
+# A process can start before we read of its call, and Linux gives its start only to the second.
+START_SLACK = 3.0
 THREADS = 2
+SLOW_READ = 0.5
 TERM_GRACE = 0.5
 KILL_GRACE = 1.0
 
@@ -26,29 +29,27 @@ _threads = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("process threads", 
 
 
 async def in_thread(function: Callable[[], T]) -> T:
+    """Run a read of /proc in a thread, with only a few at once."""
     limiter = _threads.get()
     if limiter is None:
         _threads.set(limiter := trio.CapacityLimiter(THREADS))
-    # Reading about a process in uninterruptible sleep can block for ever.
-    return await trio.to_thread.run_sync(function, limiter=limiter, abandon_on_cancel=True)
+    unlimited = trio.CapacityLimiter(1)
 
+    # Reading about a process in uninterruptible sleep can block for ever. Such a read gives up its
+    # place among the few, so that it costs other calls nothing.
+    async def hold_place(task_status: trio.TaskStatus[None]) -> None:
+        async with limiter:
+            task_status.started()
+            await trio.sleep(SLOW_READ)
 
-class _Table:
-    """Who is whose child. Hundreds of calls may fall due at once, and one scan serves them all."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._read_at = -float("inf")
-        self._children: dict[int, list[int]] = {}
-
-    def children(self, max_age: float) -> dict[int, list[int]]:
-        oldest = time.monotonic() - max_age  # so a scan that begins while we wait will do
-        with self._lock:
-            if self._read_at <= oldest:
-                began = time.monotonic()
-                self._children = reaper.children() if psutil.LINUX else _children_by_psutil()
-                self._read_at = began
-            return self._children
+    async with open_quiet_nursery() as nursery:
+        await nursery.start(hold_place)
+        try:
+            return await trio.to_thread.run_sync(
+                function, limiter=unlimited, abandon_on_cancel=True
+            )
+        finally:
+            nursery.cancel_scope.cancel()
 
 
 def _children_by_psutil() -> dict[int, list[int]]:
@@ -59,14 +60,24 @@ def _children_by_psutil() -> dict[int, list[int]]:
     return children
 
 
-_table = _Table()
+_children = SharedTable(reaper.children if psutil.LINUX else _children_by_psutil)
+
+
+def children_of(pid: int, max_age: float) -> list[int]:
+    # The kernel's own list is far cheaper than a scan, but may miss a child while others exit. So
+    # it serves for a look, which is repeated, and not for a kill, which has a `max_age` of 0.
+    if max_age and procfs.LISTS_CHILDREN:
+        return procfs.children(pid)
+    return _children.get(max_age).get(pid, [])
 
 
 def below(root: int, max_age: float = 0.0) -> list[tuple[psutil.Process, int]]:
     """Each descendant of `root` with its parent's pid, parents first."""
-    children, found, parents = _table.children(max_age), [], [root]
+    table = None if max_age else _children.get(0.0)
+    found = []
+    parents = [root]
     for parent in parents:
-        for pid in children.get(parent, ()):
+        for pid in children_of(parent, max_age) if table is None else table.get(parent, ()):
             with suppress(*VANISHED):
                 process = psutil.Process(pid)
                 # The table may be stale, and a pid may have gone to a stranger since.
@@ -74,6 +85,15 @@ def below(root: int, max_age: float = 0.0) -> list[tuple[psutil.Process, int]]:
                     found.append((process, actual))
                     parents.append(pid)
     return found
+
+
+def family(pid: int, max_age: float) -> list[psutil.Process]:
+    """Return a process and its descendants, or nothing unless it descends from this process."""
+    with suppress(*VANISHED, ValueError):
+        process = psutil.Process(pid)
+        if any(parent.pid == os.getpid() for parent in process.parents()):
+            return [process, *(child for child, _ in below(pid, max_age))]
+    return []
 
 
 def select(root: int, agent: int, selector: Selector, max_age: float) -> list[psutil.Process]:
@@ -102,6 +122,7 @@ def stdout_path(process: psutil.Process) -> str:
 
 
 def measure(processes: Iterable[psutil.Process]) -> Sample:
+    """Read what psutil can on any system. On Linux, `snapshot.take` reads far more."""
     samples = []
     for process in processes:
         with suppress(*VANISHED), process.oneshot():
@@ -114,61 +135,17 @@ def _measure(process: psutil.Process) -> ProcessSample:
     cpu = times.user + times.system + times.children_user + times.children_system
     command = " ".join(process.cmdline()) or process.name()
     try:
-        if psutil.LINUX:
-            counters = process.io_counters()
-            read, written = counters.read_chars, counters.write_chars
-        else:
-            path = stdout_path(process)
-            read, written = 0, os.stat(path).st_size if path else 0
-        connected, listening = _sockets(process)
-    except psutil.AccessDenied:
-        # Under sudo, say. We cannot see its work, and that is no proof that it does none.
-        return ProcessSample(process.pid, command, cpu, connected=True)
-    return ProcessSample(process.pid, command, cpu, read, written, connected, listening)
-
-
-def _sockets(process: psutil.Process) -> tuple[bool, bool]:
-    """Whether it holds a connection that it opened, and whether it listens on a port."""
-    if psutil.LINUX and not _has_socket(process.pid):
-        return False, False  # which saves parsing the machine's socket tables
-    connected = listening = False
-    for socket in process.net_connections("all"):
-        if socket.status == psutil.CONN_LISTEN:
-            listening = True
-        elif socket.status == psutil.CONN_ESTABLISHED:
-            connected = True
+        path = stdout_path(process)
+        written = os.stat(path).st_size if os.path.isfile(path) else 0
         # Node hands its children Unix sockets as their standard streams.
-        elif socket.fd > 2 and socket.family.name == "AF_UNIX" and not socket.laddr:
-            connected = connected or _has_foreign_peer(process, socket.fd)
-    return connected, listening
-
-
-def _has_socket(pid: int) -> bool:
-    return any(target.startswith("socket:") for fd, target in _descriptors(pid).items() if fd > 2)
-
-
-def _has_foreign_peer(process: psutil.Process, fd: int) -> bool:
-    """Tell a client of a daemon, such as docker's, from a socket pair or an inherited socket."""
-    if not psutil.LINUX:
-        return True
-    own = _descriptors(process.pid)
-    target = own.get(fd, "")
-    parents = set(_descriptors(process.ppid()).values())
-    if not target.startswith("socket:[") or target in parents:
-        return False
-    # The two ends of a pair are made together, and get neighbouring inodes. Every asyncio loop
-    # holds a pair, and a shell keeps the end that was its stdin. Neither leads anywhere.
-    inode = int(target[8:-1])
-    return not {f"socket:[{inode - 1}]", f"socket:[{inode + 1}]"} & {*own.values(), *parents}
-
-
-def _descriptors(pid: int) -> dict[int, str]:
-    found = {}
-    with suppress(OSError):
-        for fd in os.listdir(f"/proc/{pid}/fd"):
-            with suppress(OSError):
-                found[int(fd)] = os.readlink(f"/proc/{pid}/fd/{fd}")
-    return found
+        states = {socket.status for socket in process.net_connections("all") if socket.fd > 2}
+    except psutil.AccessDenied:
+        # It may run under sudo. We cannot see its work, and that is no proof that it does none.
+        return ProcessSample(process.pid, command, cpu, connected=True)
+    connected = bool(states - {psutil.CONN_LISTEN})
+    return ProcessSample(
+        process.pid, command, cpu, 0, written, connected, psutil.CONN_LISTEN in states
+    )
 
 
 def marked(mark: str) -> list[psutil.Process]:

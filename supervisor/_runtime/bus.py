@@ -25,7 +25,7 @@ class Subscription(trio.abc.ReceiveChannel[Event]):
         self._waiting = trio.lowlevel.ParkingLot()
         self._asleep = False
         bus.listeners = (*bus.listeners, self._put)
-        bus.subscriptions.append(self)
+        bus.on_end.append(self._wake)
 
     def _put(self, event: Event) -> None:
         if len(self._events) == BUFFER:
@@ -39,20 +39,29 @@ class Subscription(trio.abc.ReceiveChannel[Event]):
         self._waiting.unpark_all()
 
     async def receive(self) -> Event:
-        # A full checkpoint for each event would cost more than parsing it did.
-        self._taken += 1
-        if self._taken % _YIELD_EVERY:
-            await trio.lowlevel.checkpoint_if_cancelled()
-        else:
-            await trio.lowlevel.checkpoint()
+        await trio.lowlevel.checkpoint()
         while not self._events:
             if self._closed:
                 raise trio.ClosedResourceError
             if self._bus.ended:
-                await trio.lowlevel.checkpoint()
                 raise trio.EndOfChannel
             self._asleep = True
             await self._waiting.park()
+        return self._take()
+
+    async def __anext__(self) -> Event:
+        """Like `receive`, but while events are waiting it lets other tasks run only now and then.
+
+        One read from an agent's pipe can hold hundreds of events. A loop that went to the back of
+        the queue for each of them could not keep up. It can still be cancelled at every step.
+        """
+        self._taken += 1
+        if self._events and self._taken % _YIELD_EVERY:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            return self._take()
+        return await super().__anext__()
+
+    def _take(self) -> Event:
         if self._missed:
             missed, self._missed = self._missed, 0
             return Missed(missed)
@@ -63,7 +72,7 @@ class Subscription(trio.abc.ReceiveChannel[Event]):
             self._closed = True
             self._events.clear()
             self._bus.forget(self._put)
-            self._bus.subscriptions.remove(self)
+            self._bus.on_end.remove(self._wake)
             self._wake()
 
     async def aclose(self) -> None:
@@ -78,10 +87,12 @@ class Subscription(trio.abc.ReceiveChannel[Event]):
 
 
 class Bus:
+    """The listeners to one job's events, or to those of a whole supervisor."""
+
     def __init__(self) -> None:
         # A tuple, so that a listener can leave while an event is going round.
         self.listeners: tuple[Callable[[Event], object], ...] = ()
-        self.subscriptions: list[Subscription] = []
+        self.on_end: list[Callable[[], None]] = []
         self.ended = False
 
     @contextmanager
@@ -98,5 +109,5 @@ class Bus:
 
     def end(self) -> None:
         self.ended = True
-        for subscription in self.subscriptions:
-            subscription._wake()
+        for wake in self.on_end:
+            wake()

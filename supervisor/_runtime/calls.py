@@ -1,98 +1,40 @@
-"""An attempt's open calls and background tasks, and whose silence each one excuses."""
-
-from __future__ import annotations
+"""An agent's open calls and background tasks, and whose silence each one excuses."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
-import attrs
-import trio
-
+from .._core.agent_state import Event, On
 from .._core.background import Task, Tasks, TaskStatus
-from .._core.calls import CallRecord, CallStatus, ToolCall
-from .._core.decision import Decision
+from .._core.calls import CallStatus, ToolCall
 from .._core.events import Background
-from .._core.evidence import Evidence, Sample
-from .._watchdog.watch import Watch
+from .call import CallServices, CallWatch
+from .record import Recorder
 from .silence import Silence
 
-if TYPE_CHECKING:
-    from .attempt import Attempt
 
+class OpenCalls:
+    """Sees that each call which starts is watched, and ends exactly once. A `LiveAgent` owns it."""
 
-class CallWatch(Watch):
-    inspectable = True
-    moved = False
-    outlives_turn = False
-    signalled = False
-    """Whether the agent has been asked to stop it. Until then, it may yet finish."""
-    excuses: Silence | None = None
-    """The silence of the model that waits for it."""
-    silence: Silence | None = None
-    """A subagent's own, once we know that its events reach us."""
-    said = ""
-
-    def __init__(self, attempt: Attempt, call: ToolCall, owner: CallWatch | None) -> None:
-        self._attempt, self._watcher = attempt, attempt.watcher
-        self.call, self.owner = call, owner
-        self.tool, self.kind, self.input = call.tool, call.kind, call.input
-        self.inner: dict[CallWatch, None] = {}
-        self.closed = trio.Event()
-        self.deadline = self._watcher.policy.deadline(
-            attempt.launch.cwd, call.tool, call.kind, call.command, call.timeout, call.background
-        )
-        self.journal = attempt.journal
-        self.seq = self.journal.call_started(call, self.deadline)
-
-    async def inspect(self) -> Sample | None:
-        return await self._attempt.inspect(self.call.id)
-
-    def working(self) -> str | None:
-        return "a call inside it is open" if self.inner else None
-
-    def since_last_token(self) -> float | None:
-        return round(self._watcher.timer.now() - self._attempt.last_token_at, 3)
-
-    def is_server(self, evidence: Evidence) -> bool:
-        return self.moved and evidence.listening
-
-    def decided(self, decision: Decision) -> None:
-        self.journal.record(attrs.evolve(decision, call=self.call.id))
-        if decision.action == "stop":
-            self._attempt.stop_call(self)
-        elif decision.action == "release":
-            self._attempt.calls.release(self.call.id)
-
-    def heard(self) -> None:
-        """An event came from inside this subagent."""
-        self.progress()
-        if self.silence is None:
-            self.silence = Silence(self._watcher, self._attempt.silence_limit, self._silent)
-            self.silence.release()
-        self.silence.heard(self._watcher.timer.now())
-        if self.owner:
-            self.owner.progress()
-
-    def _silent(self, _: Evidence | None) -> None:
-        self._condemn(self._attempt.count_silence("its model"))
-
-
-class Calls:
-    def __init__(self, attempt: Attempt, silence: Silence) -> None:
-        self._attempt = attempt
+    def __init__(self, services: CallServices, silence: Silence, record: Recorder) -> None:
+        self._services = services
+        self._feed = services.feed
         self._silence = silence
+        self.record = record
+        """Where new calls are recorded. An open call stays with the job that began it."""
         self.open: dict[str, CallWatch] = {}
         self.tasks = Tasks()
+        self.cutting_off = False
+        """Whether we are ending the turn or the agent, so that a call's failure is our doing."""
         self.background_ended = False
-        """Whether any has since the turn began, so that the agent may begin another."""
+        """Whether background work has ended since the turn began, which may start another."""
 
     def start(self, call: ToolCall, *, is_task: bool = False) -> None:
         if call.id in self.open:
             return
         # A nested agent can outlive its parent, so it has no owner.
         owner = None if is_task else self.open.get(call.parent or "")
-        watch = self.open[call.id] = CallWatch(self._attempt, call, owner)
+        watch = CallWatch(self._services, self.record, call, owner, self.release)
+        self.open[call.id] = watch
         watch.outlives_turn = is_task
         if owner:
             owner.heard()
@@ -105,33 +47,33 @@ class Calls:
         watch.begin()
 
     def move(self, id: str) -> None:
-        if (watch := self.open.get(id)) and not watch.moved:
-            watch.moved = watch.outlives_turn = True
-            watch.journal.tally.tool_timeouts += 1
+        """The model has gone on, while the call stays open."""
+        watch = self.open.get(id)
+        if watch and not watch.moved:
+            watch.note_moved()
             self._stop_excusing(watch)
+            self._services.control.changed()
 
     def release(self, id: str) -> None:
-        if (watch := self.open.get(id)) and not watch.stopped:
+        """Turn a call into a background task, which has no deadline."""
+        watch = self.open.get(id)
+        if watch and not watch.stopped:
             call = watch.call
             self.task_started(Task(id, "shell", call.command or call.tool, call.parent))
             watch.outlives_turn = False
-            self.end(id, "ok", "It went on running in the background.", sample=False)
+            self.end(id, "ok", "It went on running in the background.", learn=False)
 
-    def end(self, id: str, status: CallStatus, result: str = "", *, sample: bool = True) -> None:
+    def end(self, id: str, status: CallStatus, result: str = "", *, learn: bool = True) -> None:
         watch = self.open.pop(id, None)
         if watch is None:
             return
-        for inner in [inner for inner in watch.inner if not inner.outlives_turn]:
-            self.end(inner.call.id, "cut_off")
-        call, journal = watch.call, watch.journal
-        if watch.stopped and (watch.signalled or status != "ok"):
-            status = "stopped"
-        elif self._attempt.cutting_off and status in ("error", "timeout"):
-            status = "cut_off"  # it failed because of what we were doing to the agent
-        elif status == "error" and call.timeout and watch.elapsed >= call.timeout:
-            status = "timeout"
-        journal.tally.tool_timeouts += status == "timeout" and not watch.moved
-        duration = watch.end(returned=sample and status in ("ok", "error"))
+        for inner in list(watch.inner):
+            if not inner.outlives_turn:
+                self.end(inner.call.id, "cut_off")
+        status = self._true_status(watch, status)
+        if status == "timeout" and not watch.moved:
+            watch.record.tally.tool_timeouts += 1
+        duration = watch.end(returned=learn and status in ("ok", "error"))
         if watch.silence:
             watch.silence.hold()
         if watch.owner:
@@ -139,21 +81,11 @@ class Calls:
             watch.owner.progress()
         self._stop_excusing(watch)
         self.background_ended |= watch.outlives_turn
-        start = journal.running[watch.seq]
-        record = CallRecord(
-            call,
-            status,
-            result or watch.said,
-            start.attempt,
-            start.start,
-            round(duration, 3),
-            watch.deadline,
-        )
-        journal.call_ended(watch.seq, record)
+        ended = watch.record.call_ended(watch.seq, status, result or watch.said, duration)
         watch.closed.set()
-        if id in self.tasks.live and call.kind == "subagent":
+        if id in self.tasks.live and watch.kind == "subagent":
             self.task_updated(id, "idle" if status == "ok" else "ended")
-        self._attempt.call_ended(record)
+        self._feed(Event(On.CALL_ENDED, record=ended))
 
     def end_turn(self) -> None:
         for watch in list(self.open.values()):
@@ -169,7 +101,7 @@ class Calls:
 
     def task_started(self, task: Task) -> None:
         before = dict(self.tasks.live)
-        self.tasks.start(task)
+        self.tasks.start(task, self._services.watcher.timer.now())
         self._tasks_changed(before)
 
     def task_updated(self, id: str, status: TaskStatus | None) -> None:
@@ -177,12 +109,21 @@ class Calls:
         self.tasks.update(id, status)
         self._tasks_changed(before)
 
+    def background_work(self) -> dict[str, str]:
+        """Describe, by its id, each call and task that runs while the model goes on."""
+        work = {id: str(watch.call) for id, watch in self.open.items() if watch.moved}
+        for id, task in self.tasks.live.items():
+            work[id] = task.description or task.kind
+        return work
+
     @contextmanager
     def clock_stopped(self, id: str | None) -> Iterator[None]:
-        """For one call and the subagents round it or, with no id, for every call."""
-        watches = [self.open[id]] if id in self.open else list(self.open.values())
-        while id in self.open and watches[-1].owner:
-            watches.append(watches[-1].owner)
+        """Stop the clocks of one call and the subagents round it or, with no id, of every call."""
+        watches = list(self.open.values())
+        if id in self.open:
+            watches = [self.open[id]]
+            while owner := watches[-1].owner:
+                watches.append(owner)
         for watch in watches:
             watch.pause()
         self._silence.hold()
@@ -193,12 +134,24 @@ class Calls:
             for watch in watches:
                 watch.resume()
 
+    def _true_status(self, watch: CallWatch, reported: CallStatus) -> CallStatus:
+        """An agent reports an error where we know that it was a stop, a cut or a timeout."""
+        timeout = watch.call.timeout
+        if watch.stopped and (watch.signalled or reported != "ok"):
+            return "stopped"
+        if self.cutting_off and reported in ("error", "timeout"):
+            return "cut_off"
+        if reported == "error" and timeout and watch.elapsed >= timeout:
+            return "timeout"
+        return reported
+
     def _stop_excusing(self, watch: CallWatch) -> None:
         if watch.excuses:
             watch.excuses.release()
             watch.excuses = None
 
     def _tasks_changed(self, before: dict[str, Task]) -> None:
+        """A task that is an agent is also an open call, so that it has a deadline."""
         live = self.tasks.live
         if live == before:
             return
@@ -209,9 +162,16 @@ class Calls:
                     self.end(id, "ok")
         for id, task in list(live.items()):
             if id not in before and task.kind == "agent":
-                self._attempt.ensure_turn()
-                call = ToolCall(id, "subagent", task.description, "subagent", background=True)
-                self.start(attrs.evolve(call, parent=task.parent), is_task=True)
-        journal = self._attempt.journal
-        journal.emit(Background(journal.id, journal.at, self.tasks.liveness, tuple(live.values())))
-        self._attempt.changed()
+                self._feed(Event(On.WORK_STARTED))
+                call = ToolCall(
+                    id,
+                    "subagent",
+                    task.description,
+                    "subagent",
+                    background=True,
+                    parent=task.parent,
+                )
+                self.start(call, is_task=True)
+        record = self.record
+        record.emit(Background(record.id, record.at, self.tasks.liveness, tuple(live.values())))
+        self._feed(Event(On.WORK_CHANGED))

@@ -6,7 +6,7 @@ from .._os.child import Child
 from .._os.environment import child_environment
 from .._watchdog.timer import Timer
 from ..agents import Launch
-from .job import Job
+from .job_spec import Job
 
 KEPT_OUTPUT = 1 << 16
 QUOTED_OUTPUT = 8_000

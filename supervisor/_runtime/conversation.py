@@ -1,143 +1,57 @@
-"""An agent that is kept, and talked to. A job is a conversation of one turn."""
+"""An agent that is kept, and talked to. Each message to it is a job."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 import trio
 
-from .._core.checkpoint import Checkpoint
 from .._core.errors import BusyError, InputError
-from .._core.events import State
 from .._core.outcome import Outcome
 from .._core.secrets import MASK, looks_secret
 from .._core.settings import Limits, PoolSettings
-from .._os import tree
 from .._store import conversations
 from .._store.codec import storable
-from .._store.log import Filing
-from .._watchdog.timer import off_loop, on_mock_clock
-from ..agents import ProcessAgent
+from .._store.store import Store
 from ..agents._registry import agent_from, settings_of
-from .desk import Ask
-from .job import Job, Path, launch_for, preflight
-from .pool import Pool, PooledSeat
+from .job_spec import Job, Path, launch_for
+from .pool import Pool
+from .pooled_slot import UNPROMPTED, ConversationStatus, PooledSlot
 from .run import Run
-from .runner import RESTARTED, Runner
-from .turn import Turn
-
-UNPROMPTED = "Deal with the background work that has just reported back."
-
-
-@attrs.frozen
-class ConversationStatus:
-    name: str
-    state: State | Literal["idle", "asleep"]
-    queued: int = 0
-    """Messages behind the one that is being served."""
-    pid: int | None = None
-    conversation_id: str | None = None
-    """The agent's own id, which `/clear` changes."""
+from .runner import Runner
 
 
 class Conversation:
-    """Made by `Supervisor.conversation`."""
+    """An agent that keeps its history between messages. `Supervisor.conversation` makes one."""
 
-    def __init__(self, runner: Runner, seat: PooledSeat, template: Job) -> None:
-        self.name = seat.name
-        self._runner = runner
-        self._seat = seat
-        self._template = template
-        seat.on_unprompted = self._adopt
+    def __init__(self, slot: PooledSlot, store: Store) -> None:
+        self.name = slot.name
+        self._slot = slot
+        self._store = store
 
     def send(self, text: str, *, images: Iterable[Path] = (), queue: bool = True) -> Run:
         """Start a turn, after any that are ahead. Without `queue`, that raises `BusyError`."""
-        if self._busy and not queue:
+        slot = self._slot
+        if slot.busy and not queue:
             raise BusyError(f"{self.name} is busy")
-        return self._start(attrs.evolve(self._template, prompt=text, images=images))
+        return Run(slot.start(attrs.evolve(slot.template, prompt=text, images=images)))
 
     async def wake(self) -> None:
         """Start its process ahead of a message. Raises `InputError` if it cannot start."""
-        seat, job = self._seat, self._template
-        await off_loop(lambda: preflight(job))
-        if seat.queue or seat.live:
-            return
-        # A run that is over already: it holds the place, and nothing of it is stored.
-        run = self._runner.prepare(attrs.evolve(job, id=self.name), Filing())
-        run._journal.state = "done"
-        seat.queue.append(run)
-        try:
-            await seat.claim(run)
-            real = isinstance(job.agent, ProcessAgent) and not on_mock_clock()
-            if seat.may_have_leftovers and real:
-                await tree.end_marked(seat.mark)
-            seat.may_have_leftovers = False
-            launch = attrs.evolve(launch_for(job), resume=seat.conversation_id)
-            await seat.occupy(job.agent, launch, run._journal)
-        finally:
-            seat.release(run)
+        await self._slot.wake()
 
     async def sleep(self) -> None:
         """End its process once its turns are over. The next message resumes it."""
-        await trio.lowlevel.checkpoint()
-        while self._seat.queue:
-            await self._seat.wait_for_change()
-        await self._seat.vacate()
+        await self._slot.sleep()
 
     @property
     def status(self) -> ConversationStatus:
-        seat, live = self._seat, self._seat.live
-        state: State | Literal["idle", "asleep"] = "asleep"
-        if seat.queue:
-            state = "working" if seat.queue[0].state == "done" else seat.queue[0].state
-        elif live:
-            state = "idle" if seat.is_idle else "monitoring"
-        pid = live.session.pid if live else None
-        behind = max(0, len(seat.queue) - 1)
-        return ConversationStatus(self.name, state, behind, pid, seat.conversation_id)
+        return self._slot.status
 
     async def history(self, last: int = 100) -> list[tuple[str, Outcome | None]]:
         """Messages with their outcomes, oldest first. An unfinished turn has None."""
-        store = self._runner.services.store
-        return await store.read(lambda db: conversations.recent_turns(db, self.name, last))
-
-    @property
-    def _busy(self) -> bool:
-        return any(run.state != "done" for run in self._seat.queue)
-
-    def _start(
-        self,
-        job: Job,
-        *,
-        key: str | None = None,
-        checkpoint: Checkpoint | None = None,
-        forward: Ask | None = None,
-        unprompted: bool = False,
-    ) -> Run:
-        """With the `key` and `checkpoint` of a turn that was cut off, this carries it on."""
-        filing = Filing(key or Filing().key, conversation=self.name)
-        run = self._runner.prepare(job, filing, checkpoint)
-        why = RESTARTED if checkpoint else ""
-        turn = Turn(self._runner.services, self._seat, run, why, unprompted=unprompted)
-        self._runner.spawn(run, turn.take)
-        self._seat.queue.append(run)
-        if forward:
-            self._seat.forwards[run] = forward
-        return run
-
-    def _adopt(self) -> None:
-        attempt = self._seat.attempt
-        assert attempt is not None
-        run = next((run for run in self._seat.queue if run.state != "done"), None)
-        with suppress(RuntimeError):  # the supervisor is closing, and the process ends with it
-            run = run or self._start(
-                attrs.evolve(self._template, prompt=UNPROMPTED), unprompted=True
-            )
-            run._journal.begin()
-            run._attempt = attempt
-            attempt.take_on(run._journal)
+        return await self._store.read(lambda db: conversations.recent_turns(db, self.name, last))
 
 
 class Directory:
@@ -150,37 +64,48 @@ class Directory:
         self._pool = Pool(settings)
         self._opening = trio.Lock()
         self._closed = trio.Event()
-        self.opened: dict[str, Conversation] = {}
+        self._conversations: dict[str, Conversation] = {}
+        self.slots: dict[str, PooledSlot] = {}
 
-    async def open(self, key: str | Sequence[str], given: dict[str, Any]) -> Conversation:
+    async def conversation(self, key: str | Sequence[str], given: dict[str, Any]) -> Conversation:
+        slot = await self.open(key, given)
+        return self._conversations.setdefault(slot.name, Conversation(slot, self._store))
+
+    async def open(self, key: str | Sequence[str], given: dict[str, Any]) -> PooledSlot:
+        """Find or make a conversation. Settings that are not `given` stay as they were stored."""
         name = key if isinstance(key, str) else "/".join(map(_escape, key))
         if not name.strip() or name != storable(name):
             raise InputError(f"a conversation cannot be named {name!r}")
         async with self._opening:
-            if (conversation := self.opened.get(name)) is None:
+            if (slot := self.slots.get(name)) is None:
                 return await self._claim(name, given)
-            if given:  # a live process keeps the settings that it began with
-                template, record = self._record(attrs.evolve(conversation._template, **given))
+            if given:  # A process that is live keeps the settings that it began with.
+                template, record = self._record(attrs.evolve(slot.template, **given))
                 await self._store.transact(lambda db: conversations.save(db, name, record))
-                conversation._template = template
-            return conversation
+                slot.template = template
+            return slot
 
-    async def _claim(self, name: str, given: dict[str, Any]) -> Conversation:
+    async def _claim(self, name: str, given: dict[str, Any]) -> PooledSlot:
         store = self._store
-
         stored = await store.read(lambda db: conversations.load(db, name))
         settings = _restore(name, stored or {}, given)
         template, record = self._record(Job(UNPROMPTED, **settings, **given))
-        place = store.path or (store.owner, id(self))
-        mark = hashlib.sha256(repr((place, name)).encode()).hexdigest()[:16]
-        seat = PooledSeat(self._runner.services, self._nursery, mark, name, self._pool)
-        seat.may_have_leftovers = stored is not None
-        seat.conversation_id = await store.transact(
+        conversation_id = await store.transact(
             lambda db: conversations.claim(db, name, record, store.wall_clock(), store.owner)
         )
-        self._nursery.start_soon(self._hold, seat)
-        self.opened[name] = Conversation(self._runner, seat, template)
-        return self.opened[name]
+        where = store.path or (store.owner, id(self))
+        slot = self.slots[name] = PooledSlot(
+            self._runner,
+            self._nursery,
+            self._pool,
+            key=hashlib.sha256(repr((where, name)).encode()).hexdigest()[:16],
+            name=name,
+            template=template,
+            conversation_id=conversation_id,
+            may_have_leftovers=stored is not None,
+        )
+        self._nursery.start_soon(self._hold, slot)
+        return slot
 
     def _record(self, job: Job) -> tuple[Job, str]:
         job = attrs.evolve(job, cwd=launch_for(job).cwd)
@@ -188,18 +113,18 @@ class Directory:
             self._store.secrets.add(variables)
         return job, self._store.encode(_settings(job))
 
-    async def _hold(self, seat: PooledSeat) -> None:
+    async def _hold(self, slot: PooledSlot) -> None:
         try:
             await self._closed.wait()
         finally:
-            with trio.CancelScope(shield=True):  # an attempt bounds its own ending
-                await seat.vacate()
-            conversations.release(self._store, seat.name)
+            with trio.CancelScope(shield=True):  # An agent bounds its own ending.
+                await slot.vacate()
+            conversations.release(self._store, slot.name)
 
     async def statuses(self) -> list[ConversationStatus]:
         return [
-            self.opened[name].status
-            if name in self.opened
+            self.slots[name].status
+            if name in self.slots
             else ConversationStatus(name, "asleep", conversation_id=id)
             for name, id in await self._store.read(conversations.listing)
         ]

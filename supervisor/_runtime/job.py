@@ -1,114 +1,382 @@
-"""What to do, and where."""
+"""The attempts of one job, from its prompt to its outcome. `JobLoop._make_attempts` is the loop."""
 
-import base64
-import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import attrs
+import trio
 
-from .._core.errors import InputError, check_type
-from .._core.settings import Limits, positive
-from ..agents import Agent, ClaudeCode, Context, Function, Image, Launch
+from .._core import retry
+from .._core.agent_state import Phase
+from .._core.errors import InputError
+from .._core.outcome import Cause, Status
+from .._core.text import one_line
+from .._os.project import project_of
+from .._watchdog.timer import Countdown
+from ..agents import Function, Message
+from .agent import Assignment, LiveAgent
+from .briefing import Briefing
+from .check import run_check
+from .handle import JobHandle
+from .job_spec import launch_for, preflight
+from .providers import Admission
+from .services import Services
+from .slot import AgentSlot
 
-Path = str | os.PathLike[str]
-AgentLike = Agent | Callable[[Context], Awaitable[object]]
-
-MAX_IMAGE = 20 << 20
-_SIGNATURES = {
-    "image/png": (0, b"\x89PNG\r\n\x1a\n"),
-    "image/jpeg": (0, b"\xff\xd8\xff"),
-    "image/gif": (0, b"GIF8"),
-    "image/webp": (8, b"WEBP"),
-}
-
-
-def as_agent(agent: AgentLike) -> Agent:
-    if isinstance(agent, Agent):
-        return agent
-    if isinstance(agent, type) or not callable(agent):
-        raise InputError(f"agent must be an Agent instance or an async function, not {agent!r}")
-    return Function(agent)
+_SHUT_DOWN = Cause("cancelled", "the supervisor was shut down")
 
 
-def _strings(items: Path | Iterable[Path]) -> tuple[str, ...]:
-    several = [items] if isinstance(items, str | os.PathLike) else items
-    return tuple(os.fspath(item) for item in several)
+@attrs.frozen
+class Attempt:
+    """One try at a job: an agent gets a message, and is followed to its answer or its failure."""
+
+    agent: LiveAgent
+    admission: Admission
+    resumed: bool
+    """Whether a new process was started to carry on an old conversation."""
+    calls_before: int
 
 
-def _path(path: Path | None) -> str | None:
-    return None if path is None else os.path.abspath(os.path.expanduser(path))
+@attrs.frozen
+class Setback:
+    """The job's last failure or interrupt, and how many calls it had made by then."""
+
+    cause: Cause
+    calls: int
 
 
-@attrs.frozen(kw_only=True)
-class Job:
-    prompt: str = attrs.field(kw_only=False)
-    agent: Agent = attrs.field(default=ClaudeCode(), converter=as_agent)
-    id: str | None = None
-    cwd: str | None = attrs.field(default=None, converter=_path)
-    model: str | None = None
-    env: Mapping[str, str] = attrs.field(factory=dict, repr=False, hash=False)
-    scrub_env: bool = False
-    """Inherit only an allowlist, and what the agent needs to reach its model."""
-    args: tuple[str, ...] = attrs.field(default=(), converter=_strings)
-    """Extra arguments for the agent's program."""
-    resume: str | None = None
-    """The agent's own id for a conversation to continue."""
-    images: tuple[str, ...] = attrs.field(default=(), converter=_strings)
-    limits: Limits | Mapping[str, float] = attrs.field(factory=dict, hash=False)
-    """A mapping changes only the limits that it names."""
-    attempts: int | None = attrs.field(default=None, validator=positive)
-    check: str | Sequence[str] | None = attrs.field(default=None, hash=False)
-    """A shell command or an argument list. Its exit status decides whether the job succeeded."""
-    after: tuple[str, ...] = attrs.field(default=(), converter=_strings)
-    """In a batch: the ids of the jobs that must succeed first."""
+class JobLoop:
+    """Takes one job, or one message to a conversation, to exactly one outcome.
 
-    def __attrs_post_init__(self) -> None:
-        check_type("prompt", self.prompt, str)
-        if not self.prompt.strip():
-            raise InputError("the prompt is empty")
-        limits_for(self, Limits())
+    It is the body of the job's task, and nothing else holds it. Others use the `JobHandle`.
+    """
+
+    def __init__(
+        self,
+        services: Services,
+        slot: AgentSlot,
+        handle: JobHandle,
+        why: str = "",
+        *,
+        unprompted: bool = False,
+    ) -> None:
+        """`why` explains a start from a checkpoint. An `unprompted` job has begun already."""
+        self._services = services
+        self._timer = services.watcher.timer
+        self._slot = slot
+        self._handle = handle
+        self._job = handle.job
+        self._record = handle.record
+        self._briefing = Briefing(handle.job, handle.record, why)
+        self._total = Countdown(self._timer, self._out_of_time)
+        self._allowed = handle.job.attempts or services.retry.attempts
+        self._unprompted = unprompted
+        self._is_retry = bool(why)
+        self._project = ""
+        self._dead_resumes = 0
+        self._silences = 0
+        self._paused_for = 0.0
+        self._check_report = ""
+        self._setback: Setback | None = None
+
+    async def run(self) -> None:
+        """Whatever happens, the job ends with an outcome, and its waiters are woken."""
+        handle = self._handle
+        cause: Cause | None = _SHUT_DOWN
+        interrupted = True
+        try:
+            with handle.scope:
+                await self._slot.claim(handle)
+                await self._prepare()
+                cause = await self._make_attempts()
+                interrupted = False
+            if handle.scope.cancelled_caught and handle.aborted:
+                cause = handle.aborted.cause
+                interrupted = handle.aborted.resumable
+        except InputError as error:
+            cause = Cause("launch", str(error))
+            interrupted = False
+        except Exception as error:
+            cause = Cause("error", f"supervision failed: {error!r}")
+            interrupted = False
+        finally:
+            self._total.stop()
+            with trio.CancelScope(shield=True):  # Each step in it has its own bound.
+                await self._conclude(cause, interrupted)
+
+    async def _prepare(self) -> None:
+        job = self._job
+        record = self._record
+
+        def look_at_disk() -> None:
+            self._briefing.images = preflight(job)
+            self._project = project_of(launch_for(job).cwd)
+
+        if not self._unprompted:
+            await self._services.clock.run_blocking(look_at_disk)
+        await self._slot.end_leftovers(job.agent)
+        record.conversation_id = self._slot.conversation_id
+        record.begin()
+        self._total.start(record.limits.total - record.elapsed)
+
+    async def _make_attempts(self) -> Cause | None:
+        """Return why the job did not succeed, or None if it did."""
+        while True:
+            if cause := self._nothing_left() or await self._wait_for_provider():
+                return cause
+            attempt = await self._begin_attempt()
+            cause = await self._follow(attempt.agent) or await self._judge(attempt)
+            if cause is None or cause.kind == "denied":
+                return cause
+
+            plan = retry.decide(cause, self._history(attempt))
+            if plan.action == "pause":
+                self._pause_provider(attempt.admission, cause)
+            await self._end_attempt(cause, keep_process=cause.kind == "check")
+            if plan.spends_attempt:
+                self._record.spent += 1
+            if plan.action == "give_up":
+                return cause
+
+            self._prepare_retry(plan, cause)
+            await self._record.take_checkpoint()
+            if plan.delay:
+                await self._timer.sleep(plan.delay)
+
+    # Before an attempt.
+
+    def _nothing_left(self) -> Cause | None:
+        if self._record.spent >= self._allowed:
+            return Cause("crash", f"its {self._allowed} attempts were spent before it was resumed")
+        return self._record.over_cap(reached=True)
+
+    async def _wait_for_provider(self) -> Cause | None:
+        provider = self._services.provider(self._job.agent.provider)
+        limit = self._record.limits.provider_wait
+        if not limit or self._unprompted:
+            return None
+        if not provider.must_wait:
+            await provider.admit()
+            return None
+        seconds = max(0.0, provider.resumes_at - self._timer.now())
+        reason = f"its provider is next tried in {seconds:.0f} s: {provider.reason}"
+        self._record.decide("pause", reason)
+        with self._paused():
+            async with self._handle.while_paused():
+                with self._timer.move_on_after(limit - self._paused_for):
+                    await provider.admit()
+                    return None
+        return Cause("provider", f"it waited {limit:g} s for its provider: {provider.reason}")
+
+    @contextmanager
+    def _paused(self) -> Iterator[None]:
+        """Time spent waiting for a provider does not count against the job's total."""
+        record = self._record
+        began = self._timer.now()
+        self._total.stop()
+        with record.paused():
+            yield
+        self._paused_for += self._timer.now() - began
+        self._total.start(record.limits.total - record.elapsed)
+
+    # An attempt.
+
+    async def _begin_attempt(self) -> Attempt:
+        job = self._job
+        record = self._record
+        slot = self._slot
+        briefing = self._briefing
+        admission = Admission(self._services.provider(job.agent.provider))
+        calls_before = record.tally.calls
+        launch = attrs.evolve(
+            launch_for(job), resume=briefing.to_resume(slot.conversation_id), budget=self._budget()
+        )
+        message = None
+        if not self._unprompted:
+            recap = await slot.recap() if briefing.fresh else ""
+            message = await briefing.message(briefing.why + recap)
+        self._unprompted = False
+
+        resumes = None if slot.live else launch.resume
+        record.attempt_started(resumes)
+        assignment = Assignment(record, self._handle.forward, admission)
+        agent = await slot.occupy(job.agent, launch, self._project or launch.cwd, assignment)
+        self._handle.agent = agent
+        agent.silence_limit.doublings = self._silences
+        if message:
+            agent.take_on(assignment)
+            agent.send(message)
+        return Attempt(agent, admission, resumes is not None, calls_before)
+
+    def _budget(self) -> float | None:
+        """A process that outlives this job must not keep this job's budget."""
+        cap = self._record.limits.cost
+        if not cap or self._slot.keeps_process:
+            return None
+        return cap - (self._record.tally.cost or 0)
+
+    async def _follow(self, agent: LiveAgent) -> Cause | None:
+        """See the agent through any interrupts, and return its failure if it gave no answer."""
+        while True:
+            await agent.wait_until_at_rest()
+            if failure := agent.failure:
+                # An answer can be what passes a cap. It has been paid for, so it stands.
+                return None if failure.kind == "cap" and agent.has_answered else failure
+            if agent.phase is not Phase.INTERRUPTED:
+                return None
+            reason = agent.trouble.text
+            self._setback = Setback(Cause("hang", reason), self._record.tally.calls)
+            await self._record.take_checkpoint()
+            agent.send(await self._briefing.message(f"It interrupted your turn, because {reason}."))
+
+    async def _judge(self, attempt: Attempt) -> Cause | None:
+        """The agent says that it is done. Return why that is no success, if it is none."""
+        job = self._job
+        turn = attempt.agent.turn
+        denied = turn.denied
+        cause = None
+        if not turn.answer and not Message(id="", text="", task=job.prompt).is_command:
+            if self._was_fruitless(attempt):
+                return Cause("empty", "the resumed conversation came back empty")
+            cause = self._unmended_setback()
+        if job.check:
+            cause, self._check_report = await run_check(
+                job, attempt.agent.launch, self._timer, self._record.limits.check
+            )
+        if denied and (cause or not job.check):
+            return Cause("denied", f"{denied.call} was denied, and no later call succeeded")
+        return cause
+
+    def _was_fruitless(self, attempt: Attempt) -> bool:
+        return attempt.resumed and self._record.tally.calls == attempt.calls_before
+
+    def _unmended_setback(self) -> Cause | None:
+        """Doing nothing after a failure is no success, unless the agent may work unseen."""
+        agent = self._job.agent
+        setback = self._setback
+        if setback is None or isinstance(agent, Function) or not agent.reports_calls:
+            return None
+        if setback.calls < self._record.tally.calls:
+            return None
+        if setback.cause.kind == "empty":
+            return Cause("empty", setback.cause.message)
+        return Cause("empty", f"it gave no answer, after this: {setback.cause.message}")
+
+    async def _end_attempt(self, cause: Cause | None, *, keep_process: bool) -> None:
+        agent = self._handle.agent
+        record = self._record
+        if agent and not keep_process and agent.record is record:
+            self._silences = agent.silence_limit.doublings
+            is_forced = agent.busy and not agent.closing
+            if is_forced and cause and cause.kind != "cancelled":
+                record.decide("end_process", cause.message)
+            await self._slot.vacate()
+            if agent.closing_note and record.attempt_is_open:
+                record.diagnostic(agent.closing_note)
+        if record.attempt_is_open:
+            record.attempt_ended(agent.session.pid if agent else None, cause)
+
+    # Between attempts.
+
+    def _history(self, attempt: Attempt) -> retry.History:
+        record = self._record
+        return retry.History(
+            allowed=self._allowed,
+            spent=record.spent,
+            is_retry=self._is_retry,
+            fruitless_resume=self._was_fruitless(attempt),
+            dead_resumes=self._dead_resumes,
+            keeps_conversation=self._job.agent.keeps_conversation,
+            may_pause=record.limits.provider_wait > 0,
+            backoff=self._services.retry.backoff,
+            jitter=self._services.jitter(record.id, record.spent + 1),
+        )
+
+    def _pause_provider(self, admission: Admission, cause: Cause) -> None:
+        announced = None
+        if cause.resets_at:
+            announced = cause.resets_at - self._services.store.wall_clock()
+        jitter = self._services.jitter(self._record.id, "pause", admission.round)
+        admission.failed(cause.message, announced, jitter)
+
+    def _prepare_retry(self, plan: retry.Plan, cause: Cause) -> None:
+        """Record the plan, and note what the next attempt is to be told."""
+        record = self._record
+        briefing = self._briefing
+        self._is_retry = True
+        self._dead_resumes = plan.dead_resumes
+        self._setback = Setback(cause, record.tally.calls)
+        said = one_line(self._services.store.secrets.mask(cause.message), 600)
+        number = f"attempt {record.spent + 1} of {self._allowed}"
+
+        if plan.action == "pause":
+            briefing.explain("Your provider was not taking requests, and it waited.")
+        elif cause.kind == "check":
+            briefing.explain(self._check_report)
+            record.decide("retry", f"{number}: {said}")
+        elif plan.action == "retry":
+            briefing.explain(f"Your last attempt was cut short: {said}.")
+            record.decide("retry", f"{number} in {plan.delay:.1f} s: {said}")
+        if plan.fresh:
+            briefing.start_fresh()
+            record.discard_attempt()
+            record.decide("start_fresh", f"resuming did not work: {said}")
+
+    # The job's end.
+
+    def _out_of_time(self) -> None:
+        total = self._record.limits.total
+        self._handle.abort(Cause("total", f"it reached its total limit of {total:g} s"))
+
+    async def _conclude(self, cause: Cause | None, interrupted: bool) -> None:
+        handle = self._handle
+        record = self._record
+        agent = handle.agent
+        was_only_lingering = handle.has_answered and record.attempt_is_open and not self._job.check
+        if cause and cause.kind == "total" and was_only_lingering:
+            cause = None
+        status = _status(cause, interrupted)
+        answered = status in ("succeeded", "blocked")
+        keep_process = self._slot.keeps_process and answered and not (agent and agent.failure)
+        if cause is None and handle.gave_up:
+            cause = Cause("gave_up", handle.gave_up)
+            status = "failed"
+
+        await self._end_attempt(cause, keep_process=keep_process)
+        ended = agent.left_running if agent else ()
+        for description in ended:
+            record.decide("end_background", f"the job was over, and this still ran: {description}")
+        if cause:
+            cause = self._final_cause(cause, agent)
+            if status == "failed":
+                record.decide("give_up", cause.message)
+        if agent and not answered:
+            await record.take_checkpoint()
+
+        answer = ""
+        if agent and (answered or (cause and cause.kind == "check")):
+            answer = agent.turn.answer
+        returncode = agent.session.returncode if agent else None
+        outcome = record.finish(status, cause, answer, returncode, ended)
+        # Nobody hears of an outcome before it is on disk, unless the disk is what is failing.
+        await self._services.store.try_flush()
+        self._slot.release(handle)
+        handle.announce(outcome)
+
+    def _final_cause(self, cause: Cause, agent: LiveAgent | None) -> Cause:
+        message = one_line(self._services.store.secrets.mask(cause.message), 2000)
+        if agent and agent.closing_note:
+            message += f"; {agent.closing_note}"
+        return attrs.evolve(cause, message=message)
 
 
-def limits_for(job: Job, base: Limits) -> Limits:
-    if isinstance(job.limits, Limits):
-        return job.limits
-    for name in job.limits.keys() - attrs.fields_dict(Limits).keys():
-        raise InputError(f"unknown limit: {name}")
-    return attrs.evolve(base, **job.limits) if job.limits else base  # type: ignore[arg-type]
-
-
-def launch_for(job: Job) -> Launch:
-    return Launch(
-        cwd=job.cwd or os.getcwd(),
-        env=job.env,
-        scrub_env=job.scrub_env,
-        model=job.model or job.agent.model,
-        args=job.args,
-        resume=job.resume,
-    )
-
-
-def preflight(job: Job) -> tuple[Image, ...]:
-    """Raise `InputError` for a job that could not start, or return its images. This blocks."""
-    launch = launch_for(job)
-    if not os.path.isdir(launch.cwd):
-        raise InputError(f"no such directory: {launch.cwd}")
-    job.agent.check(launch)
-    return tuple(map(_read_image, job.images))
-
-
-def _read_image(path: str) -> Image:
-    path = os.path.abspath(os.path.expanduser(path))
-    if not os.path.isfile(path):
-        raise InputError(f"no such image file: {path}")
-    try:
-        with open(path, "rb") as file:
-            data = file.read(MAX_IMAGE + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the image {path}: {error.strerror}") from None
-    if len(data) > MAX_IMAGE:
-        raise InputError(f"the image {path} is over the limit of {MAX_IMAGE >> 20} MiB")
-    for media_type, (offset, signature) in _SIGNATURES.items():
-        if data.startswith(signature, offset):
-            return Image(path, media_type, base64.b64encode(data).decode())
-    raise InputError(f"the image {path} is not a PNG, JPEG, GIF or WebP file")
+def _status(cause: Cause | None, interrupted: bool) -> Status:
+    if interrupted:
+        return "interrupted"
+    if cause is None:
+        return "succeeded"
+    if cause.kind == "denied":
+        return "blocked"
+    if cause.kind == "cancelled":
+        return "cancelled"
+    return "failed"

@@ -23,19 +23,19 @@ class Provider:
         self.reason = ""
         self.resumes_at = 0.0
         self.round = 0
-        """Counts pauses. News from a job that set out before the latest is no news."""
+        """Counts pauses, so that we can ignore a failure from a job that started before the
+        current one: it is the same outage."""
 
     @property
     def must_wait(self) -> bool:
         return self.paused and not self._tickets
 
-    async def admit(self) -> int:
-        """Wait for leave to try, and return the round."""
+    async def admit(self) -> None:
+        """Wait until this job may try the provider."""
         if self.must_wait:
             await self._waiting.park()
         elif self.paused:
             self._tickets -= 1
-        return self.round
 
     def failed(self, round: int, reason: str, announced: float | None, jitter: float) -> None:
         """`announced` is the seconds to the reset that the provider named, if it named one."""
@@ -48,7 +48,10 @@ class Provider:
         else:
             return
         self.round += 1
-        self.paused, self.reason, self.resumes_at, self._tickets = True, reason, now + delay, 0
+        self.paused = True
+        self.reason = reason
+        self.resumes_at = now + delay
+        self._tickets = 0
         self._probe_after(delay)
 
     def answered(self, round: int) -> None:
@@ -65,7 +68,25 @@ class Provider:
     def _probe(self) -> None:
         if not self._waiting.unpark():
             if self._tickets:  # nobody has come for a while, so there is no crowd to hold back
-                self.paused, self._tickets = False, 0
+                self.paused = False
+                self._tickets = 0
                 return
             self._tickets = 1
         self._probe_after(NEXT_PROBE)
+
+
+class Admission:
+    """One attempt's use of a provider, which tells the provider how it went."""
+
+    def __init__(self, provider: Provider) -> None:
+        self._provider = provider
+        self.round = provider.round
+        self.is_answered = False
+
+    def answered(self) -> None:
+        """Called at the model's first word, which shows that the provider is taking requests."""
+        self.is_answered = True
+        self._provider.answered(self.round)
+
+    def failed(self, reason: str, announced: float | None, jitter: float) -> None:
+        self._provider.failed(self.round, reason, announced, jitter)

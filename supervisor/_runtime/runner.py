@@ -1,31 +1,37 @@
-"""Start runs. Jobs, batches, conversations, teams and workers all come through here."""
+"""Start jobs. Single jobs, batches, conversations, teams and workers all come through here."""
 
 import os
 import random
 from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 
 import attrs
 import trio
 
 from .._core.checkpoint import Checkpoint
-from .._core.outcome import Cause, Outcome
-from .._store.log import Filing
-from .desk import Ask
-from .job import Job, limits_for
-from .journal import Journal
-from .run import Run
-from .seat import Seat
+from .._store.log import JobPlace
+from .handle import JobHandle, WhilePaused
+from .job import JobLoop
+from .job_spec import Job, limits_for
+from .pending import Ask
+from .record import Recorder
 from .services import Services
-from .turn import Turn
+from .slot import AgentSlot
 
 RESTARTED = "It was stopped while you worked, and has been started again."
 
 
+class ClosedError(trio.ClosedResourceError, RuntimeError):
+    """The supervisor's block has been left. Programs may catch this as either of its bases."""
+
+
 class Runner:
+    """Gives each job a task in the supervisor's nursery. The `Supervisor` owns it."""
+
     def __init__(self, services: Services, nursery: trio.Nursery) -> None:
         self.services = services
-        self.runs: dict[str, Run] = {}
-        """Those that have not finished, by their key in the store."""
+        self.running: dict[str, JobHandle] = {}
+        """The jobs that have not finished, by their key in the store."""
         self._nursery = nursery
         self._ids = random.Random(services.seed)
 
@@ -34,58 +40,67 @@ class Runner:
         job: Job,
         *,
         checkpoint: Checkpoint | None = None,
-        filing: Filing | None = None,
+        place: JobPlace | None = None,
         why: str = RESTARTED,
-        forward: Ask | None = None,
-    ) -> Run:
-        """With a `filing`, a `checkpoint` is taken to have come from the rows under its key."""
-        run = self.prepare(job, filing or Filing(), checkpoint)
-        if checkpoint and not filing:
-            run._journal.import_history(checkpoint)
+        while_paused: WhilePaused = nullcontext,
+    ) -> JobHandle:
+        """Start a job in a slot of its own.
+
+        With a `place`, the `checkpoint` is taken to have come from the rows that are stored there.
+        `why` tells the agent why it starts from a checkpoint.
+        """
+        handle = self.prepare(job, place or JobPlace(), checkpoint, while_paused=while_paused)
 
         async def work() -> None:
             async with trio.open_nursery() as nursery:
-                seat = Seat(self.services, nursery, run._journal.log.filing.key)
-                seat.conversation_id = (checkpoint and checkpoint.conversation_id) or job.resume
-                seat.may_have_leftovers = bool(checkpoint and filing)
-                seat.forward = forward
-                await Turn(self.services, seat, run, why if checkpoint else "").take()
+                slot = AgentSlot(
+                    self.services,
+                    nursery,
+                    handle.place.key,
+                    conversation_id=(checkpoint and checkpoint.conversation_id) or job.resume,
+                    may_have_leftovers=bool(checkpoint and place),
+                )
+                await JobLoop(self.services, slot, handle, why if checkpoint else "").run()
 
-        self.spawn(run, work)
-        return run
+        self.spawn(handle, work)
+        if checkpoint and not place:
+            handle.record.import_history(checkpoint)
+        return handle
 
-    def prepare(self, job: Job, filing: Filing, checkpoint: Checkpoint | None = None) -> Run:
+    def prepare(
+        self,
+        job: Job,
+        place: JobPlace,
+        checkpoint: Checkpoint | None = None,
+        *,
+        forward: Ask | None = None,
+        while_paused: WhilePaused = nullcontext,
+    ) -> JobHandle:
+        """Give a job its id, its directory and its record, without starting it."""
         id = job.id or (checkpoint and checkpoint.job) or f"job-{self._ids.getrandbits(32):08x}"
-        # Fixed now, since the app may change its directory before the job's next attempt.
+        # This is fixed now, since the app may change its directory before the job's next attempt.
         cwd = job.cwd or (checkpoint and checkpoint.cwd) or os.getcwd()
         job = attrs.evolve(job, id=id, cwd=cwd)
         start = attrs.evolve(checkpoint or Checkpoint("", ""), job=id, task=job.prompt, cwd=cwd)
         for variables in (job.env, job.agent.secrets):
             self.services.store.secrets.add(variables)
-        limits = limits_for(job, self.services.limits)
-        return Run(job, Journal(self.services, filing, limits, start))
+        record = Recorder(self.services, place, limits_for(job, self.services.limits), start)
+        return JobHandle(job, record, forward=forward, while_paused=while_paused)
 
-    def spawn(self, run: Run, work: Callable[[], Awaitable[None]]) -> None:
-        """Raises `RuntimeError` once the supervisor's block has been left."""
-        log = run._journal.log
+    def spawn(self, handle: JobHandle, work: Callable[[], Awaitable[None]]) -> None:
+        """Run a prepared job, or raise `trio.ClosedResourceError` if the supervisor has closed."""
+        key = handle.place.key
 
         async def tracked() -> None:
             try:
                 await work()
             finally:
-                if self.runs.get(log.filing.key) is run:
-                    del self.runs[log.filing.key]
+                if self.running.get(key) is handle:
+                    del self.running[key]
 
-        self._nursery.start_soon(tracked, name=f"supervisor job {run.id}")
-        self.runs[log.filing.key] = run
-        log.open(run.id, run.job.prompt, run.job.agent.kind)
-
-    async def finish(self, run: Run, *, resumable: bool = False) -> Outcome:
-        """Wait for a run, and end it if we are cancelled: as interrupted, if it is `resumable`."""
         try:
-            return await run.wait()
-        except BaseException:
-            run._abort(Cause("cancelled", "its caller was cancelled"), resumable=resumable)
-            with trio.CancelScope(shield=True):  # the run bounds its own clean-up
-                await run.wait()
-            raise
+            self._nursery.start_soon(tracked, name=f"supervisor job {handle.id}")
+        except RuntimeError:
+            raise ClosedError("this supervisor's block has ended") from None
+        self.running[key] = handle
+        handle.record.log.open(handle.id, handle.job.prompt, handle.job.agent.kind)

@@ -9,9 +9,10 @@ from .._core.checkpoint import Checkpoint
 from .._core.settings import Limits, Retry
 from .._store import estimates
 from .._store.store import Store
+from .._watchdog.clock import Clock
 from .._watchdog.watch import Watcher
 from .bus import Bus
-from .desk import Desk
+from .pending import PendingRequests
 from .providers import Provider
 
 CheckpointHook = Callable[[Checkpoint], Awaitable[object] | None]
@@ -19,9 +20,12 @@ CheckpointHook = Callable[[Checkpoint], Awaitable[object] | None]
 
 @attrs.define(eq=False)
 class Services:
+    """`open_supervisor` makes this, and passes it down."""
+
+    clock: Clock
     watcher: Watcher
     store: Store
-    desk: Desk
+    requests: PendingRequests
     limits: Limits
     retry: Retry
     on_checkpoint: CheckpointHook | None

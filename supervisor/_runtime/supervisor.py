@@ -18,13 +18,17 @@ from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry, check_m
 from .._core.tiebreak import Tiebreaker
 from .._store import estimates, queries
 from .._store.store import open_store
+from .._watchdog.clock import Clock
 from .._watchdog.nursery import open_quiet_nursery, open_services
-from .._watchdog.timer import Timer, on_mock_clock
+from .._watchdog.tiebreak import BoundedTiebreaker
+from .._watchdog.timer import Timer
 from .._watchdog.watch import Watcher
 from .bus import Subscription
-from .conversation import Conversation, ConversationStatus, Directory
-from .desk import Ask, Desk
-from .job import AgentLike, Job, Path
+from .conversation import Conversation, Directory
+from .handle import JobHandle
+from .job_spec import AgentLike, Job, Path
+from .pending import Ask, PendingRequests
+from .pooled_slot import ConversationStatus
 from .run import Run
 from .runner import Runner
 from .services import CheckpointHook, Services
@@ -33,7 +37,7 @@ CANCEL_POLL = 1.0
 
 
 class Supervisor:
-    """Made by `open_supervisor`."""
+    """Runs jobs and conversations inside the block of `open_supervisor`, which makes it."""
 
     def __init__(self, runner: Runner, directory: Directory) -> None:
         self._runner = runner
@@ -41,15 +45,16 @@ class Supervisor:
         self._directory = directory
 
     def start(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Run:
-        """Start a job, or with `checkpoint` carry one on. Leaving the block waits for it."""
-        check_type("job", job, Job)
-        check_type("checkpoint", checkpoint, Checkpoint, optional=True)
-        return self._runner.start(job, checkpoint=checkpoint)
+        """Start a job, or with `checkpoint` carry one on. Leaving the block waits for it.
+
+        Raises `trio.ClosedResourceError` once the block has been left.
+        """
+        return Run(self._start(job, checkpoint))
 
     async def run(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Outcome:
         """Run a job to its outcome. Cancelling this cancels the job, and waits for its end."""
         await trio.lowlevel.checkpoint_if_cancelled()
-        return await self._runner.finish(self.start(job, checkpoint=checkpoint))
+        return await self._start(job, checkpoint).finish()
 
     def events(self) -> Subscription:
         """Every job's events from now on. The channel ends when the supervisor does."""
@@ -67,10 +72,25 @@ class Supervisor:
     ) -> Conversation:
         """Find or make a conversation. What is left out is as it was stored."""
         given = {"agent": agent, "cwd": cwd, "model": model, "env": env, "limits": limits}
-        return await self._directory.open(key, {k: v for k, v in given.items() if v is not None})
+        given = {name: value for name, value in given.items() if value is not None}
+        return await self._directory.conversation(key, given)
 
     async def conversations(self) -> list[ConversationStatus]:
         return await self._directory.statuses()
+
+    def _start(self, job: Job, checkpoint: Checkpoint | None) -> JobHandle:
+        check_type("job", job, Job)
+        check_type("checkpoint", checkpoint, Checkpoint, optional=True)
+        return self._runner.start(job, checkpoint=checkpoint)
+
+
+def runner_of(supervisor: Supervisor) -> Runner:
+    """The way in for batches, teams, workers and the live view. An attribute would be public."""
+    return supervisor._runner  # noqa: SLF001
+
+
+def directory_of(supervisor: Supervisor) -> Directory:
+    return supervisor._directory  # noqa: SLF001
 
 
 @asynccontextmanager
@@ -95,23 +115,37 @@ async def open_supervisor(
     check_type("pool", pool, PoolSettings, optional=True)
     if check := getattr(tiebreaker, "check", None):
         check()  # now, rather than at the first hang, when nobody is watching
+    clock = Clock()
     if seed is None:
-        seed = 0 if on_mock_clock() else random.getrandbits(64)
-    timer, secrets, policy = Timer(), Secrets(os.environ), Policy(tools or {})
+        seed = 0 if clock.simulated else random.getrandbits(64)
+    timer = Timer(clock)
+    policy = Policy(tools or {})
+    secrets = Secrets(os.environ)
+    bounded = BoundedTiebreaker(tiebreaker, timer, secrets) if tiebreaker is not None else None
     secrets.add(getattr(tiebreaker, "secrets", {}))
 
-    async with open_store(store, secrets, wall_clock) as db, open_services(timer.run) as helpers:
+    async with (
+        open_store(store, secrets, wall_clock, clock) as db,
+        open_services(timer.run) as helpers,
+    ):
         policy.estimates.update(await db.read(estimates.load))
-        watcher = Watcher(helpers, timer, policy, secrets, mode, tiebreaker)
+        watcher = Watcher(helpers.start_soon, timer, policy, secrets, mode, bounded)
         services = Services(
-            watcher, db, Desk(ask), limits or Limits(), retry or Retry(), on_checkpoint, seed
+            clock,
+            watcher,
+            db,
+            PendingRequests(ask),
+            limits or Limits(),
+            retry or Retry(),
+            on_checkpoint,
+            seed,
         )
         try:
             # Conversations keep their processes in the outer nursery, so only turns are waited for.
-            async with open_quiet_nursery() as residents:
+            async with open_quiet_nursery() as kept_agents:
                 async with open_quiet_nursery() as jobs:
                     runner = Runner(services, jobs)
-                    directory = Directory(runner, residents, pool or PoolSettings())
+                    directory = Directory(runner, kept_agents, pool or PoolSettings())
                     if not db.inline:
                         helpers.start_soon(_follow_cancel_requests, runner)
                     yield Supervisor(runner, directory)
@@ -127,8 +161,8 @@ async def _follow_cancel_requests(runner: Runner) -> NoReturn:
     store = runner.services.store
     while True:
         await trio.sleep(CANCEL_POLL)
-        if runner.runs:
+        if runner.running:
             with suppress(StoreError):
                 for key in await store.read(lambda db: queries.jobs_to_cancel(db, store.owner[0])):
-                    if run := runner.runs.get(key):
-                        run.cancel()
+                    if handle := runner.running.get(key):
+                        handle.cancel()

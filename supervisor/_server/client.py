@@ -15,8 +15,8 @@ from .._core.errors import BusyError, InputError, StoreError
 from .._store import view
 from .._store.view import Cursor, Data
 from . import messages
-from .board import Board
 from .messages import Id
+from .source import ViewSource
 
 POLL = 0.25
 PATIENCE = 20.0  # for a client to take one message, or to answer a ping
@@ -44,9 +44,9 @@ class _Watching:
 
 
 class Client:
-    def __init__(self, socket: WebSocketConnection, board: Board) -> None:
+    def __init__(self, socket: WebSocketConnection, source: ViewSource) -> None:
         self._socket = socket
-        self._board = board
+        self._source = source
         self._following: _Following | None = None
         self._watching: _Watching | None = None
         self._status: Data = {}
@@ -104,20 +104,20 @@ class Client:
                 self._watching = None
             case messages.Watch(key, since):
                 cursor = messages.read_cursor(since)
-                if await self._board.read(lambda db: view.revision(db, key)) is None:
+                if await self._source.read(lambda db: view.revision(db, key)) is None:
                     raise InputError("the store has no such job")
                 self._watching = _Watching(id, key, cursor)
             case messages.Tools():
-                calls = await self._board.read(view.recent_calls)
+                calls = await self._source.read(view.recent_calls)
                 await self._send("tools", {"id": id, "calls": calls})
             case _:
-                await self._board.act(message)
+                await self._source.act(message)
 
     async def _push(self) -> None:
         while True:
             self._wake, last = trio.Event(), self._dismissed
             if last:
-                await self._board.settle()
+                await self._source.settle()
             try:
                 await self._push_status()
                 # A page of each in turn, so that a long list does not hold up the job in view.
@@ -132,16 +132,16 @@ class Client:
                     await self._wake.wait()
 
     async def _push_status(self) -> None:
-        status = await self._board.status()
+        status = await self._source.status()
         changed = {name: part for name, part in status.items() if part != self._status.get(name)}
         if changed:
             self._status = status
-            await self._send("status", {**changed, "now": self._board.now()})
+            await self._send("status", {**changed, "now": self._source.now()})
 
     async def _push_jobs(self) -> bool:
         if (following := self._following) is None:
             return False
-        page = await self._board.read(lambda db: view.jobs(db, following.cursor))
+        page = await self._source.read(lambda db: view.jobs(db, following.cursor))
         if page["jobs"] or page["total"] != following.total:
             await self._send("jobs", {"id": following.id, **page})
         following.cursor, following.total = page["cursor"], page["total"]
@@ -151,9 +151,9 @@ class Client:
         if (watching := self._watching) is None:
             return False
         key = watching.key
-        if await self._board.read(lambda db: view.revision(db, key)) == watching.rev:
+        if await self._source.read(lambda db: view.revision(db, key)) == watching.rev:
             return False
-        found = await self._board.read(
+        found = await self._source.read(
             lambda db: view.job(db, key, watching.cursor, first=watching.first)
         )
         if found is None:  # it has been pruned

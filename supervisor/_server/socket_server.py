@@ -17,13 +17,12 @@ import trio
 
 from .._core.errors import InputError, check_type
 from .._os.lines import LineSplitter
-from .._runtime.job import AgentLike, Path
-from .._runtime.supervisor import Supervisor
-from .._team.hub import Hub, only_team, open_hub
+from .._runtime.job_spec import AgentLike, Path
+from .._runtime.supervisor import Supervisor, runner_of
+from .._team.served import ServedTeam, only_team, serve_team
 from .._team.settings import DEPTH, MESSAGES, Member, TeamSettings
 from .._team.team import Team
 from .._watchdog.nursery import open_quiet_nursery
-from .._watchdog.timer import off_loop
 from .socket_client import MAX_REQUEST
 from .socket_verbs import reply_to
 
@@ -51,21 +50,27 @@ async def open_team(
     names: dict[str, object] = {address: {} for address in members}
     settings = TeamSettings(members=names, coordinator=coordinator, depth=depth, messages=messages)
     team = {a: m if isinstance(m, Member) else Member(m) for a, m in members.items()}
+    services = runner_of(supervisor).services
     with ExitStack() as stack:
-        stack.enter_context(only_team(supervisor._services.store))
+        stack.enter_context(only_team(services.store))
         env, listener = {}, None
         if socket is not None:
             path = os.path.abspath(os.path.expanduser(socket))  # noqa: ASYNC240
-            env = {"SUPERVISOR_SOCKET": path, "SUPERVISOR_CLI": await off_loop(_cli_path)}
+            env = {
+                "SUPERVISOR_SOCKET": path,
+                "SUPERVISOR_CLI": await services.clock.run_blocking(_cli_path),
+            }
             listener = stack.enter_context(_listening(path))
-            stack.enter_context(supervisor._services.desk.attend())
+            stack.enter_context(services.requests.attend())
         async with (
-            open_hub(supervisor, team, settings, env) as hub,
+            serve_team(supervisor, team, settings, env) as served,
             open_quiet_nursery() as nursery,
         ):
             if listener:
-                nursery.start_soon(trio.serve_listeners, functools.partial(_serve, hub), [listener])
-            yield Team(hub)
+                nursery.start_soon(
+                    trio.serve_listeners, functools.partial(_serve, served), [listener]
+                )
+            yield Team(served)
             nursery.cancel_scope.cancel()
 
 
@@ -112,7 +117,7 @@ def _peer(stream: trio.SocketStream) -> int:
     return stream.getsockopt(0, 2)  # SOL_LOCAL, LOCAL_PEERPID
 
 
-async def _serve(hub: Hub, stream: trio.SocketStream) -> None:
+async def _serve(served: ServedTeam, stream: trio.SocketStream) -> None:
     """Whatever a client does, only its own connection suffers."""
     try:
         line = None
@@ -126,7 +131,7 @@ async def _serve(hub: Hub, stream: trio.SocketStream) -> None:
         async with open_quiet_nursery() as nursery:
             # An agent whose command is killed no longer waits, and its clocks must run again.
             nursery.start_soon(_cancel_on_hang_up, stream, nursery.cancel_scope)
-            await _send(stream, await reply_to(hub, _peer(stream), line))
+            await _send(stream, await reply_to(served, _peer(stream), line))
             nursery.cancel_scope.cancel()
     except trio.BrokenResourceError:
         pass

@@ -10,8 +10,8 @@ import trio
 
 from .._core.errors import BusyError, InputError, StoreError
 from .._store.codec import to_data
-from .._team.hub import Hub
 from .._team.identity import identify
+from .._team.served import ServedTeam
 from .._team.team import Team
 
 
@@ -72,10 +72,10 @@ def parse(line: bytes) -> tuple[str, str | None, dict[str, Any]]:
     return verb, claimed, fields
 
 
-async def reply_to(hub: Hub, peer: int, line: bytes) -> dict[str, Any]:
+async def reply_to(served: ServedTeam, peer: int, line: bytes) -> dict[str, Any]:
     try:
         verb, claimed, fields = parse(line)
-        team = Team(hub, await identify(hub, peer, claimed))
-        return {"answer": to_data(await VERBS[verb](team, **fields), hub.office.store.secrets)}
+        team = Team(served, await identify(served, peer, claimed))
+        return {"answer": to_data(await VERBS[verb](team, **fields), served.state.store.secrets)}
     except (InputError, StoreError, BusyError) as error:
         return {"error": str(error), "busy": isinstance(error, BusyError)}

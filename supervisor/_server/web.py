@@ -16,14 +16,14 @@ import trio
 import trio_websocket
 
 from .._core.errors import InputError
-from .._runtime.supervisor import Supervisor
+from .._runtime.supervisor import Supervisor, runner_of
 from .._store.store import Store, open_store
 from .._watchdog.nursery import open_services
 from . import page
 from .actions import Controls
 from .admission import Admission
-from .board import Board
 from .client import Client
+from .source import ViewSource
 
 if TYPE_CHECKING:
     from .._team.team import Team
@@ -60,14 +60,14 @@ async def open_live_view(
     team: Team | None = None,
 ) -> AsyncIterator[LiveView]:
     """Serve the page and its API while the block runs. Requests for a person then wait for one."""
-    services, controls = supervisor._services, Controls(supervisor, team)
+    services, controls = runner_of(supervisor).services, Controls(supervisor, team)
     async with AsyncExitStack() as stack:
         store = services.store
         if not store.inline:
             # A connection of its own, so that no reader can keep a job's outcome from the disk.
-            store = await stack.enter_async_context(open_store(store.path))
+            store = await stack.enter_async_context(open_store(store.path, clock=store.clock))
         stack.enter_context(services.bus.observe(controls.remember))
-        stack.enter_context(services.desk.attend())
+        stack.enter_context(services.requests.attend())
         yield await stack.enter_async_context(open_view(store, host, port, controls))
 
 
@@ -86,7 +86,7 @@ async def open_view(
         names = {"localhost", host.lower()}
         if not bound.is_loopback:
             names |= {machine, f"{machine}.local"}
-        server = _Server(Admission(frozenset(names)), Board(store, controls))
+        server = _Server(Admission(frozenset(names)), ViewSource(store, controls))
         name = machine if bound.is_unspecified else f"[{bound}]" if bound.version == 6 else bound
         query = f"?token={server.admission.token}"
         urls = f"http://{name}:{port}/{query}", f"ws://{name}:{port}/api{query}"
@@ -102,9 +102,9 @@ async def open_view(
 
 
 class _Server:
-    def __init__(self, admission: Admission, board: Board) -> None:
+    def __init__(self, admission: Admission, source: ViewSource) -> None:
         self.admission = admission
-        self._board = board
+        self._source = source
         self._strangers: dict[trio.CancelScope, None] = {}
         self._places = trio.CapacityLimiter(MAX_CLIENTS)
         self._clients: set[Client] = set()
@@ -182,7 +182,7 @@ class _Server:
         async with trio.open_nursery() as nursery:
             nursery.cancel_scope.deadline = trio.current_time() + HEAD_SECONDS
             request = await trio_websocket.wrap_server_stream(nursery, stream, QUEUE, MAX_MESSAGE)
-            client = Client(await request.accept(), self._board)
+            client = Client(await request.accept(), self._source)
             nursery.cancel_scope.deadline = float("inf")
             self._clients.add(client)
             try:

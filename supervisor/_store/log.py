@@ -26,8 +26,8 @@ def digest(prompt: str) -> str:
 
 
 @attrs.frozen
-class Filing:
-    """Where a job is kept. Giving an earlier job's `key` carries its rows on."""
+class JobPlace:
+    """Where in the store a job is kept. Giving an earlier job's `key` carries its rows on."""
 
     key: str = attrs.Factory(lambda: secrets.token_hex(8))
     batch: str | None = None
@@ -35,16 +35,16 @@ class Filing:
 
 
 class JobLog:
-    def __init__(self, store: Store, filing: Filing) -> None:
-        self.filing = filing
+    def __init__(self, store: Store, place: JobPlace) -> None:
+        self.place = place
         self._store = store
-        self._key = filing.key
+        self._key = place.key
         self._attempt = ""
         self._unsaved: list[tuple[TextKind, str | None, float, list[str]]] = []
         self._held: dict[tuple[TextKind, str | None], str] = {}
 
     def open(self, id: str, prompt: str, agent: str) -> None:
-        store, filing, now = self._store, self.filing, self._store.wall_clock()
+        store, place, now = self._store, self.place, self._store.wall_clock()
         store.write(
             "INSERT INTO jobs (key, id, batch, conversation, prompt, digest, agent, state,"
             " owner_pid, owner_started, created, updated, rev)"
@@ -53,7 +53,7 @@ class JobLog:
             " cancel_requested = cancel_requested AND status IS NULL, agent = excluded.agent,"
             " owner_pid = excluded.owner_pid, owner_started = excluded.owner_started,"
             " updated = excluded.updated, rev = excluded.rev",
-            *(self._key, storable(id), filing.batch, filing.conversation, store.text(prompt)),
+            *(self._key, storable(id), place.batch, place.conversation, store.text(prompt)),
             *(digest(prompt), agent, *store.owner, now, now),
         )
 

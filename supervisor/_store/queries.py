@@ -15,6 +15,17 @@ def calls(db: Connection, key: str) -> list[CallRecord]:
     return [decode(record, CallRecord) for (record,) in rows]
 
 
+def diagnosis(db: Connection, key: str) -> str:
+    """Say what the latest of a job's late calls is doing, if one is open."""
+    row = db.execute(
+        "SELECT record FROM calls WHERE job = ? AND json_extract(record, '$.status') = 'running'"
+        " AND json_extract(record, '$.evidence') IS NOT NULL ORDER BY seq DESC LIMIT 1",
+        (key,),
+    ).fetchone()
+    record = decode(row[0], CallRecord) if row else None
+    return f"{record.call}: {record.evidence.reason}" if record and record.evidence else ""
+
+
 def decisions(db: Connection, key: str) -> list[Decision]:
     rows = db.execute("SELECT record FROM decisions WHERE job = ? ORDER BY rowid", (key,))
     return [decode(record, Decision) for (record,) in rows]

@@ -13,8 +13,8 @@ import trio
 
 from .._core.errors import StoreError
 from .._core.secrets import Secrets
+from .._watchdog.clock import Clock
 from .._watchdog.nursery import open_services
-from .._watchdog.timer import off_loop, on_mock_clock
 from . import codec
 from .schema import connect
 
@@ -37,12 +37,14 @@ class Store:
         path: str | None,
         secrets: Secrets,
         wall_clock: Callable[[], float],
+        clock: Clock,
     ) -> None:
+        self.clock = clock
         self.path = path
         self.secrets = secrets
         self.wall_clock = wall_clock
         self.owner = os.getpid(), psutil.Process().create_time()
-        self.inline = path is None or on_mock_clock()
+        self.inline = path is None or clock.simulated
         self._db = db
         self._lock = trio.Lock()
         self._queue: list[Statement] = []
@@ -129,7 +131,7 @@ class Store:
         # A thread that has begun is waited for. SQLite's own busy limit bounds that.
         return run() if self.inline else await trio.to_thread.run_sync(run)
 
-    async def _keep_writing(self) -> NoReturn:
+    async def keep_writing(self) -> NoReturn:
         while True:
             await self._wake.wait()
             self._wake = trio.Event()
@@ -148,14 +150,16 @@ async def open_store(
     path: str | os.PathLike[str] | None,
     secrets: Secrets | None = None,
     wall_clock: Callable[[], float] = time.time,
+    clock: Clock | None = None,
 ) -> AsyncIterator[Store]:
     """Open the store at `path`, or one in memory."""
+    clock = clock or Clock()
     where = None if path in (None, ":memory:") else os.path.abspath(os.path.expanduser(path or ""))  # noqa: ASYNC240
     with trio.CancelScope(shield=True):  # or the connection could leak
-        db = connect(None) if where is None else await off_loop(lambda: connect(where))
-    store = Store(db, where, secrets or Secrets(os.environ), wall_clock)
+        db = connect(None) if where is None else await clock.run_blocking(lambda: connect(where))
+    store = Store(db, where, secrets or Secrets(os.environ), wall_clock, clock)
     try:
-        async with open_services(store._keep_writing):
+        async with open_services(store.keep_writing):
             yield store
     finally:
         with trio.CancelScope(shield=True):
@@ -164,4 +168,4 @@ async def open_store(
             except StoreError as error:
                 logger.error("%s; the last records are lost", error)
             finally:
-                await off_loop(db.close)
+                await clock.run_blocking(db.close)

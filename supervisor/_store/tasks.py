@@ -15,7 +15,7 @@ _OPEN = "state IN ('gated', 'queued', 'running')"
 
 
 @attrs.frozen
-class Task:
+class TeamTask:
     id: str
     worker: str
     prompt: str
@@ -35,24 +35,24 @@ class Task:
         return self.state in ("gated", "queued", "running")
 
 
-def _task(row: Row) -> Task:
-    fields: dict[str, Any] = {name: row[name] for name in attrs.fields_dict(Task)}
+def _task(row: Row) -> TeamTask:
+    fields: dict[str, Any] = {name: row[name] for name in attrs.fields_dict(TeamTask)}
     fields |= {name: tuple(json.loads(row[name])) for name in ("givers", "after")}
-    return Task(**fields)
+    return TeamTask(**fields)
 
 
-def find(db: Connection, id: str) -> Task | None:
+def find(db: Connection, id: str) -> TeamTask | None:
     row = db.execute("SELECT * FROM tasks WHERE id = ?", (id,)).fetchone()
     return _task(row) if row else None
 
 
-def get(db: Connection, id: str) -> Task:
+def get(db: Connection, id: str) -> TeamTask:
     if task := find(db, id):
         return task
     raise InputError(f"no task is named {id}")
 
 
-def listing(db: Connection, *, finished: int = 0) -> list[Task]:
+def listing(db: Connection, *, finished: int = 0) -> list[TeamTask]:
     """Those that are open, and the last few that are not, oldest first."""
     rows = db.execute(
         f"SELECT * FROM tasks WHERE {_OPEN} OR rowid IN"
@@ -77,7 +77,7 @@ def free_id(db: Connection) -> str:
     return f"task-{number}"
 
 
-def add(db: Connection, task: Task) -> None:
+def add(db: Connection, task: TeamTask) -> None:
     if find(db, task.id):
         raise InputError(f"there is already a task named {task.id}")
     givers, after = json.dumps(task.givers), json.dumps(task.after)
@@ -102,7 +102,7 @@ def begin_dispatch(db: Connection, id: str, key: str) -> None:
     )
 
 
-def is_current(task: Task, dispatch: int) -> bool:
+def is_current(task: TeamTask, dispatch: int) -> bool:
     """The fence that every report has to pass, the runtime's as much as a worker's."""
     return task.state == "running" and task.dispatches == dispatch
 
@@ -118,7 +118,7 @@ def verdict(db: Connection, id: str) -> tuple[bool, str]:
     return failed, text
 
 
-def finish(db: Connection, id: str, state: TaskState, result: str) -> Task:
+def finish(db: Connection, id: str, state: TaskState, result: str) -> TeamTask:
     """The outcome and its report share a transaction, which is why a report arrives once."""
     task = get(db, id)
     if task.is_open:

@@ -8,15 +8,15 @@ import trio
 from .._batch.scheduler import Scheduler
 from .._core.checkpoint import Checkpoint, clip
 from .._core.outcome import Outcome
+from .._core.retry import DISPATCHES, should_dispatch_again
 from .._store import conversations, queries, tasks
 from .._store.codec import storable
-from .._store.log import Filing
-from .._store.tasks import Task, TaskState
+from .._store.log import JobPlace
+from .._store.tasks import TaskState, TeamTask
 from . import wording
-from .office import Office
-from .resident import Resident
+from .member import LiveMember
+from .state import TeamState
 
-DISPATCHES = 3
 MOST_OPEN = 1000
 LONGEST_RESULT = 20_000  # in a report; the job's own row has all of it
 
@@ -24,16 +24,16 @@ LONGEST_RESULT = 20_000  # in a report; the job's own row has all of it
 class Dispatcher:
     _nursery: trio.Nursery
 
-    def __init__(self, office: Office, residents: Mapping[str, Resident]) -> None:
-        self._office = office
-        self._residents = residents
+    def __init__(self, state: TeamState, members: Mapping[str, LiveMember]) -> None:
+        self._state = state
+        self._members = members
         # A slot for every task: the pool bounds the processes, and knows who is only waiting.
         self._scheduler = Scheduler(self._work, slots=MOST_OPEN, on_skip=self._skip)
         self._scopes: dict[str, trio.CancelScope] = {}
 
     async def serve(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         async with trio.open_nursery() as self._nursery:
-            stored = await self._office.store.read(
+            stored = await self._state.store.read(
                 lambda db: [(task, earlier(db, task)) for task in tasks.listing(db)]
             )
             for task, before in stored:
@@ -41,7 +41,7 @@ class Dispatcher:
             task_status.started()
             await self._scheduler.run(forever=True)
 
-    def add(self, task: Task, before: Sequence[Task]) -> None:
+    def add(self, task: TeamTask, before: Sequence[TeamTask]) -> None:
         scheduler = self._scheduler
         for other in before:
             if not other.is_open and scheduler.state(other.id) == "unknown":
@@ -53,12 +53,12 @@ class Dispatcher:
     def gate_opened(self, id: str) -> None:
         self._scheduler.settle(_gate(id), True)
 
-    def cancelled(self, task: Task) -> None:
+    def cancelled(self, task: TeamTask) -> None:
         """The store says so already, so whatever its dispatch goes on to report is stale."""
-        self._office.ring(task.givers[0])
-        resident = self._residents.get(task.worker)
-        if resident and resident.task and resident.task[0] == task.id:
-            resident.task[1].cancel()
+        self._state.notify(task.givers[0])
+        member = self._members.get(task.worker)
+        if member and member.task and member.task[0] == task.id:
+            member.task[1].cancel()
         if scope := self._scopes.get(task.id):
             scope.cancel()
         elif self._scheduler.state(task.id) in ("waiting", "ready"):
@@ -68,65 +68,65 @@ class Dispatcher:
         self._nursery.start_soon(self._finish, id, "skipped", f"{because} did not succeed.")
 
     async def _finish(self, id: str, state: TaskState, result: str) -> None:
-        task = await self._office.persist(lambda db: tasks.finish(db, id, state, result))
-        self._office.ring(task.givers[0])
+        task = await self._state.persist(lambda db: tasks.finish(db, id, state, result))
+        self._state.notify(task.givers[0])
 
     async def _work(self, id: str) -> bool:
-        office = self._office
+        state = self._state
         scope = self._scopes[id] = trio.CancelScope()
         try:
             with scope:
-                task = await office.persist(lambda db: tasks.get(db, id))
-                if (resident := self._residents.get(task.worker)) is None:
+                task = await state.persist(lambda db: tasks.get(db, id))
+                if (member := self._members.get(task.worker)) is None:
                     await self._finish(id, "failed", f"{task.worker} has left the team.")
                     return False
                 while task.is_open:
                     if task.state == "queued" and task.dispatches:
-                        await office.services.watcher.timer.sleep(office.services.retry.backoff)
-                    async with resident.tasks_in_turn:
-                        task = await self._dispatch(resident, id)
-                office.ring(task.givers[0])
+                        await state.services.watcher.timer.sleep(state.services.retry.backoff)
+                    async with member.tasks_in_turn:
+                        task = await self._dispatch(member, id)
+                state.notify(task.givers[0])
                 return task.state == "succeeded"
         finally:
             del self._scopes[id]
         return False
 
-    async def _dispatch(self, resident: Resident, id: str) -> Task:
-        office = self._office
+    async def _dispatch(self, member: LiveMember, id: str) -> TeamTask:
+        state = self._state
 
-        def begin(db: Connection) -> tuple[Task, str, Outcome | None, Checkpoint | None]:
-            tasks.begin_dispatch(db, id, Filing().key)
+        def begin(db: Connection) -> tuple[TeamTask, str, Outcome | None, Checkpoint | None]:
+            tasks.begin_dispatch(db, id, JobPlace().key)
             task = tasks.get(db, id)
             key, prompt = task.job or "", wording.dispatch(task, earlier(db, task))
             return task, prompt, conversations.outcome_of(db, key), queries.checkpoint(db, key)
 
-        while resident.stopped:
-            await office.bell(resident.address).wait()
-        task, prompt, outcome, checkpoint = await office.persist(begin)
+        while member.stopped:
+            await state.next_change(member.address).wait()
+        task, prompt, outcome, checkpoint = await state.persist(begin)
         if not task.is_open:
             return task
         if outcome is None:
-            failed, reported = await office.persist(lambda db: tasks.verdict(db, id))
-            run = resident.start(
+            failed, reported = await state.persist(lambda db: tasks.verdict(db, id))
+            run = member.start(
                 prompt,
                 lambda db: tasks.get(db, id).givers,
                 id=id,
                 key=task.job,
                 checkpoint=checkpoint,
             )
-            resident.task = id, run
-            resident.reported(id, reported, failed=failed)  # before a restart, if at all
+            member.task = id, run
+            member.reported(id, reported, failed=failed)  # before a restart, if at all
             try:
-                outcome = await office.runner.finish(run, resumable=True)
+                outcome = await run.finish(resumable=True)
             finally:
-                resident.task = None
+                member.task = None
         if outcome.status == "interrupted":
             await trio.sleep_forever()  # the supervisor is closing, and we with it
-        text = clip(office.store.text(outcome.text), LONGEST_RESULT)
-        return await office.persist(lambda db: _report(db, id, task.dispatches, outcome, text))
+        text = clip(state.store.text(outcome.text), LONGEST_RESULT)
+        return await state.persist(lambda db: _report(db, id, task.dispatches, outcome, text))
 
 
-def _report(db: Connection, id: str, dispatch: int, outcome: Outcome, text: str) -> Task:
+def _report(db: Connection, id: str, dispatch: int, outcome: Outcome, text: str) -> TeamTask:
     if not tasks.is_current(task := tasks.get(db, id), dispatch):
         return task
     if (cause := outcome.cause) is None or cause.kind == "gave_up":
@@ -135,14 +135,14 @@ def _report(db: Connection, id: str, dispatch: int, outcome: Outcome, text: str)
     why = storable(cause.message)
     if outcome.status == "cancelled":
         return tasks.finish(db, id, "cancelled", why)
-    if cause.retryable and dispatch < DISPATCHES:
+    if should_dispatch_again(cause, dispatch):
         tasks.queue(db, id, why)
         return tasks.get(db, id)
     said = f"\n\nIt had said: {text}" if text else ""
     return tasks.finish(db, id, "failed", f"Dispatch {dispatch} of {DISPATCHES}: {why}{said}")
 
 
-def earlier(db: Connection, task: Task) -> list[Task]:
+def earlier(db: Connection, task: TeamTask) -> list[TeamTask]:
     """Its dependencies exist before it does, which is also why there can be no cycle."""
     return [tasks.get(db, id) for id in task.after]
 

@@ -6,40 +6,40 @@ from sqlite3 import Connection
 import trio
 
 from .._core.requests import Request
-from .._runtime.desk import Answer, Ask
+from .._runtime.pending import Answer, Ask
 from .._store import mail
 from . import wording
-from .office import Office
-from .resident import Resident
+from .member import LiveMember
+from .state import TeamState
 
 
 def forwarder(
-    office: Office,
-    residents: Mapping[str, Resident],
+    state: TeamState,
+    members: Mapping[str, LiveMember],
     asker: str,
     givers: Callable[[Connection], tuple[str, ...]],
 ) -> Ask:
     """`givers` is read at each request, since a coordinator may have been replaced meanwhile."""
 
-    async def ask_agent(giver: Resident, request: Request) -> Answer:
-        text = office.store.text(wording.forwarded(asker, request))
+    async def ask_agent(giver: LiveMember, request: Request) -> Answer:
+        text = state.store.text(wording.forwarded(asker, request))
 
         async def notify() -> None:
-            await office.persist(lambda db: mail.post(db, mail.RUNTIME, giver.address, text))
-            office.ring(giver.address)
+            await state.persist(lambda db: mail.post(db, mail.RUNTIME, giver.address, text))
+            state.notify(giver.address)
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(notify)  # after the request is open, so no answer comes too soon
-            return await giver.desk.ask(request)
+            return await giver.requests.ask(request)
 
     async def ask(request: Request) -> Answer:
-        for address in await office.store.read(givers):
+        for address in await state.store.read(givers):
             if address in (mail.PERSON, mail.RUNTIME):
                 break
-            giver = residents.get(address)
+            giver = members.get(address)
             if giver is None or giver.stopped or address == asker:
                 return None
-            policy = giver.member.agent.permissions
+            policy = giver.settings.agent.permissions
             if request.call and policy in (None, "deny"):
                 return False
             answer = await ask_agent(giver, request)
@@ -48,7 +48,7 @@ def forwarder(
                 return answer
             if policy == "ask":
                 break
-        desk = office.services.desk
-        return await desk.ask(request) if desk.attended else None
+        pending = state.services.requests
+        return await pending.ask(request) if pending.attended else None
 
     return ask

@@ -10,20 +10,20 @@ from .._core.errors import InputError
 from .._os import tree
 from .._os.child import mark_for
 from .._store.mail import PERSON
-from .hub import Hub
+from .served import ServedTeam
 
 
-async def identify(hub: Hub, peer: int, claimed: str | None) -> str:
+async def identify(served: ServedTeam, peer: int, claimed: str | None) -> str:
     """The caller's address. Every request passes here before it has any effect."""
     agents = {
-        attempt.session.pid: (address, attempt)
-        for address, resident in hub.residents.items()
-        if (attempt := resident.seat.live) and attempt.session.pid
+        agent.session.pid: (address, agent)
+        for address, member in served.members.items()
+        if (agent := member.slot.live) and agent.session.pid
     }
     caller = PERSON
     if (root := await tree.in_thread(lambda: _agent_above(peer, agents))) is not None:
-        caller, attempt = agents[root]
-        if attempt.closing:
+        caller, agent = agents[root]
+        if agent.closing:
             raise InputError(f"the process of {caller} that you run in is being ended")
     if claimed not in (None, caller):
         raise InputError(f"you are {caller}, so you cannot act as {claimed!r:.80}")

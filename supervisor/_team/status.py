@@ -5,9 +5,9 @@ from sqlite3 import Connection
 import attrs
 
 from .._store import mail, tasks
-from .._store.tasks import Task
+from .._store.tasks import TeamTask
 from . import wording
-from .hub import Hub
+from .served import ServedTeam
 
 FINISHED_TASKS = 20
 
@@ -38,30 +38,30 @@ class TeamStatus:
     you: str
     unread: int
     members: tuple[MemberStatus, ...]
-    tasks: tuple[Task, ...]
+    tasks: tuple[TeamTask, ...]
     """The open ones, and the latest that have finished."""
     requests: tuple[OpenRequest, ...]
     """Those that wait for your answer."""
 
     @property
-    def gates(self) -> tuple[Task, ...]:
+    def gates(self) -> tuple[TeamTask, ...]:
         return tuple(task for task in self.tasks if task.state == "gated")
 
 
-async def status_of(hub: Hub, me: str) -> TeamStatus:
-    def load(db: Connection) -> tuple[dict[str, mail.Mailbox], str | None, list[Task]]:
-        boxes = {address: mail.mailbox(db, address) for address in (me, *hub.residents)}
+async def status_of(served: ServedTeam, me: str) -> TeamStatus:
+    def load(db: Connection) -> tuple[dict[str, mail.Mailbox], str | None, list[TeamTask]]:
+        boxes = {address: mail.mailbox(db, address) for address in (me, *served.members)}
         return boxes, tasks.coordinator(db), tasks.listing(db, finished=FINISHED_TASKS)
 
-    store = hub.office.store
+    store = served.state.store
     boxes, coordinator, listed = await store.read(load)
     members = []
-    for address, resident in hub.residents.items():
-        box, now = boxes[address], resident.conversation.status
+    for address, member in served.members.items():
+        box, now = boxes[address], member.slot.status
         state, leads = "stopped" if box.stopped else now.state, address == coordinator
         members.append(
             MemberStatus(address, state, leads, box.unread, box.batch, now.pid, box.trouble)
         )
-    desk = hub.office.services.desk if me == mail.PERSON else hub.residents[me].desk
-    requests = (OpenRequest(r.id, r.job, store.text(wording.wish(r))) for r in desk.requests)
+    pending = served.state.services.requests if me == mail.PERSON else served.members[me].requests
+    requests = (OpenRequest(r.id, r.job, store.text(wording.wish(r))) for r in pending.open)
     return TeamStatus(me, boxes[me].unread, tuple(members), tuple(listed), tuple(requests))

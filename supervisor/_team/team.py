@@ -14,9 +14,9 @@ from .._core.errors import BusyError, InputError
 from .._runtime.run import Run
 from .._store import mail, tasks
 from .._store.mail import PERSON, Delivery
-from .._store.tasks import Task
+from .._store.tasks import TeamTask
 from .dispatch import MOST_OPEN, earlier
-from .hub import Hub
+from .served import ServedTeam
 from .settings import check_name
 from .status import TeamStatus, status_of
 
@@ -31,24 +31,24 @@ MOST_DEPENDENCIES = 100
 class Team:
     """Made by `open_team`, to act as the person. Whatever is refused raises `InputError`."""
 
-    def __init__(self, hub: Hub, address: str = PERSON) -> None:
-        self._hub = hub
-        self._office = hub.office
-        self._store = hub.office.store
+    def __init__(self, served: ServedTeam, address: str = PERSON) -> None:
+        self._served = served
+        self._state = served.state
+        self._store = served.state.store
         self._me = address
 
     def acting_as(self, address: str) -> Team:
         """For a function agent, which has no process by which the socket could know it."""
         self._person_only("act as a member")
-        return Team(self._hub, self._hub.resident(address).address)
+        return Team(self._served, self._served.member(address).address)
 
     async def status(self) -> TeamStatus:
-        return await status_of(self._hub, self._me)
+        return await status_of(self._served, self._me)
 
     async def mail(self, to: str, text: str, *, request: str | None = None) -> int:
         """Return the message's id once it is on disk. A repeated `request` sends nothing."""
         if to != PERSON:
-            self._hub.resident(to)
+            self._served.member(to)
         stored = self._text(text)
 
         def post(db: Connection) -> int:
@@ -59,30 +59,30 @@ class Team:
             return mail.post(db, self._me, to, stored)
 
         id = await self._once(request, ("mail", to, text), post)
-        self._office.ring(to)
+        self._state.notify(to)
         return id
 
     async def read(self, *, wait: float = 0) -> Delivery | None:
         """The oldest batch of mail, the same until it is acknowledged. None if `wait` ran out."""
         if not 0 <= wait <= LONGEST_WAIT:
             raise InputError(f"wait must be from 0 to {LONGEST_WAIT:g} s, not {wait}")
-        bell = self._office.bell(self._me)
+        change = self._state.next_change(self._me)
         if (delivery := await self._store.transact(self._read)) or not wait:
             return delivery
-        resident = self._hub.residents.get(self._me)
+        member = self._served.members.get(self._me)
         with (
-            resident.waiting_for_mail() if resident else nullcontext(),
-            self._office.services.watcher.timer.move_on_after(wait),
+            member.waiting_for_mail() if member else nullcontext(),
+            self._state.services.watcher.timer.move_on_after(wait),
         ):
             while delivery is None:
-                await bell.wait()
-                bell = self._office.bell(self._me)
+                await change.wait()
+                change = self._state.next_change(self._me)
                 delivery = await self._store.transact(self._read)
         return delivery
 
     async def ack(self, batch: int) -> None:
         await self._store.transact(lambda db: mail.acknowledge(db, self._me, batch))
-        self._office.ring(self._me)
+        self._state.notify(self._me)
 
     async def dispatch(
         self,
@@ -95,19 +95,19 @@ class Team:
         request: str | None = None,
     ) -> str:
         """Return the task's id once it is on disk. Its outcome comes as mail."""
-        worker = self._hub.resident(to)
+        worker = self._served.member(to)
         after = tuple(dict.fromkeys([after] if isinstance(after, str) else after))
         if len(after) > MOST_DEPENDENCIES:
             raise InputError(f"a task can come after at most {MOST_DEPENDENCIES} others")
         for name in after if id is None else (id, *after):
             check_name(name, "a task's id")
         question = None if gate is None else self._text(gate, "gate")
-        if question is None and worker.member.gated:
+        if question is None and worker.settings.gated:
             question = f"Every task for {to} needs a person's leave."
-        draft = Task("", to, self._text(prompt, "prompt"), (), after, question)
-        me = self._hub.residents.get(self._me)
+        draft = TeamTask("", to, self._text(prompt, "prompt"), (), after, question)
+        me = self._served.members.get(self._me)
         parent = me.working_on if me else None
-        added: list[tuple[Task, list[Task]]] = []
+        added: list[tuple[TeamTask, list[TeamTask]]] = []
 
         def add(db: Connection) -> str:
             givers = self._givers(db, parent)
@@ -126,8 +126,8 @@ class Team:
 
         answer = await self._once(request, ("dispatch", to, prompt, id, after, gate), add)
         for task, before in added:
-            self._hub.dispatcher.add(task, before)
-            self._office.ring(PERSON)
+            self._served.dispatcher.add(task, before)
+            self._state.notify(PERSON)
         return answer
 
     async def report(self, ticket: str, text: str, *, failed: bool = False) -> None:
@@ -148,13 +148,13 @@ class Team:
             tasks.set_verdict(db, id, failed, stored)
 
         await self._store.transact(record)
-        self._hub.resident(self._me).reported(id, stored, failed=failed)
+        self._served.member(self._me).reported(id, stored, failed=failed)
 
     async def cancel(self, task: str) -> None:
         """End a task, and skip those that come after it."""
         check_name(task, "a task's id")
 
-        def cancel(db: Connection) -> Task:
+        def cancel(db: Connection) -> TeamTask:
             found = tasks.get(db, task)
             if self._me not in (PERSON, *found.givers):
                 raise InputError(f"{self._me} cannot cancel {task}, which is {found.givers[0]}'s")
@@ -162,18 +162,18 @@ class Team:
                 raise InputError(f"{task} is over already: {found.state}")
             return tasks.finish(db, task, "cancelled", f"{self._me} cancelled it.")
 
-        self._hub.dispatcher.cancelled(await self._store.transact(cancel))
+        self._served.dispatcher.cancelled(await self._store.transact(cancel))
 
     async def answer(self, id: str, answer: bool | str) -> None:
         """Decide a gate, which has its task's id, or a request: yes or no, or a question's text."""
         await trio.lowlevel.checkpoint()
-        me = self._hub.residents.get(self._me)
-        desk = me.desk if me else self._office.services.desk
-        if request := next((r for r in desk.requests if r.id == id), None):
-            desk.answer(id, _yes(answer) if request.call else self._text(str(answer), "answer"))
+        me = self._served.members.get(self._me)
+        pending = me.requests if me else self._state.services.requests
+        if request := next((r for r in pending.open if r.id == id), None):
+            pending.answer(id, _yes(answer) if request.call else self._text(str(answer), "answer"))
             return
 
-        def decide(db: Connection) -> Task:
+        def decide(db: Connection) -> TeamTask:
             task = tasks.find(db, check_name(id, "an id"))
             if task is None or task.state != "gated":
                 raise InputError(f"nothing named {id} waits for an answer from {self._me}")
@@ -185,41 +185,44 @@ class Team:
             return tasks.get(db, id)
 
         if (task := await self._store.transact(decide)).is_open:
-            self._hub.dispatcher.gate_opened(id)
+            self._served.dispatcher.gate_opened(id)
         else:
-            self._hub.dispatcher.cancelled(task)
+            self._served.dispatcher.cancelled(task)
 
     async def say(self, to: str, text: str, *, queue: bool = True) -> Run:
         """Start a turn with exactly these words, which may be a command such as `/clear`."""
-        self._person_only("say; send mail")
-        resident = self._hub.resident(to)
+        if self._me != PERSON:
+            raise InputError(
+                "only a person can use `say`. To reach another agent, use `supervisor team mail`."
+            )
+        member = self._served.member(to)
         self._text(text)
-        await resident.set_stopped(False)
-        if not queue and resident.conversation._busy:
+        await member.set_stopped(False)
+        if not queue and member.slot.busy:
             raise BusyError(f"{to} is busy")
-        return resident.say(text)
+        return Run(member.say(text))
 
     async def wake(self, address: str) -> None:
         """Undo a stop, start its process, and point it to any mail that it has not dealt with."""
         self._person_only("wake a member")
-        await self._hub.resident(address).wake()
+        await self._served.member(address).wake()
 
     async def sleep(self, address: str) -> None:
         """End its process once its turns are over. Mail or a task resumes it."""
         self._person_only("put a member to sleep")
-        await self._hub.resident(address).conversation.sleep()
+        await self._served.member(address).slot.sleep()
 
     async def stop(self, address: str) -> None:
         """Cancel its turns and end its process. Only `wake` and `say` start it again."""
         self._person_only("stop a member")
-        resident = self._hub.resident(address)
-        await resident.set_stopped(True)
-        await resident.conversation.sleep()
+        member = self._served.member(address)
+        await member.set_stopped(True)
+        await member.slot.sleep()
 
     async def promote(self, address: str) -> None:
         """Replace the coordinator. Its open tasks, and their reports, go to the new one."""
         self._person_only("replace the coordinator")
-        self._hub.resident(address)
+        self._served.member(address)
 
         def promote(db: Connection) -> str | None:
             before = tasks.coordinator(db)
@@ -227,12 +230,12 @@ class Team:
             return before
 
         before = await self._store.transact(promote)
-        if before != address and (replaced := self._hub.residents.get(before or "")):
+        if before != address and (replaced := self._served.members.get(before or "")):
             replaced.deny_requests()
-        self._office.ring(address)
+        self._state.notify(address)
 
     def _givers(self, db: Connection, parent: str | None) -> tuple[str, ...]:
-        coordinator, depth = tasks.coordinator(db), self._office.settings.depth
+        coordinator, depth = tasks.coordinator(db), self._state.settings.depth
         if parent and (task := tasks.get(db, parent)).is_open:
             if len(task.givers) >= depth:
                 raise InputError(f"tasks may be nested only {depth} deep, so do this one yourself")
@@ -246,7 +249,7 @@ class Team:
         return mail.read(db, self._me)
 
     def _count(self, db: Connection) -> None:
-        tasks.count_message(db, self._me, self._office.settings.messages)
+        tasks.count_message(db, self._me, self._state.settings.messages)
 
     def _person_only(self, what: str) -> None:
         if self._me != PERSON:

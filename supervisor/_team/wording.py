@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from .._core.checkpoint import quote_output
 from .._core.outcome import Outcome
 from .._core.requests import Request
-from .._store.tasks import Task
+from .._store.tasks import TeamTask
 
 CLI = '"$SUPERVISOR_CLI" team'
 RESULTS_ROOM = 20_000  # characters, for all the results that a task builds on
@@ -22,7 +22,7 @@ def pointer(address: str, coordinator: str | None, unread: int) -> str:
     )
 
 
-def dispatch(task: Task, earlier: Sequence[Task]) -> str:
+def dispatch(task: TeamTask, earlier: Sequence[TeamTask]) -> str:
     # Never first, so that a task cannot be taken for a command such as /clear.
     parts = [f"{task.givers[0]} gives you the task {task.id}:", task.prompt]
     if earlier:

@@ -8,19 +8,18 @@ from typing import Any
 import attrs
 import trio
 
-from .._batch.ledger import blames_surroundings
 from .._core import events
 from .._core.checkpoint import Checkpoint
 from .._core.errors import InputError
 from .._core.outcome import Cause, Outcome
-from .._runtime.job import Job
-from .._runtime.run import Run
+from .._core.retry import blames_surroundings
+from .._runtime.handle import JobHandle
+from .._runtime.job_spec import Job
 from .._runtime.runner import Runner
 from .._watchdog.nursery import open_services
-from .._watchdog.timer import off_loop
 from ..agents import Agent
 from . import workspace
-from .link import Task, Unreachable, persist
+from .link import LeasedJob, Unreachable, persist
 from .payloads import Order, Progress, Result, pack_progress, pack_result, unpack
 
 LONGEST_GAP = 5.0  # between heartbeats, whose answers also bring a cancellation
@@ -30,9 +29,10 @@ PARTING_SECONDS = 1.5  # for the last request of a worker that is shutting down
 
 class Lease:
     def __init__(
-        self, task: Task, runner: Runner, agent_named: Callable[[str | None], Agent]
+        self, task: LeasedJob, runner: Runner, agent_named: Callable[[str | None], Agent]
     ) -> None:
         self._task, self._runner, self._agent_named = task, runner, agent_named
+        self._run_blocking = runner.services.clock.run_blocking
         self._secrets = runner.services.store.secrets
         self._gap = min(LONGEST_GAP, task.timeout / 8)
         self._progress = Progress(checkpoint=Checkpoint("", ""))
@@ -61,30 +61,30 @@ class Lease:
             await self._complete(Result(self.outcome, carried))
             return
 
-        self._cwd, run = order.cwd, None
+        self._cwd, handle = order.cwd, None
         try:
-            if run := await self._start(job, before):
-                async with open_services(partial(self._keep, run)):
-                    await self._runner.finish(run, resumable=True)
-            await self._conclude(run)
+            if handle := await self._start(job, before):
+                async with open_services(partial(self._keep, handle)):
+                    await handle.finish(resumable=True)
+            await self._conclude(handle)
         except BaseException:
             with trio.move_on_after(PARTING_SECONDS, shield=True), suppress(InputError):
-                await self._conclude(run)
+                await self._conclude(handle)
             raise
 
-    async def _start(self, job: Job, before: Progress | None) -> Run | None:
+    async def _start(self, job: Job, before: Progress | None) -> JobHandle | None:
         """No agent starts until the server has stored that this attempt was made."""
         cwd, why = self._cwd, ""
         checkpoint = before.checkpoint if before else Checkpoint(job.id or "", "")
         found: workspace.Workspace = "shared"
         if before:
-            found = await off_loop(lambda: workspace.take_over(cwd, before.marker))
+            found = await self._run_blocking(lambda: workspace.take_over(cwd, before.marker))
             found = before.workspace if found == "shared" else found
             why = "Your work was cut off, and a worker has started you again. "
             why += workspace.TRUTH[found]
             if left_out := checkpoint.tally.calls - len(checkpoint.calls + checkpoint.cut_off):
                 why += f" {left_out} of your earlier calls are missing from the record."
-        marker = await off_loop(lambda: workspace.leave_marker(cwd))
+        marker = await self._run_blocking(lambda: workspace.leave_marker(cwd))
         self._progress = Progress(checkpoint=checkpoint, marker=marker, workspace=found)
 
         self._packed, answer = await self._pack(checkpoint, checkpoint.attempts + 1), "let go"
@@ -94,14 +94,14 @@ class Lease:
             return None
         if before:
             await self._remove(before.marker)
-        run = self._runner.start(job, checkpoint=checkpoint if before else None, why=why)
+        handle = self._runner.start(job, checkpoint=checkpoint if before else None, why=why)
         if answer == "cancel":
-            run.cancel()
-        return run
+            handle.cancel()
+        return handle
 
-    async def _keep(self, run: Run) -> None:
+    async def _keep(self, handle: JobHandle) -> None:
         """Beat on a timer, and early when a call has begun or ended."""
-        with run._journal.bus.observe(self._on_event), trio.CancelScope() as held:
+        with handle.observe(self._on_event), trio.CancelScope() as held:
             why = f"its worker lost Temporal for {self._task.timeout / 2:g} s"
             claimed = self._progress.checkpoint.attempts + 1
             while True:
@@ -111,19 +111,19 @@ class Lease:
                     await self._news.wait()
                 self._news = trio.Event()
                 # Were this the last heartbeat, the attempt that is open would be a spent one.
-                attempts = max(claimed, run._journal.attempt)
+                attempts = max(claimed, handle.attempt)
                 with trio.move_on_after(self._gap):  # with a slow store, the last one is sent again
-                    self._packed = await self._pack(await run.checkpoint(), attempts)
+                    self._packed = await self._pack(await handle.checkpoint(), attempts)
                 answer = "go on"
                 # A worker whose key is refused is as good as cut off.
                 with trio.move_on_after(2 * self._gap), suppress(Unreachable, InputError):
                     answer = await self._beat()
                 if answer == "cancel":
-                    run.cancel()
+                    handle.cancel()
                 elif answer == "let go":
                     why = "Temporal has taken it from this worker"
                     break
-        run._abort(Cause("cancelled", why), resumable=True)
+        handle.abort(Cause("cancelled", why), resumable=True)
 
     def _on_event(self, event: events.Event) -> None:
         if isinstance(event, events.CallStarted | events.CallEnded):
@@ -139,29 +139,31 @@ class Lease:
     async def _pack(self, checkpoint: Checkpoint, attempts: int) -> Any:
         checkpoint = attrs.evolve(checkpoint, attempts=attempts)
         progress = attrs.evolve(self._progress, checkpoint=checkpoint)
-        return await off_loop(lambda: pack_progress(progress, self._secrets))
+        return await self._run_blocking(lambda: pack_progress(progress, self._secrets))
 
-    async def _conclude(self, run: Run | None) -> None:
-        task, outcome = self._task, run.outcome if run else None
+    async def _conclude(self, handle: JobHandle | None) -> None:
+        task, outcome = self._task, handle.outcome if handle else None
         self.outcome = outcome
-        if run is None or outcome is None:
+        if handle is None or outcome is None:
             await persist(partial(task.hand_back, task.progress, "its worker did not start it"))
             await self._remove(self._progress.marker)
         elif outcome.status == "interrupted":
-            checkpoint = await run.checkpoint()
+            checkpoint = await handle.checkpoint()
             progress = await self._pack(checkpoint, checkpoint.attempts)
             why = outcome.cause.message if outcome.cause else ""
             await persist(partial(task.hand_back, progress, why))
         elif blames_surroundings(outcome) and (outcome.calls or outcome.text):
-            checkpoint = await run.checkpoint()  # and the attempt is given back, as on one machine
+            checkpoint = (
+                await handle.checkpoint()
+            )  # and the attempt is given back, as on one machine
             progress = await self._pack(checkpoint, max(0, checkpoint.attempts - 1))
             await self._complete(Result(outcome, progress))
         elif await self._complete(Result(outcome)):
             await self._remove(self._progress.marker)
 
     async def _complete(self, result: Result) -> bool:
-        packed = await off_loop(lambda: pack_result(result, self._secrets))
+        packed = await self._run_blocking(lambda: pack_result(result, self._secrets))
         return await persist(partial(self._task.complete, packed))
 
     async def _remove(self, marker: str | None) -> None:
-        await off_loop(partial(workspace.remove_marker, self._cwd, marker))
+        await self._run_blocking(partial(workspace.remove_marker, self._cwd, marker))

@@ -13,7 +13,7 @@ from .._core.decision import Decision
 from .._core.errors import InputError
 from .._core.outcome import Outcome
 from .._core.secrets import Secrets
-from .._runtime.job import Job
+from .._runtime.job_spec import Job
 from .._store.codec import decode, to_data
 from ..agents import Agent
 from .workspace import Workspace

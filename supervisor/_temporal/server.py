@@ -30,8 +30,8 @@ from temporalio.runtime import Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode, TLSConfig
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from .._core.calls import one_line
 from .._core.errors import InputError
+from .._core.text import one_line
 from . import workflow
 from .bridge import Bridge
 from .link import Say, Unreachable

@@ -7,11 +7,11 @@ import attrs
 import trio
 
 from .._batch.executor import Ticket
-from .._batch.ledger import blames_surroundings
 from .._core.errors import InputError
 from .._core.outcome import Cause, Outcome
+from .._core.retry import blames_surroundings
 from .._core.settings import Limits, Retry
-from .._runtime.job import Job
+from .._runtime.job_spec import Job
 from .._store.log import digest
 from .._watchdog.nursery import open_quiet_nursery
 from ..agents import Agent, AgentError, Launch, Report, Session
@@ -58,7 +58,7 @@ class Submitter:
 
     async def _attach(self, ticket: Ticket) -> "Execution":
         order, server = pack_order(order_for(ticket.job, self._limits, self._retry)), self._server
-        id, wanted = workflow_id(ticket.filing.batch or "", ticket.id), digest(ticket.job.prompt)
+        id, wanted = workflow_id(ticket.place.batch or "", ticket.id), digest(ticket.job.prompt)
 
         async def start(over: "Execution | None" = None, progress: Any = None) -> "Execution":
             carried_on = {**order, "progress": progress}

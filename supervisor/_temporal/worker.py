@@ -11,7 +11,7 @@ from .._core.outcome import Outcome
 from .._runtime.runner import Runner
 from ..agents import Agent
 from .lease import Lease
-from .link import Task, persist
+from .link import LeasedJob, persist
 
 if TYPE_CHECKING:
     from .server import Server
@@ -30,7 +30,7 @@ async def work(
     """Until cancelled, which stops the agents and hands their jobs back with no attempt spent."""
     free = trio.Semaphore(slots)
 
-    async def serve(task: Task) -> None:
+    async def serve(task: LeasedJob) -> None:
         lease = Lease(task, runner, agent_named)
         try:
             await lease.serve()

@@ -8,12 +8,12 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NoReturn, TypeVar
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, NoReturn
 
 import trio
 
-T = TypeVar("T")
+from .clock import Clock
 
 TICK = 1.0
 SUSPENSION = 2.0  # waking later than this means that we were not running
@@ -24,23 +24,12 @@ TIE = 1e-6
 Alarm = list[Any]
 
 
-def on_mock_clock() -> bool:
-    """Whether time is simulated, so that waiting for a thread would let it jump."""
-    return hasattr(trio.lowlevel.current_clock(), "autojump_threshold")
-
-
-async def off_loop(function: Callable[[], T]) -> T:
-    """Run brief blocking work in a thread, unless simulated time would jump meanwhile."""
-    if on_mock_clock():
-        await trio.lowlevel.checkpoint()
-        return function()
-    return await trio.to_thread.run_sync(function, abandon_on_cancel=True)
-
-
 class Timer:
-    def __init__(self) -> None:
-        self._clock = trio.lowlevel.current_clock().current_time
-        self._simulated = on_mock_clock()
+    """A heap of alarms. Whoever opens a supervisor or a watchdog owns it, and runs `run`."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock.current_time
+        self._simulated = clock.simulated
         self._heap: list[Alarm] = []
         self._cancelled = 0
         self._order = itertools.count()
@@ -86,10 +75,13 @@ class Timer:
             heapq.heapify(heap)
             self._cancelled = 0
 
+    def move_on_after(self, seconds: float) -> AbstractContextManager[trio.CancelScope]:
+        return self.move_on_at(self.now() + seconds)
+
     @contextmanager
-    def move_on_after(self, seconds: float) -> Iterator[trio.CancelScope]:
+    def move_on_at(self, when: float) -> Iterator[trio.CancelScope]:
         with trio.CancelScope() as scope:
-            alarm = self.after(seconds, scope.cancel)
+            alarm = self.at(when, scope.cancel) if when < math.inf else None
             try:
                 yield scope
             finally:
@@ -97,6 +89,13 @@ class Timer:
 
     async def sleep(self, seconds: float) -> None:
         with self.move_on_after(seconds):
+            await trio.sleep_forever()
+
+    async def sleep_until(self, when: float) -> None:
+        if when <= self.now():
+            await trio.lowlevel.checkpoint()
+            return
+        with self.move_on_at(when):
             await trio.sleep_forever()
 
     async def run(self) -> NoReturn:

@@ -1,54 +1,72 @@
-"""The watch on one open call: look at its deadline, and stop it only on evidence."""
+"""The watch on one open call.
+
+While a call is on time, its watch is one alarm on the shared timer. Once it is late, the alarm
+starts one task, in a cancel scope that the call's end cancels. `Watch._supervise` is that task:
+it waits, looks, asks, hands back or stops, in that order.
+"""
 
 import math
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import attrs
 import trio
 
-from .._core.calls import Deadline, Kind, one_line
+from .._core.calls import Deadline, Kind
 from .._core.decision import Action, Decision
-from .._core.evidence import Evidence, Sample, weigh
+from .._core.evidence import Evidence, Sample
+from .._core.looks import Looks
 from .._core.policy import Policy
 from .._core.secrets import Secrets
 from .._core.settings import Mode
-from .._core.tiebreak import Overdue, Tiebreaker, Verdict
+from .._core.tiebreak import Overdue, Verdict
+from .tiebreak import BoundedTiebreaker
 from .timer import Alarm, Timer
 
-TIEBREAKER_SECONDS = 30.0
+LOOK_SECONDS = 20.0
 TIEBREAKER_TURNS = 5
-TIEBREAKERS_AT_ONCE = 8
-LONGEST_EXTENSION = 4  # deadlines, for one verdict
+LONGEST_EXTENSION = 4  # One verdict can give a call at most this many more deadlines.
 
 
-@attrs.define
+@attrs.frozen
 class Watcher:
-    """What all watches share."""
+    """What the watches of one agent, or of one watchdog, share."""
 
-    nursery: trio.Nursery
+    start_task: Callable[[Callable[[], Awaitable[object]]], object]
+    """Starts a task in the nursery that owns these calls."""
     timer: Timer
     policy: Policy
     secrets: Secrets
     mode: Mode = "enforce"
-    tiebreaker: Tiebreaker | None = None
-    askers: trio.CapacityLimiter = attrs.Factory(lambda: trio.CapacityLimiter(TIEBREAKERS_AT_ONCE))
+    tiebreaker: BoundedTiebreaker | None = None
 
 
 class Watch:
-    """Subclasses say how a call is inspected and stopped, and where decisions go."""
+    """Keeps one call's clock, and decides what becomes of the call if it is late.
 
-    # Defaults live on the class, so that a call which returns in time pays for none of them.
+    Whoever opened the call owns its watch. A subclass says how the call is inspected, handed back
+    and stopped, and where decisions are recorded.
+    """
+
+    # The defaults live on the class, so that a call which returns in time pays for none of them.
     stopped: Decision | None = None
+    evidence: Evidence | None = None
+    """What the latest look found."""
     inspectable = False
-    """Whether `inspect` can tell us anything, so that a baseline is worth taking."""
+    """Whether `inspect` can tell us anything, so that looking before the deadline is worthwhile."""
     asks_tiebreaker = True
+    left_to_model = False
+    """Whether the model has its turn back, so that only proof or the ceiling may stop the call."""
+    job = ""
     _alarm: Alarm | None = None
-    _task: trio.CancelScope | None = None
-    _baseline: Sample | None = None
-    _baseline_at = 0.0
+    _looks: Looks | None = None
+    _scope: trio.CancelScope | None = None
+    _round: trio.CancelScope | None = None
+    _resumed: trio.Event | None = None
     _progress_at = -math.inf
     _worked_until = 0.0
-    _turns = 0
+    _tried_hand_back = False
+    _verdicts = 0
     _pauses = 0
     _paused_at = 0.0
     _ended = False
@@ -60,47 +78,83 @@ class Watch:
     input: Any
     deadline: Deadline
     due: float
-    """How long the call will have run when we next look at it."""
+    """How long the call will have run when it is next overdue."""
+
+    # What a subclass provides.
 
     async def inspect(self) -> Sample | None:
         return ()
 
     def working(self) -> str | None:
-        """A reason to count the call as working that no sample shows."""
+        """Give a reason to count the call as working, if there is one that no sample shows."""
         return None
 
     def since_last_token(self) -> float | None:
         return None
 
-    def is_server(self, evidence: Evidence) -> bool:
+    def may_release(self, evidence: Evidence) -> bool:
+        """Whether this is a server that nobody waits for, and so needs no deadline."""
         return False
 
+    def can_hand_back(self, *, overdue: bool) -> bool:
+        return False
+
+    def looked(self, evidence: Evidence) -> None:
+        """Called after each look, whether or not it leads to a decision."""
+
     def decided(self, decision: Decision) -> None:
-        """Record a decision, and carry it out if it is a stop or a release."""
+        """Record a decision."""
         raise NotImplementedError
 
+    async def hand_back(self, evidence: Evidence) -> None:
+        """Give the model its turn, with the call alive. Set `left_to_model` once it has it."""
+        raise NotImplementedError
+
+    async def carry_out(self, stop: Decision) -> None:
+        """End the call."""
+
+    # The call's clock.
+
     def begin(self) -> None:
-        self._started = self._watcher.timer.now()
-        self.due = self.deadline.seconds
-        self._arm()
+        timer = self._watcher.timer
+        deadline = self.deadline
+        self._started = timer.now()
+        self.due = late = deadline.seconds
+        if self.inspectable:
+            late = min(deadline.first_look, late / 2)
+        self._alarm = timer.at(self._started + late, self._start_task)
 
     def end(self, *, returned: bool) -> float:
-        """Close the watch. Only a call that `returned` by itself is a sample."""
+        """Close the watch, and return how long the call ran.
+
+        Only a call that `returned` by itself teaches us how long such calls take.
+        """
         elapsed = self.elapsed
         self._ended = True
-        self._disarm()
+        self._watcher.timer.cancel(self._alarm)
+        if self._scope is not None:
+            self._scope.cancel()
         if returned and self.stopped is None:
             self._watcher.policy.returned(self.deadline, elapsed)
         return elapsed
 
     @property
     def elapsed(self) -> float:
-        """Running time: without pauses and suspensions."""
-        return (self._paused_at if self._pauses else self._watcher.timer.now()) - self._started
+        """The call's running time, which leaves out pauses and suspensions."""
+        if self._pauses:
+            return self._paused_at - self._started
+        return self._watcher.timer.now() - self._started
 
     @property
     def paused(self) -> bool:
         return self._pauses > 0
+
+    @property
+    def looks(self) -> Looks:
+        """What we have seen of the call, and when to look again. It is made on first use."""
+        if self._looks is None:
+            self._looks = Looks(self.deadline, self._watcher.secrets, early=self.inspectable)
+        return self._looks
 
     def progress(self) -> None:
         """Say that the call is getting somewhere."""
@@ -109,18 +163,23 @@ class Watch:
     def pause(self) -> None:
         if not self._pauses:
             self._paused_at = self._watcher.timer.now()
-            self._disarm()
+            self._resumed = trio.Event()
+            self._reconsider()
         self._pauses += 1
 
     def resume(self) -> None:
         self._pauses -= 1
-        if not self._pauses:
+        if not self._pauses and self._resumed is not None:
             self._started += self._watcher.timer.now() - self._paused_at
-            self._arm()
+            self._resumed.set()
+
+    # What can be done to the call from outside its task.
 
     def extend(self, seconds: float, reason: str) -> None:
-        """Put the next look off, though never past the ceiling."""
-        self._extend_to(max(self.due, self.elapsed) + seconds, reason)
+        """Put the deadline off, though never past the ceiling."""
+        if not self._ended and self.stopped is None:
+            self._extend_to(max(self.due, self.elapsed) + seconds, reason)
+            self._reconsider()
 
     def stop(
         self,
@@ -130,137 +189,197 @@ class Watch:
         *,
         learn: bool = True,
     ) -> None:
-        """A stop that was not for being late, such as a person's, has nothing to `learn` from."""
-        if not self._ended and self.stopped is None:
-            self._disarm()
-            self.stopped = self._decision("stop", reason, evidence, verdict)
-            if learn:
-                self._watcher.policy.stopped(self.deadline)
-            self.decided(self.stopped)
-
-    def _arm(self) -> None:
-        if self._pauses or self._ended or self.stopped:
+        """Decide to stop the call. With `learn`, the next call like it gets a longer deadline."""
+        if self._ended or self.stopped is not None:
             return
-        timer, deadline = self._watcher.timer, self.deadline
-        if self.due >= deadline.ceiling:
-            self._alarm = timer.at(self._started + deadline.ceiling, self._at_ceiling)
-        elif self.inspectable:
-            # Starting up always looks like work, so only the last half of a deadline counts.
-            self._alarm = timer.at(self._started + self.due - deadline.seconds / 2, self._at_half)
+        self.stopped = self._decision("stop", reason, evidence, verdict)
+        if learn:
+            self._watcher.policy.stopped(self.deadline)
+        self.decided(self.stopped)
+        self._reconsider()
+        self._start_task()
+
+    def condemn(
+        self,
+        reason: str,
+        evidence: Evidence | None = None,
+        verdict: Verdict | None = None,
+        *,
+        learn: bool = True,
+    ) -> None:
+        """Stop the call or, in warn mode, only say that we would."""
+        if self._watcher.mode == "enforce":
+            self.stop(reason, evidence, verdict, learn=learn)
+            return
+        self.due = self.deadline.ceiling
+        self.looks.give_up()
+        self.decided(self._decision("warn", f"would stop: {reason}", evidence, verdict))
+        self._reconsider()
+
+    # The task of a late call.
+
+    def _start_task(self) -> None:
+        if self._scope is None:
+            self._watcher.timer.cancel(self._alarm)
+            self._scope = trio.CancelScope()
+            self._watcher.start_task(self._supervise)
+
+    def _reconsider(self) -> None:
+        """Abandon the look or the question that is under way, since its answer would be stale."""
+        if self._round is not None:
+            self._round.cancel()
+
+    async def _supervise(self) -> None:
+        assert self._scope is not None
+        with self._scope:
+            at_ceiling = False
+            while not (self.stopped or at_ceiling):
+                with trio.CancelScope() as self._round:
+                    await self._look_until_ceiling()
+                    at_ceiling = True
+            if not self._ended and not self.stopped:
+                self.condemn(f"it reached its ceiling of {self.deadline.ceiling:g} s")
+        # This is outside the scope, since the call's end must not cut our clean-up short.
+        if self.stopped:
+            await self.carry_out(self.stopped)
         else:
-            self._alarm = timer.at(self._started + self.due, self._at_deadline)
+            self._scope = None  # In warn mode a person may still stop it, in a new task.
 
-    def _disarm(self) -> None:
-        self._watcher.timer.cancel(self._alarm)
-        if self._task is not None:
-            self._task.cancel()
+    async def _look_until_ceiling(self) -> None:
+        timer = self._watcher.timer
+        while self._pauses and self._resumed is not None:
+            await self._resumed.wait()
+        # The ceiling holds however long a look or a question takes.
+        with timer.move_on_at(self._started + self.deadline.ceiling):
+            while (planned := self.looks.next_at(self.due)) < self.deadline.ceiling:
+                await timer.sleep_until(self._started + planned)
+                evidence = await self._look(planned)
+                await self._respond(evidence, overdue=planned >= self.due)
+            await trio.sleep_forever()
+        await trio.lowlevel.checkpoint_if_cancelled()
 
-    def _at_half(self) -> None:
-        self._alarm = self._watcher.timer.at(self._started + self.due, self._at_deadline)
-        self._task = trio.CancelScope()
-        self._watcher.nursery.start_soon(self._take_baseline, self._task)
-
-    def _at_deadline(self) -> None:
-        self._disarm()
-        # The ceiling holds however long the look takes.
-        ceiling = self._started + self.deadline.ceiling
-        self._alarm = self._watcher.timer.at(ceiling, self._at_ceiling)
-        self._task = trio.CancelScope()
-        self._watcher.nursery.start_soon(self._look, self._task)
-
-    def _at_ceiling(self) -> None:
-        self._condemn(f"it reached its ceiling of {self.deadline.ceiling:g} s")
-
-    async def _take_baseline(self, scope: trio.CancelScope) -> None:
-        with scope:
-            self._baseline, self._baseline_at = await self.inspect(), self.elapsed
-
-    async def _look(self, scope: trio.CancelScope) -> None:
-        with scope:
-            evidence = await self._gather()
-            verdict, failure = None, ""
-            if evidence.state != "working" and not self.is_server(evidence):
-                verdict, failure = await self._ask(evidence)
-                evidence = self._reported_work() or evidence  # it may have woken meanwhile
-            # Whatever ends, pauses or extends the call cancels this scope, and nothing is awaited
-            # from here on. So a verdict never acts on a call that has moved on.
-            if not scope.cancel_called:
-                self._judge(evidence, verdict, failure)
-
-    def _reported_work(self) -> Evidence | None:
-        window = self.deadline.seconds / 2
-        reason = self.working()
-        if reason is None and self._progress_at >= self.due - window:
-            reason = f"it reported progress in the last {window:.3g} s"
-        return Evidence("working", reason, window) if reason else None
-
-    async def _gather(self) -> Evidence:
-        sample = await self.inspect()
-        window = self.elapsed - self._baseline_at if self.inspectable else self.deadline.seconds / 2
-        evidence = weigh(self._baseline, sample, window)
-        masked = (one_line(self._watcher.secrets.mask(p), 200) for p in evidence.processes)
-        evidence = attrs.evolve(evidence, processes=tuple(masked))
-        if evidence.state != "working" and (work := self._reported_work()):
-            return attrs.evolve(evidence, state="working", reason=work.reason)
+    async def _look(self, planned: float) -> Evidence:
+        looks = self.looks
+        with self._watcher.timer.move_on_after(LOOK_SECONDS) as reading:
+            sample = await self.inspect()
+        await trio.lowlevel.checkpoint_if_cancelled()
+        if reading.cancelled_caught:
+            evidence = looks.missed(planned)
+        else:
+            evidence = looks.take(
+                sample,
+                planned=planned,
+                elapsed=self.elapsed,
+                due=self.due,
+                reported=self._reported_work(),
+                keep_looking=self.left_to_model or self._may_hand_back(overdue=False),
+            )
+        self.evidence = evidence
+        self.looked(evidence)
         return evidence
 
-    async def _ask(self, evidence: Evidence) -> tuple[Verdict | None, str]:
-        """The tiebreaker's verdict, or what went wrong with it."""
-        watcher = self._watcher
-        if (
-            watcher.tiebreaker is None
-            or not self.asks_tiebreaker
-            or self._turns >= TIEBREAKER_TURNS
-            or not watcher.policy.rules(self.tool, self.kind).tiebreaker
-        ):
-            return None, ""
-        self._turns += 1
-        overdue = Overdue(
-            watcher.secrets.mask(self.tool),
-            watcher.secrets.mask_data(self.input),
-            round(self.elapsed, 3),
-            attrs.evolve(self.deadline, key=watcher.secrets.mask(self.deadline.key)),
-            evidence,
-            self.since_last_token(),
-            round(self.deadline.ceiling - self.elapsed, 3),
-        )
-        with watcher.timer.move_on_after(TIEBREAKER_SECONDS):
-            try:
-                async with watcher.askers:
-                    verdict = await watcher.tiebreaker(overdue)
-            except Exception as error:
-                return None, f"failed with {type(error).__name__}: {error}"
-            if not isinstance(verdict, Verdict):
-                return None, "gave no verdict"
-            reason = one_line(watcher.secrets.mask(verdict.reason), 500)
-            return attrs.evolve(verdict, reason=reason), ""
-        return None, f"did not answer in {TIEBREAKER_SECONDS:g} s"
+    async def _respond(self, evidence: Evidence, *, overdue: bool) -> None:
+        looks = self.looks
+        if looks.proves_stuck:
+            # The proof does not depend on the deadline, so the next deadline need not grow.
+            self.condemn(evidence.reason, evidence, learn=False)
+            return
+        if looks.awaits_proof:
+            return
+        if looks.calls_for_hand_back(overdue=overdue) and self._may_hand_back(overdue=overdue):
+            await self._try_hand_back(evidence)
+        if not overdue:
+            return
 
-    def _judge(self, evidence: Evidence, verdict: Verdict | None, failure: str) -> None:
-        now, deadline, reason = self.elapsed, self.deadline, evidence.reason
-        if failure:
-            reason += f" (the tiebreaker {one_line(self._watcher.secrets.mask(failure), 200)})"
+        following = self.elapsed + self.deadline.seconds
+        if self.may_release(evidence):
+            self.decided(self._decision("release", "it listens on a port", evidence))
+        elif self.left_to_model:
+            self.due = min(following, self.deadline.ceiling)
+        elif looks.is_healthy:
+            self._worked_until = self.elapsed
+            self._extend_to(following, evidence.reason, evidence)
+        else:
+            await self._judge_in_doubt(evidence)
+
+    def _may_hand_back(self, *, overdue: bool) -> bool:
+        return not self._tried_hand_back and self.can_hand_back(overdue=overdue)
+
+    async def _try_hand_back(self, evidence: Evidence) -> None:
+        self._tried_hand_back = True
+        if self._watcher.mode == "enforce":
+            await self.hand_back(evidence)
+            await trio.lowlevel.checkpoint_if_cancelled()
+        else:
+            self.decided(self._decision("warn", f"would hand back: {evidence.reason}", evidence))
+
+    async def _judge_in_doubt(self, evidence: Evidence) -> None:
+        """The call is overdue, we have no proof either way, and its model cannot be asked."""
+        answer = await self._ask_tiebreaker(evidence)
+        # A tiebreaker may shield itself. Its verdict must not act on a call that has moved on.
+        await trio.lowlevel.checkpoint_if_cancelled()
+        now = self.elapsed
+        deadline = self.deadline
+        if woke := self._reported_work():
+            evidence = Evidence("working", woke, deadline.seconds / 2, finding="working")
+        reason = evidence.reason
+        if isinstance(answer, str):
+            reason += f" (the tiebreaker {answer})"
         # No evidence is not evidence of a hang. This counts from when it was last seen working,
         # so that a long build still gets its time for the upload that ends it.
         patience = self._worked_until + max(2 * deadline.seconds, deadline.cold_start)
 
-        if self.is_server(evidence):
-            self.decided(self._decision("release", "it listens on a port", evidence))
+        if isinstance(answer, Verdict) and not woke:
+            self._obey(answer, evidence)
         elif evidence.state == "working":
             self._worked_until = now
             self._extend_to(now + deadline.seconds, reason, evidence)
-        elif verdict:
-            reason = f"{reason}, and the tiebreaker says: {verdict.reason}"
-            if verdict.action == "kill":
-                self._condemn(reason, evidence, verdict)
-            else:
-                wanted = verdict.seconds or deadline.seconds
-                seconds = min(max(wanted, deadline.floor / 2), LONGEST_EXTENSION * deadline.seconds)
-                self._extend_to(now + seconds, reason, evidence, verdict)
         elif evidence.state == "unknown" and now < patience:
             self._extend_to(patience, reason, evidence)
         else:
-            self._condemn(f"it passed its deadline of {deadline.seconds:.4g} s: {reason}", evidence)
+            self.condemn(f"it passed its deadline of {deadline.seconds:.4g} s: {reason}", evidence)
+
+    async def _ask_tiebreaker(self, evidence: Evidence) -> Verdict | str | None:
+        """Return its verdict, or why it gave none, or None if it was not asked."""
+        watcher = self._watcher
+        if (
+            watcher.tiebreaker is None
+            or not self.asks_tiebreaker
+            or self._verdicts >= TIEBREAKER_TURNS
+            or not watcher.policy.rules(self.tool, self.kind).tiebreaker
+        ):
+            return None
+        self._verdicts += 1
+        overdue = Overdue(
+            tool=self.tool,
+            input=self.input,
+            elapsed=round(self.elapsed, 3),
+            deadline=self.deadline,
+            evidence=evidence,
+            since_last_token=self.since_last_token(),
+            remaining=round(self.deadline.ceiling - self.elapsed, 3),
+            output=self.looks.output,
+            job=self.job,
+        )
+        return await watcher.tiebreaker.ask(overdue)
+
+    def _obey(self, verdict: Verdict, evidence: Evidence) -> None:
+        deadline = self.deadline
+        reason = f"{evidence.reason}, and the tiebreaker says: {verdict.reason}"
+        if verdict.action == "kill":
+            self.condemn(reason, evidence, verdict)
+            return
+        seconds = max(verdict.seconds or deadline.seconds, deadline.floor / 2)
+        seconds = min(seconds, LONGEST_EXTENSION * deadline.seconds)
+        self._extend_to(self.elapsed + seconds, reason, evidence, verdict)
+
+    def _reported_work(self) -> str | None:
+        window = self.deadline.seconds / 2
+        if reason := self.working():
+            return reason
+        if self._progress_at >= min(self.due, self.elapsed) - window:
+            return f"it reported progress in the last {window:.3g} s"
+        return None
 
     def _extend_to(
         self,
@@ -269,24 +388,9 @@ class Watch:
         evidence: Evidence | None = None,
         verdict: Verdict | None = None,
     ) -> None:
-        if not self._ended and self.stopped is None:
-            self._disarm()
-            self.due = min(due, self.deadline.ceiling)
-            self._arm()
-            decision = self._decision("extend", reason, evidence, verdict)
-            self.decided(attrs.evolve(decision, due=round(self.due, 3)))
-
-    def _condemn(
-        self, reason: str, evidence: Evidence | None = None, verdict: Verdict | None = None
-    ) -> None:
-        if self._watcher.mode == "enforce":
-            self.stop(reason, evidence, verdict)
-            return
-        self._disarm()
-        if self.elapsed < self.deadline.ceiling:
-            self.due = self.deadline.ceiling
-            self._arm()
-        self.decided(self._decision("warn", f"would stop: {reason}", evidence, verdict))
+        self.due = min(due, self.deadline.ceiling)
+        decision = self._decision("extend", reason, evidence, verdict)
+        self.decided(attrs.evolve(decision, due=round(self.due, 3)))
 
     def _decision(
         self,

@@ -17,11 +17,15 @@ from .._core.policy import Policy
 from .._core.secrets import Secrets
 from .._core.settings import Mode, Profile, check_mode
 from .._core.tiebreak import Tiebreaker
+from .clock import Clock
 from .nursery import open_services
+from .tiebreak import BoundedTiebreaker
 from .timer import Timer
 from .watch import Watch, Watcher
 
 logger = logging.getLogger("supervisor")
+
+OnDecision = Callable[[Decision], object]
 
 
 class CallTooSlowError(trio.TooSlowError):
@@ -39,15 +43,21 @@ class WatchedCall(Protocol):
 
 
 class _Call(Watch):
-    def __init__(self, watchdog: "Watchdog", tool: str, input: Any, kind: Kind) -> None:
-        self._watchdog = watchdog
-        self._watcher = watchdog._watcher
-        self.tool, self.input, self.kind = tool, input, kind
-        self._scope = trio.CancelScope()
+    """The watch on a `with` block, which is stopped by cancelling the block."""
+
+    def __init__(
+        self, watcher: Watcher, on_decision: OnDecision | None, tool: str, input: Any, kind: Kind
+    ) -> None:
+        self._watcher = watcher
+        self._on_decision = on_decision
+        self.tool = tool
+        self.input = input
+        self.kind = kind
+        self._body = trio.CancelScope()
 
     @trio.lowlevel.enable_ki_protection
     def __enter__(self) -> Self:
-        self._scope.__enter__()
+        self._body.__enter__()
         self.begin()
         return self
 
@@ -60,26 +70,26 @@ class _Call(Watch):
     ) -> None:
         self.end(returned=type is None or issubclass(type, Exception))
         # The scope absorbs only its own cancellation, so an outer one always wins.
-        self._scope.__exit__(type, error, traceback)
-        if self._scope.cancelled_caught:
+        self._body.__exit__(type, error, traceback)
+        if self._body.cancelled_caught:
             assert self.stopped is not None
             raise CallTooSlowError(f"{self.tool} was stopped: {self.stopped.reason}") from error
 
     def decided(self, decision: Decision) -> None:
         if decision.action == "stop":
-            self._scope.cancel()
-        if self._watchdog._on_decision is not None:
+            self._body.cancel()
+        if self._on_decision is not None:
             try:
-                self._watchdog._on_decision(decision)
+                self._on_decision(decision)
             except Exception as error:
-                # This may be the timer's task, which every other call depends on.
+                # Raising here would end the nursery that every other call depends on.
                 logger.error("on_decision failed: %s", self._watcher.secrets.mask(repr(error)))
 
 
 class Watchdog:
     """Made by `open_watchdog`."""
 
-    def __init__(self, watcher: Watcher, on_decision: Callable[[Decision], object] | None) -> None:
+    def __init__(self, watcher: Watcher, on_decision: OnDecision | None) -> None:
         self._watcher = watcher
         self._on_decision = on_decision
         self._closed = False
@@ -96,7 +106,7 @@ class Watchdog:
             raise trio.ClosedResourceError("this watchdog's block has ended")
         if timeout is not None and not 0 < timeout < math.inf:
             raise InputError(f"timeout must be a finite number above 0, not {timeout}")
-        call = _Call(self, tool, input, kind)
+        call = _Call(self._watcher, self._on_decision, tool, input, kind)
         call.deadline = self._watcher.policy.deadline_for("", tool, kind, "", timeout)
         return call
 
@@ -107,16 +117,18 @@ async def open_watchdog(
     tools: Mapping[str, Profile] | None = None,
     tiebreaker: Tiebreaker | None = None,
     mode: Mode = "enforce",
-    on_decision: Callable[[Decision], object] | None = None,
+    on_decision: OnDecision | None = None,
 ) -> AsyncIterator[Watchdog]:
     """Open a watchdog that has no agents, processes or store."""
     check_mode(mode)
-    timer = Timer()
+    timer = Timer(Clock())
+    secrets = Secrets(os.environ)
+    bounded = BoundedTiebreaker(tiebreaker, timer, secrets) if tiebreaker is not None else None
     async with open_services(timer.run) as nursery:
         policy = Policy(tools or {})
-        watcher = Watcher(nursery, timer, policy, Secrets(os.environ), mode, tiebreaker)
+        watcher = Watcher(nursery.start_soon, timer, policy, secrets, mode, bounded)
         watchdog = Watchdog(watcher, on_decision)
         try:
             yield watchdog
         finally:
-            watchdog._closed = True
+            watchdog._closed = True  # noqa: SLF001  (A method for this would be public.)

@@ -1,17 +1,49 @@
 """The agents that can be supervised, and what it takes to add one."""
 
-from .._core.background import Task
-from .._core.calls import ToolCall
-from .._core.evidence import ProcessSample
-from ._acp import Acp
-from ._claude_code import ClaudeCode
-from ._codex import Codex
-from ._command import Command
-from ._function import Context, Function
-from ._interface import Agent, AgentError, Image, Launch, Message, Report, Session
-from ._native import Native
-from ._process import ProcessAgent, ProcessSession
-from ._remote import Remote
+from typing import TYPE_CHECKING
+
+from .._core.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from .._core.background import Task
+    from .._core.calls import ToolCall
+    from .._core.evidence import ProcessSample
+    from ._acp import Acp
+    from ._claude_code import ClaudeCode
+    from ._codex import Codex
+    from ._command import Command
+    from ._function import Context, Function
+    from ._interface import Agent, AgentError, Image, Launch, Message, Report, Session
+    from ._native import Native
+    from ._process import ProcessAgent, ProcessSession
+    from ._remote import Remote
+else:
+    # A job needs one adapter, and should not wait for the others to be imported.
+    __getattr__, __dir__ = lazy_exports(
+        __name__,
+        {
+            ".._core.background": ["Task"],
+            ".._core.calls": ["ToolCall"],
+            ".._core.evidence": ["ProcessSample"],
+            "._acp": ["Acp"],
+            "._claude_code": ["ClaudeCode"],
+            "._codex": ["Codex"],
+            "._command": ["Command"],
+            "._function": ["Context", "Function"],
+            "._interface": [
+                "Agent",
+                "AgentError",
+                "Image",
+                "Launch",
+                "Message",
+                "Report",
+                "Session",
+            ],
+            "._native": ["Native"],
+            "._process": ["ProcessAgent", "ProcessSession"],
+            "._remote": ["Remote"],
+        },
+    )
 
 __all__ = [
     "Acp",

@@ -16,7 +16,7 @@ from ._acp_calls import Calls, processes_of
 from ._elicitation import fill_in
 from ._interface import BY_HTTP_STATUS, AgentError, Launch, Message, Report, Session
 from ._jsonrpc import CLIENT, INVALID_PARAMS, Json, RpcError, RpcSession
-from ._process import TABLE_AGE, ProcessAgent, measure
+from ._process import TABLE_AGE, ProcessAgent, measure, with_output
 
 VERSION = 1
 AUTH_REQUIRED = -32000
@@ -186,10 +186,15 @@ class AcpSession(RpcSession):
     async def inspect(self, id: str | None) -> Sample | None:
         if id is None:
             return await super().inspect(None)
+        calls = self._turn.calls if self._turn else None
+        if calls is None or id not in calls.running:
+            return None
+        if calls.running[id].call.kind in ("mcp", "other"):
+            # Each shell command has a POSIX session of its own, and a server has not.
+            return await self._inspect_helpers(lambda process: True)
         found, certain = await self._find(id, TABLE_AGE)
-        if not certain:
-            found, _ = await self._find(id, 0.0)
-        return await measure(found)
+        sample = await measure(found, "certain" if certain else "guessed")
+        return with_output(sample, calls.output(id))
 
     async def processes(self, id: str) -> list[psutil.Process]:
         found, certain = await self._find(id, 0.0)

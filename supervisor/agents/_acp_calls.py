@@ -9,13 +9,11 @@ import attrs
 import psutil
 
 from .._core.calls import CallStatus, ToolCall
+from .._core.novelty import TAIL
 from .._os import tree
 from . import _acp_wire as wire
 from ._interface import Report
 from ._jsonrpc import Json
-
-# A process can start before we read of its call, and Linux gives its start only to the second.
-START_SLACK = 3.0
 
 
 @attrs.frozen
@@ -47,7 +45,7 @@ class Calls:
         elif id in self.running:
             # An update that repeats what we know is a heartbeat.
             if any(fields.get(key) != earlier.get(key) for key in ("content", "rawOutput")):
-                self._report.call_progress(id)
+                self._note_output(id, fields)
         elif status == "in_progress":
             self._start(id)
         elif fields != earlier:
@@ -67,6 +65,14 @@ class Calls:
         self.running.pop(id, None)
         # Gemini CLI calls a command that it has killed completed.
         self._report.call_ended(id, "cut_off" if self.cancelled else status, result)
+
+    def output(self, id: str) -> str:
+        return wire.text_of(self._fields.get(id, {}))[-TAIL:]
+
+    def _note_output(self, id: str, fields: Json) -> None:
+        # A shell's output is judged at the next look, by whether it says anything new.
+        if self.running[id].call.kind != "shell" or not wire.text_of(fields):
+            self._report.call_progress(id)
 
     def _merge(self, update: Json) -> Json:
         """An update holds only what has changed."""
@@ -100,7 +106,7 @@ def processes_of(
     young, roots, owned, sessions = [], 0, dict[int, psutil.Process](), set[int]()
     for process in everything:
         with suppress(*tree.VANISHED):
-            if process in earlier or process.create_time() < running.since - START_SLACK:
+            if process in earlier or process.create_time() < running.since - tree.START_SLACK:
                 continue
             session = os.getsid(process.pid)
             young.append((process, process.ppid(), session))

@@ -1,6 +1,7 @@
 """Pair Claude Code's tool calls with its tasks, which have ids of their own."""
 
 import os
+import time
 from typing import Any
 
 import attrs
@@ -23,6 +24,7 @@ class _Task:
     kind: TaskKind
     description: str
     parent: str | None
+    timeout: float | None = None
     background: bool = False
     """Whether the model has gone on without it."""
     members: set[str] = attrs.Factory(set)
@@ -33,6 +35,8 @@ class Calls:
     def __init__(self, report: Report) -> None:
         self._report = report
         self.open: dict[str, ToolCall] = {}
+        self.began: dict[str, float] = {}
+        """When each open call began, on the clock that processes' start times are on."""
         self._requested: dict[str, ToolCall] = {}
         self._denied: set[str] = set()
         self._hidden: set[str] = set()
@@ -81,6 +85,7 @@ class Calls:
     def asked_about(self, call: ToolCall) -> None:
         self._requested.pop(call.id, None)
         self.open.setdefault(call.id, call)
+        self.began.setdefault(call.id, time.time())
 
     def result(self, id: str, status: CallStatus, text: str, detail: Any) -> None:
         status = "denied" if id in self._denied else status
@@ -89,7 +94,7 @@ class Calls:
         self._forget_call(id)
         detail = detail if isinstance(detail, dict) else {}
         task = self._by_call.get(id)
-        if task and task.kind == "shell" and detail.get("timedOutAfterMs") and status == "ok":
+        if task and task.kind == "shell" and wire.was_moved(detail) and status == "ok":
             task.background = True
             self._report.call_moved(id)
             return
@@ -107,7 +112,7 @@ class Calls:
         owner = self._tasks.get(event.get("parent_task_id") or "")
         parent = owner.ours if owner else call.parent if call else None
         description = str(event.get("description") or kind)
-        task = _Task(id, call_id or id, call_id, kind, description, parent)
+        task = _Task(id, call_id or id, call_id, kind, description, parent, wire.task_timeout(call))
         self._tasks[id] = self._by_our_id[task.ours] = self._by_call[task.ours] = task
         self._changed.unpark_all()
         # A shell that the model waits for gets a task too. Its result says what became of it.
@@ -147,6 +152,11 @@ class Calls:
         self._forget_calls_of(None)
         self._hidden &= {*self.open, *self._requested}
 
+    def can_move(self, id: str) -> bool:
+        """Only a shell that has a task can be moved to the background."""
+        task = self._by_our_id.get(id)
+        return task is not None and task.kind == "shell" and not task.background
+
     def in_background(self, id: str) -> bool:
         return id in self._by_our_id and self._by_our_id[id].background
 
@@ -179,6 +189,7 @@ class Calls:
     def _start(self, call: ToolCall) -> bool:
         self._requested.pop(call.id, None)
         self.open[call.id] = call
+        self.began[call.id] = time.time()
         return self._report.call_started(call)
 
     def _in_foreground(self, task: _Task, call: ToolCall | None) -> None:
@@ -196,7 +207,9 @@ class Calls:
             self._by_our_id.pop(task.ours, None)
             task.ours = task.id
             self._by_our_id[task.id] = task
-        self._report.task_started(Task(task.ours, task.kind, task.description, task.parent))
+        self._report.task_started(
+            Task(task.ours, task.kind, task.description, task.parent, task.timeout)
+        )
         if task.kind == "agent" and task.call:
             self._report.activity(task.ours)  # we will see its events, so their lack is silence
 
@@ -216,8 +229,13 @@ class Calls:
     def _forget_call(self, id: str) -> None:
         self._requested.pop(id, None)
         self.open.pop(id, None)
+        self.began.pop(id, None)
         self._denied.discard(id)
         self._changed.unpark_all()
+
+
+def is_shell(process: psutil.Process) -> bool:
+    return _task_of(process) is not None
 
 
 def _task_of(process: psutil.Process) -> str | None:

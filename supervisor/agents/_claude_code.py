@@ -12,21 +12,23 @@ from .._core.calls import as_text
 from .._core.evidence import Sample
 from .._os import tree
 from . import _claude_wire as wire
-from ._claude_calls import Calls
+from ._claude_calls import Calls, is_shell
 from ._claude_permissions import DENIED, decide
 from ._claude_usage import Meter
+from ._claude_wakeups import Wakeups
 from ._interface import Launch, Message, Report, Session
-from ._process import ProcessAgent, ProcessSession, measure
+from ._process import TABLE_AGE, ProcessAgent, ProcessSession, measure
 
 _ARGUMENTS = (
     "-p", "--output-format", "stream-json", "--input-format", "stream-json", "--verbose",
     "--include-partial-messages",
 )  # fmt: skip
-# PreToolUse is the only sign that a call has begun to run. The other two are the only sign that
-# one inside a workflow has ended, and PostToolUseFailure lets us explain a stop.
+# PreToolUse is the only sign that a call has begun to run. The next two are the only sign that
+# one inside a workflow has ended, and they let us explain a stop or a hand-back. Stop lists the
+# wake-ups that the model has scheduled.
 _HOOKS = {
     name: [{"matcher": None, "hookCallbackIds": [name]}]
-    for name in ("PreToolUse", "PostToolUse", "PostToolUseFailure")
+    for name in ("PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop")
 }
 # Timers and status lines: none of them shows that the model is getting anywhere.
 _IGNORED = {
@@ -68,6 +70,9 @@ class ClaudeCode(ProcessAgent):
 
 
 class ClaudeSession(ProcessSession):
+    takes_questions = True
+    reports_endings = True
+
     def __init__(
         self, agent: ClaudeCode, launch: Launch, report: Report, arguments: list[str]
     ) -> None:
@@ -77,6 +82,8 @@ class ClaudeSession(ProcessSession):
         self._request_ids = itertools.count(1)
         self._deciding: dict[str, trio.CancelScope] = {}
         self._explanations: dict[str, str] = {}
+        self._hand_back_notes: dict[str, str] = {}
+        self._wakeups = Wakeups(report)
         self._queued: set[str] = set()
         self._reports_queue = False
         self._awaiting_init = False
@@ -108,6 +115,14 @@ class ClaudeSession(ProcessSession):
 
     async def tell(self, text: str) -> bool:
         self._say(text)
+        return True
+
+    def can_hand_back(self, id: str) -> bool:
+        return self._calls.can_move(id)
+
+    async def hand_back(self, id: str, why: str) -> bool:
+        self._hand_back_notes[id] = why
+        self._request("background_tasks", tool_use_id=id)
         return True
 
     async def stop_call(self, id: str, why: str) -> bool:
@@ -147,9 +162,16 @@ class ClaudeSession(ProcessSession):
 
     async def inspect(self, id: str | None) -> Sample | None:
         sample = await super().inspect(id)
-        if sample is None and id and (guess := self._calls.guess(id, self.pid)):
-            return await measure(await self.child.processes(guess))
-        return sample
+        if sample is not None or id is None:
+            return sample
+        if guess := self._calls.guess(id, self.pid):
+            return await measure(await self.child.processes(guess, max_age=TABLE_AGE), "guessed")
+        call = self._calls.open.get(id)
+        if call is None or call.kind == "subagent":
+            return None
+        # Any call may be waiting for a hook that began with it, but only an MCP call for a server.
+        since = 0.0 if call.kind == "mcp" else self._calls.began[id]
+        return await self._inspect_helpers(is_shell, since)
 
     def receive(self, message: dict[str, Any]) -> None:
         match message["type"]:
@@ -296,6 +318,9 @@ class ClaudeSession(ProcessSession):
 
     def _on_hook(self, hook: dict[str, Any], id: str | None) -> dict[str, Any] | None:
         id, name = hook.get("tool_use_id") or id or "", hook["hook_event_name"]
+        if name == "Stop":
+            self._wakeups.update(hook.get("session_crons") or ())
+            return {}
         if name == "PreToolUse":
             parent = self._calls.parent(hook)
             call = wire.tool_call(id, hook["tool_name"], hook.get("tool_input"), parent)
@@ -304,7 +329,10 @@ class ClaudeSession(ProcessSession):
         if self._calls.is_hidden(id):
             detail = hook.get("error" if failed else "tool_response")
             self._calls.result(id, "error" if failed else "ok", as_text(detail), detail)
-        if failed and (why := self._explanations.pop(id, None)):
+        why = self._hand_back_notes.pop(id, None)
+        if not wire.was_moved(hook.get("tool_response")):
+            why = self._explanations.pop(id, None) if failed else None
+        if why:
             return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": why}}
         return {}
 

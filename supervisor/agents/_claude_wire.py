@@ -71,6 +71,21 @@ def tool_call(id: str, tool: str, input: Any, parent: str | None) -> ToolCall:
     )
 
 
+def was_moved(detail: Any) -> bool:
+    """Whether a shell's result says that its own timeout, or we, moved it to the background."""
+    keys = ("timedOutAfterMs", "backgroundedByUser")
+    return isinstance(detail, dict) and any(detail.get(key) for key in keys)
+
+
+def task_timeout(call: ToolCall | None) -> float | None:
+    """Return the seconds for which a Monitor or a background shell says that it may run."""
+    fields = call.input if call and isinstance(call.input, dict) else {}
+    milliseconds = fields.get("timeout_ms") or fields.get("timeout")
+    if fields.get("persistent") or not isinstance(milliseconds, int | float):
+        return None
+    return max(0.0, milliseconds / 1000)
+
+
 def task_kind(task_type: str, tool: str | None) -> TaskKind:
     if tool == "Monitor" or task_type.startswith("monitor"):
         return "monitor"

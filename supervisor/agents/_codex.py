@@ -5,6 +5,7 @@ from typing import ClassVar
 import attrs
 
 from .._core.background import Task
+from .._core.evidence import Sample
 from .._core.outcome import Cause, CauseKind
 from .._os import tree
 from . import _codex_wire as wire
@@ -12,7 +13,7 @@ from ._codex_requests import HANDLERS
 from ._codex_thread import Thread
 from ._interface import Launch, Message, Report, Session
 from ._jsonrpc import CLIENT, INVALID_PARAMS, INVALID_REQUEST, Json, RpcError, RpcSession
-from ._process import ProcessAgent
+from ._process import ProcessAgent, with_output
 
 # Every refusal to resume has the same code, including that of a thread which is only locked.
 _GONE = ("no rollout found", "invalid session id")
@@ -43,6 +44,7 @@ class Codex(ProcessAgent):
 
 class CodexSession(RpcSession):
     envelope: ClassVar[Json] = {}
+    takes_questions = True
 
     def __init__(self, agent: Codex, launch: Launch, report: Report) -> None:
         super().__init__(agent.child(launch, "app-server"), report)
@@ -173,6 +175,15 @@ class CodexSession(RpcSession):
             return None
         return lambda process: process.environ().get(name) == id
 
+    async def inspect(self, id: str | None) -> Sample | None:
+        owner = self._owner(id) if id else None
+        item = owner.items[id] if id and owner else None
+        if item is None:
+            return await super().inspect(id)
+        if item.call.kind == "mcp":
+            return await self._inspect_helpers(lambda p: "CODEX_TOOL_CALL_ID" in p.environ())
+        return with_output(await super().inspect(id), item.output)
+
     async def on_request(self, method: str, params: Json) -> Json | None:
         handler = HANDLERS.get(method)
         return handler and await handler(self.report, self._threads[params["threadId"]], params)
@@ -202,7 +213,9 @@ class CodexSession(RpcSession):
                 thread.say(params["itemId"], params["delta"])
             case "item/reasoning/summaryTextDelta" | "item/reasoning/textDelta":
                 self.report.thinking(params["delta"], thread.parent)
-            case "item/commandExecution/outputDelta" | "item/mcpToolCall/progress":
+            case "item/commandExecution/outputDelta":
+                thread.printed(params["itemId"], params["delta"])
+            case "item/mcpToolCall/progress":
                 self.report.call_progress(params["itemId"])
             case "item/fileChange/patchUpdated":  # the model is still writing it
                 self.report.activity(thread.parent)

@@ -2,7 +2,7 @@
 
 Codex has no timeout for a command. After some seconds it yields: the model goes on, and the item
 stays open. Nothing shows that the model is polling a command until that poll is over. So a command
-that has yielded keeps its deadline until the model turns to another tool or ends its turn. Then it
+that has yielded stays an open call until the model turns to another tool or ends its turn. Then it
 is background work, unless the model polls it again.
 """
 
@@ -11,6 +11,7 @@ from typing import Literal
 import attrs
 
 from .._core.calls import CallStatus, ToolCall
+from .._core.novelty import TAIL
 from .._core.outcome import Cause
 from . import _codex_wire as wire
 from ._interface import Report
@@ -28,6 +29,8 @@ class Item:
     process: str | None = None
     """Codex's own number for a command, which is no pid."""
     state: Literal["running", "asking", "yielded", "released"] = "running"
+    output: str = ""
+    """The end of what a command has printed."""
 
 
 class Thread:
@@ -103,6 +106,10 @@ class Thread:
                 self._report.call_moved(item.call.id)
         self._report.activity(self.parent)
         self._report.usage(wire.tokens(usage["last"]))
+
+    def printed(self, id: str, text: str) -> None:
+        if item := self.items.get(id):
+            item.output = (item.output + text)[-TAIL:]
 
     def polled(self, id: str, stdin: str) -> None:
         item = self.items.get(id)

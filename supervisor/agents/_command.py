@@ -11,7 +11,7 @@ from .._core.errors import InputError
 from .._core.evidence import Sample
 from .._os.lines import MAX_LINE
 from ._interface import AgentError, Launch, Message, Report, Session
-from ._process import TABLE_AGE, ProcessAgent, measure, need_real_time, run_child
+from ._process import TABLE_AGE, ProcessAgent, measure, run_child
 
 
 @attrs.frozen(kw_only=True)
@@ -44,7 +44,6 @@ class CommandSession(Session):
         await self._send.send(message)
 
     async def run(self) -> None:
-        need_real_time("process")
         async for message in self._messages:
             child = self._child = self._agent.child(self._launch)
             # With a final newline, which a shell's `read` insists on.

@@ -8,14 +8,26 @@ from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import attrs
+import psutil
 import trio
 
 from .._core.calls import CallStatus, Kind, ToolCall, as_text
-from .._core.errors import InputError, first_of
+from .._core.errors import InputError, check_type, first_of
 from .._core.evidence import Sample
 from .._core.outcome import Cause, Tokens
+from .._os import tree
 from .._watchdog.watchdog import CallTooSlowError
 from ._interface import Agent, AgentError, Launch, Message, Report, Session
+from ._process import TABLE_AGE, measure
+
+
+@attrs.define
+class _Body:
+    """The code inside one `tool_call` block, which is stopped by cancelling it."""
+
+    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    why_stopped: str = ""
+    pid: int | None = None
 
 
 @attrs.define
@@ -24,14 +36,22 @@ class OpenCall:
 
     _report: Report = attrs.field(repr=False)
     _call: ToolCall
-    _scope: trio.CancelScope = attrs.field(factory=trio.CancelScope, init=False, repr=False)
-    _why: str = attrs.field(default="", init=False, repr=False)
+    _body: _Body = attrs.field(repr=False)
     result: Any = attrs.field(default=None, init=False)
     """Set this to have it kept in the checkpoint. Anything but a string is kept as JSON."""
 
     def progress(self) -> None:
-        """Say that the call is getting somewhere. It is the only evidence that we have."""
+        """Say that the call is getting somewhere."""
         self._report.call_progress(self._call.id)
+
+    def attach(self, pid: int) -> None:
+        """Name the child process that does this call's work.
+
+        It and its descendants are then diagnosed as any agent's shell is, and are ended if the
+        call is stopped. A process that is not a descendant of this one is ignored.
+        """
+        check_type("pid", pid, int)
+        self._body.pid = pid
 
     async def permit(self) -> bool:
         """Whether the agent's permissions let this call go on. Its clock stops meanwhile."""
@@ -85,15 +105,16 @@ class Context:
         """Supervise the body as one call. If it is stopped, `CallTooSlowError` is raised."""
         session = self._session
         call = ToolCall(f"call-{next(session.numbers)}", tool, input, kind, command, timeout)
-        handle = session.calls[call.id] = OpenCall(self._report, call)
+        body = session.calls[call.id] = _Body()
+        handle = OpenCall(self._report, call, body)
         status: CallStatus = "cut_off"
         self._report.call_started(call)
         try:
-            with handle._scope:
+            with body.scope:
                 yield handle
             # The scope absorbs only its own cancellation, so an outer one always wins.
-            if handle._scope.cancelled_caught:
-                raise CallTooSlowError(handle._why)
+            if body.scope.cancelled_caught:
+                raise CallTooSlowError(body.why_stopped)
             status = "ok"
         except Exception as error:
             status, handle.result = "error", f"{type(error).__name__}: {error}"
@@ -171,7 +192,7 @@ class FunctionSession(InProcessSession):
     ) -> None:
         super().__init__(launch, report)
         self._function = function
-        self.calls: dict[str, OpenCall] = {}
+        self.calls: dict[str, _Body] = {}
         self.numbers = itertools.count(1)
 
     async def take_turn(self, message: Message) -> str | None:
@@ -182,10 +203,20 @@ class FunctionSession(InProcessSession):
         return as_text(await work) or None
 
     async def stop_call(self, id: str, why: str) -> bool:
-        if handle := self.calls.get(id):
-            handle._why = why
-            handle._scope.cancel()
+        if body := self.calls.get(id):
+            body.why_stopped = why
+            body.scope.cancel()
         return True
 
     async def inspect(self, id: str | None) -> Sample | None:
-        return ()  # not None: it could report progress, so the lack of any is evidence
+        # This is never None: the call could report progress, so the lack of any is evidence.
+        return await measure(await self._find(id, TABLE_AGE)) or ()
+
+    async def processes(self, id: str) -> list[psutil.Process]:
+        return await self._find(id, 0.0)
+
+    async def _find(self, id: str | None, max_age: float) -> list[psutil.Process]:
+        body = self.calls.get(id or "")
+        if body is None or (pid := body.pid) is None:
+            return []
+        return await tree.in_thread(lambda: tree.family(pid, max_age))

@@ -54,6 +54,8 @@ class Launch:
     """US dollars left under the job's cap."""
     mark: str | None = None
     """The environment variable by which this session's processes are found after a crash."""
+    clock_jumps: bool = False
+    """Whether Trio's clock is a mock that leaps ahead, which nothing real could keep up with."""
 
 
 @attrs.frozen
@@ -74,11 +76,13 @@ class Message:
     task: str
     images: tuple[Image, ...] = ()
     checkpoint: Checkpoint | None = None
+    about_background: bool = False
+    """Whether it is our question or news about background work, rather than the task."""
 
     @property
     def is_command(self) -> bool:
         """Whether it is for the agent itself, as `/compact` is."""
-        return bool(_COMMAND.match(self.task))
+        return not self.about_background and bool(_COMMAND.match(self.task))
 
     @property
     def text_naming_images(self) -> str:
@@ -154,6 +158,10 @@ class Session(ABC):
 
     phase = "starting"
     """What it is doing before the acknowledgement, to end the sentence "... while"."""
+    takes_questions = False
+    """Whether a model reads its messages, and so can be asked if it needs its background work."""
+    reports_endings = False
+    """Whether the agent gives the model a turn by itself, when background work ends."""
 
     @abstractmethod
     async def run(self) -> None:
@@ -162,6 +170,14 @@ class Session(ABC):
     @abstractmethod
     async def send(self, message: Message) -> None:
         """Start a turn, after any handshake. Call `Report.turn_started` once it is taken."""
+
+    def can_hand_back(self, id: str) -> bool:
+        """Whether this call could be moved to the background, alive."""
+        return False
+
+    async def hand_back(self, id: str, why: str) -> bool:
+        """Ask for that, and for the model to be told `why`. Then report `call_moved`."""
+        return False
 
     async def stop_call(self, id: str, why: str) -> bool:
         """Rung 1: ask for one call to be stopped and the model told `why`. False if we cannot."""

@@ -4,15 +4,17 @@ import json
 import os
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, ClassVar
 
 import attrs
 import psutil
 import trio
 
-from .._core.calls import one_line
 from .._core.errors import InputError
 from .._core.evidence import Sample
+from .._core.snapshot import Ownership, Snapshot
+from .._core.text import one_line
 from .._os import tree
 from .._os.child import Child, find_program
 from .._os.environment import child_environment
@@ -36,8 +38,8 @@ def _argv(command: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) ->
     return tuple(os.fspath(word) for word in words)
 
 
-def need_real_time(what: str) -> None:
-    if getattr(trio.lowlevel.current_clock(), "autojump_threshold", 1e9) < 1e9:
+def need_real_time(what: str, clock_jumps: bool) -> None:
+    if clock_jumps:
         raise AgentError(
             "launch", f"a real {what} cannot run under a jumping MockClock: script the agent"
         )
@@ -62,6 +64,7 @@ def read_event(
 
 
 async def run_child(child: Child, on_stdout: Callable[[bytes], object], report: Report) -> None:
+    need_real_time("process", child.clock_jumps)
     try:
         await child.run(on_stdout)
     except OSError as error:
@@ -71,8 +74,22 @@ async def run_child(child: Child, on_stdout: Callable[[bytes], object], report: 
             report.diagnostic(f"could not end the processes {child.survivors}")
 
 
-async def measure(processes: list[psutil.Process]) -> Sample | None:
-    return await tree.in_thread(lambda: tree.measure(processes)) if processes else None
+def with_output(sample: Sample | None, output: str) -> Sample | None:
+    """Add what the agent says that a call has printed, since we cannot read a pipe ourselves."""
+    if not output:
+        return sample
+    return attrs.evolve(sample if isinstance(sample, Snapshot) else Snapshot(()), output=output)
+
+
+async def measure(
+    processes: list[psutil.Process], ownership: Ownership = "certain"
+) -> Snapshot | None:
+    if not processes:
+        return None
+    from .._os import snapshot  # Most jobs have no late call, and need not wait for this import.
+
+    taken = await tree.in_thread(lambda: snapshot.take(processes, TABLE_AGE))
+    return attrs.evolve(taken, ownership=ownership) if taken.own else None
 
 
 @attrs.frozen(kw_only=True)
@@ -102,7 +119,13 @@ class ProcessAgent(Agent):
 
     def child(self, launch: Launch, *arguments: str) -> Child:
         argv = [*self.command, *arguments, *launch.args]
-        return Child(argv, env=self.environment(launch), cwd=launch.cwd, mark=launch.mark)
+        return Child(
+            argv,
+            env=self.environment(launch),
+            cwd=launch.cwd,
+            mark=launch.mark,
+            clock_jumps=launch.clock_jumps,
+        )
 
     def check(self, launch: Launch) -> None:
         if find_program(self.command[0], self.environment(launch), launch.cwd) is None:
@@ -158,7 +181,6 @@ class ProcessSession(Session):
         return None
 
     async def run(self) -> None:
-        need_real_time("process")
         async with trio.open_nursery() as self.nursery:
             await run_child(self.child, self.on_stdout, self.report)
             self.on_exit()
@@ -193,6 +215,31 @@ class ProcessSession(Session):
     @property
     def last_words(self) -> str:
         return self.child.stderr
+
+    async def _inspect_helpers(self, is_shell: tree.Selector, since: float = 0.0) -> Sample | None:
+        """Look at the agent's MCP servers and the user's hooks, which do a call's work unnamed.
+
+        `is_shell` picks the agent's shell commands, and `since` leaves out older processes.
+        """
+        agent = self.pid
+        if agent is None:
+            return None
+        everything = await self.child.processes(max_age=TABLE_AGE)
+        shells = await self.child.processes(is_shell, max_age=TABLE_AGE)
+
+        def helpers() -> list[psutil.Process]:
+            found = []
+            with suppress(*tree.VANISHED):
+                # An agent may be a launcher and a worker, and both of those write to us.
+                to_us = tree.stdout_path(psutil.Process(agent))
+                for process in everything:
+                    with suppress(*tree.VANISHED):
+                        is_helper = process not in shells and tree.stdout_path(process) != to_us
+                        if is_helper and process.create_time() >= since - tree.START_SLACK:
+                            found.append(process)
+            return found
+
+        return await measure(await tree.in_thread(helpers), "shared")
 
     def _take(self, lines: list[bytes | int]) -> None:
         receive, report = self.receive, self.report

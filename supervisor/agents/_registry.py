@@ -9,30 +9,41 @@ import attrs
 from .._core.errors import InputError
 from .._core.secrets import looks_secret
 from .._core.structure import structure
-from ._acp import Acp
-from ._claude_code import ClaudeCode
-from ._codex import Codex
-from ._command import Command
 from ._interface import Agent
-from ._native import Native
-from ._remote import Remote
 
-KINDS: dict[str, type[Agent]] = {
-    agent.kind: agent for agent in (ClaudeCode, Codex, Acp, Native, Remote, Command)
+# A class is named here rather than imported, so that a job imports only its own adapter.
+KINDS = {
+    "claude-code": "._claude_code:ClaudeCode",
+    "codex": "._codex:Codex",
+    "acp": "._acp:Acp",
+    "native": "._native:Native",
+    "remote": "._remote:Remote",
+    "command": "._command:Command",
 }
-READY: dict[str, Agent] = {
-    "claude-code": ClaudeCode(),
-    "codex": Codex(),
-    "gemini": Acp(command=["gemini", "--acp"]),
+READY: dict[str, tuple[str, dict[str, Any]]] = {
+    "claude-code": ("claude-code", {}),
+    "codex": ("codex", {}),
+    "gemini": ("acp", {"command": ["gemini", "--acp"]}),
 }
-"""The agents that can be named without any config."""
+"""The kind and the settings of each agent that can be named without any config."""
+
+
+def class_of(kind: str) -> type[Agent]:
+    """Return the class of one of our own kinds."""
+    cls: type[Agent] = pkgutil.resolve_name(f"{__package__}{KINDS[kind]}")
+    return cls
+
+
+def ready_agent(name: str) -> Agent:
+    kind, settings = READY[name]
+    return class_of(kind)(**settings)
 
 
 def agent_from(table: Mapping[str, Any], where: str = "agent") -> Agent:
     """`kind` is one of ours, or "package.module:Class" for an outside adapter."""
     fields = dict(table)
     kind = fields.pop("kind", None)
-    cls = KINDS.get(kind) if isinstance(kind, str) else None
+    cls = class_of(kind) if isinstance(kind, str) and kind in KINDS else None
     if cls is None and isinstance(kind, str) and ":" in kind:
         try:
             cls = pkgutil.resolve_name(kind)
@@ -46,7 +57,8 @@ def agent_from(table: Mapping[str, Any], where: str = "agent") -> Agent:
 def settings_of(agent: Agent) -> dict[str, Any] | None:
     """What `agent_from` needs, without secrets. None if data cannot describe the agent."""
     cls = type(agent)
-    kind = cls.kind if KINDS.get(cls.kind) is cls else f"{cls.__module__}:{cls.__qualname__}"
+    is_ours = cls.kind in KINDS and class_of(cls.kind) is cls
+    kind = cls.kind if is_ours else f"{cls.__module__}:{cls.__qualname__}"
     table: dict[str, Any] = {"kind": kind}
     for field in attrs.fields(cls):
         value = getattr(agent, field.name)

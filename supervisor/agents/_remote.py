@@ -69,14 +69,14 @@ class Remote(Agent):
         return RemoteSession(self, launch, report)
 
     def check(self, launch: Launch) -> None:
-        if self.token_env and not self._bearer:
+        if self.token_env and not _bearer(self):
             raise InputError(f"{self.token_env}, which should hold the token, is not set")
-        if self._bearer and not _VISIBLE_ASCII.fullmatch(self._bearer):
+        if _bearer(self) and not _VISIBLE_ASCII.fullmatch(_bearer(self)):
             raise InputError("the token has a space, or a character that a header cannot hold")
         if launch.args:
             raise InputError("a remote agent cannot be given arguments")
         if self.ca_file:
-            self._tls()
+            _tls(self)
 
     @property
     def provider(self) -> str:
@@ -84,22 +84,23 @@ class Remote(Agent):
 
     @property
     def secrets(self) -> Mapping[str, str]:
-        return {"TOKEN": self._bearer}
+        return {"TOKEN": _bearer(self)}
 
-    @property
-    def _bearer(self) -> str:
-        return (self.token or os.environ.get(self.token_env or "", "")).strip()
 
-    def _tls(self) -> ssl.SSLContext | None:
-        """This blocks."""
-        if urlsplit(self.url).scheme == "ws":
-            return None
-        try:
-            return ssl.create_default_context(
-                cafile=self.ca_file and os.path.expanduser(self.ca_file)
-            )
-        except OSError as error:
-            raise InputError(f"cannot use the ca_file {self.ca_file}: {error.strerror}") from None
+def _bearer(agent: Remote) -> str:
+    return (agent.token or os.environ.get(agent.token_env or "", "")).strip()
+
+
+def _tls(agent: Remote) -> ssl.SSLContext | None:
+    """This blocks."""
+    if urlsplit(agent.url).scheme == "ws":
+        return None
+    try:
+        return ssl.create_default_context(
+            cafile=agent.ca_file and os.path.expanduser(agent.ca_file)
+        )
+    except OSError as error:
+        raise InputError(f"cannot use the ca_file {agent.ca_file}: {error.strerror}") from None
 
 
 def _is_local(host: str | None) -> bool:
@@ -117,6 +118,7 @@ class RemoteSession(NativeProtocol):
     def __init__(self, agent: Remote, launch: Launch, report: Report) -> None:
         super().__init__(launch, report)
         self._agent = agent
+        self._clock_jumps = launch.clock_jumps
         self._link: Link | None = None
         self._opening = trio.CancelScope()
         self._has_connected = False
@@ -129,7 +131,7 @@ class RemoteSession(NativeProtocol):
         self._link.write(json.dumps(message, separators=(",", ":")))
 
     async def run(self) -> None:
-        need_real_time("connection")
+        need_real_time("connection", self._clock_jumps)
         async with trio.open_nursery() as self.nursery:
             try:
                 await self._stay_connected()
@@ -144,9 +146,9 @@ class RemoteSession(NativeProtocol):
         from ._remote_link import Dropped, Link  # here, to keep our own start-up quick
 
         agent, pause = self._agent, FIRST_PAUSE
-        tls = await trio.to_thread.run_sync(agent._tls, abandon_on_cancel=True)
+        tls = await trio.to_thread.run_sync(_tls, agent, abandon_on_cancel=True)
         while True:
-            seen, self._link = self._seen, Link(agent.url, agent._bearer, tls)
+            seen, self._link = self._seen, Link(agent.url, _bearer(agent), tls)
             seconds = RECONNECT_SECONDS if self._has_connected else math.inf
             why = f"the server did not answer in {seconds:g} s"
             try:

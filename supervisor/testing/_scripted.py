@@ -1,20 +1,21 @@
 """An agent that lives in memory and goes through the real runtime."""
 
 import inspect
+import math
 from collections.abc import Awaitable, Callable
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import attrs
 import trio
 
 from .._core.errors import InputError
-from .._core.evidence import ProcessSample, Sample
+from .._core.evidence import Sample
 from ..agents import Agent, Launch, Message, Report, Session
 from ..agents._function import InProcessSession
 from ..agents._interface import Permissions
+from ._looks import FINDINGS, Looks, sample_of
 
 Step = Callable[["ScriptedSession"], Awaitable[object]]
-Looks = Literal["working", "unknown", "idle"]
 
 
 @attrs.frozen(init=False)
@@ -48,13 +49,17 @@ class Work:
     """Stands in for a call's processes."""
 
     looks: Looks
+    seconds: float
     survives_stop: bool = False
     began: float = attrs.Factory(trio.current_time)
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    foreground: trio.CancelScope | None = None
+    """Cancelling this hands the call back. Only a shell call has one."""
 
 
 class ScriptedSession(InProcessSession):
     nursery: trio.Nursery
+    reports_endings = True
 
     def __init__(self, agent: Scripted, launch: Launch, report: Report) -> None:
         super().__init__(launch, report)
@@ -70,12 +75,33 @@ class ScriptedSession(InProcessSession):
 
     async def take_turn(self, message: Message) -> None:
         self._agent.messages.append(message)
+        if message.about_background:
+            # A sensible model waits for work that will end, and has nothing to add to other news.
+            if "WAIT" in message.text:
+                will_end = any(work.seconds < math.inf for work in self.work.values())
+                self.report.text("WAIT" if will_end else "DONE")
+            return
         self.report.conversation(self.launch.resume or "scripted")
         self.position = (message.checkpoint and message.checkpoint.state) or 0
         for step in self._agent.steps[self.position :]:
             self.position += 1
             self.report.save(self.position)
             await step(self)
+
+    def begin(self, id: str, work: Work) -> Work:
+        self.work[id] = work
+        # A script with only the three plain looks is never sent a message that it does not expect.
+        self.takes_questions |= work.looks in FINDINGS
+        return work
+
+    def can_hand_back(self, id: str) -> bool:
+        work = self.work.get(id)
+        return work is not None and work.looks in FINDINGS and work.foreground is not None
+
+    async def hand_back(self, id: str, why: str) -> bool:
+        if (work := self.work.get(id)) and work.foreground:
+            work.foreground.cancel()
+        return True
 
     async def stop_call(self, id: str, why: str) -> bool:
         if (work := self.work.get(id)) and not work.survives_stop:
@@ -87,10 +113,9 @@ class ScriptedSession(InProcessSession):
 
     async def inspect(self, id: str | None) -> Sample | None:
         work = self.work.get(id or "")
-        if work is None or work.looks == "unknown":
+        if work is None:
             return None
-        cpu = trio.current_time() - work.began if work.looks == "working" else 0.0
-        return (ProcessSample(0, "scripted", cpu),)
+        return sample_of(work.looks, trio.current_time() - work.began)
 
     @property
     def returncode(self) -> int | None:

@@ -10,7 +10,8 @@ from .._core.calls import Kind, ToolCall
 from .._core.errors import InputError
 from .._core.outcome import CauseKind, Tokens
 from ..agents import AgentError
-from ._scripted import Looks, ScriptedSession, Step, Work
+from ._looks import Looks
+from ._scripted import ScriptedSession, Step, Work
 
 Yields = Literal["stop", "interrupt", "nothing"]
 
@@ -71,15 +72,36 @@ def call(
         if needs_permission and not await report.permit(made):
             return
         report.call_started(made)
-        work = session.work[id] = Work(looks, survives_stop=yields_to != "stop")
+        work = session.begin(id, Work(looks, seconds, survives_stop=yields_to != "stop"))
         session.survives_interrupt = yields_to == "nothing"
+        foreground = trio.CancelScope()
+        if kind == "shell":
+            work.foreground = foreground
         try:
-            with work.scope:
+            with work.scope, foreground:
                 await trio.sleep(seconds)
-        finally:
+        except BaseException:
             del session.work[id]
+            raise
+        finally:
             session.survives_interrupt = False
-        report.call_ended(id, "error" if fails or work.scope.cancelled_caught else "ok", result)
+        if foreground.cancelled_caught:
+            work.scope = trio.CancelScope()
+            report.call_moved(id)
+            session.nursery.start_soon(finish_in_background, session, id)
+        else:
+            finish(session, id)
+
+    async def finish_in_background(session: ScriptedSession, id: str) -> None:
+        work = session.work[id]
+        with work.scope:
+            await trio.sleep_until(work.began + seconds)
+        finish(session, id)
+        session.report.task_updated(id, "ended")
+
+    def finish(session: ScriptedSession, id: str) -> None:
+        was_stopped = session.work.pop(id).scope.cancelled_caught
+        session.report.call_ended(id, "error" if fails or was_stopped else "ok", result)
 
     return step
 
@@ -135,7 +157,7 @@ def background(
 
     async def step(session: ScriptedSession) -> None:
         id = f"step-{session.position}"
-        work = session.work[id] = Work(looks)
+        work = session.begin(id, Work(looks, seconds))
         session.report.task_started(Task(id, kind, description))
         session.nursery.start_soon(live, session, id, work)
 

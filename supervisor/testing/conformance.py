@@ -16,9 +16,8 @@ from .._core.events import Text
 from .._core.outcome import Outcome
 from .._core.settings import Limits, Profile, Retry
 from .._os import tree
-from .._runtime.job import Job
-from .._runtime.supervisor import Supervisor, open_supervisor
-from .._watchdog.timer import off_loop
+from .._runtime.job_spec import Job
+from .._runtime.supervisor import Supervisor, open_supervisor, runner_of
 from ..agents import Agent
 
 __all__ = ["SCENARIOS", "check"]
@@ -66,7 +65,8 @@ async def check(agent: Agent, scenario: str, *, patience: float = 0.5) -> None:
             retry=Retry(backoff=0),
         ) as supervisor:
             await _CHECKS[scenario](supervisor, job)
-        _same("the processes left", await off_loop(lambda: tree.marked(mark)), [], None)
+        left = await runner_of(supervisor).services.clock.run_blocking(lambda: tree.marked(mark))
+        _same("the processes left", left, [], None)
 
 
 def _same(what: str, actual: object, wanted: object, outcome: Outcome | None) -> None:

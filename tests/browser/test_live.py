@@ -206,10 +206,10 @@ def test_the_demo(page):
         try:
             page.goto(demo.stderr.readline().removeprefix("Live view: ").strip())
             page.get_by_role("link", name="demo", exact=True).first.click()
-            button(page, "Stopped at").click()
-            expect(page.locator(".why")).to_contain_text("sleep 600")
+            button(page, "Stopped at").click(timeout=60_000)
+            expect(page.locator(".why")).to_contain_text("It is deadlocked")
             page.get_by_role("link", name="Overview").click()
-            button(page, "Approve").click()
+            button(page, "Approve").click(timeout=60_000)
             expect(page.locator("tbody .badge")).to_have_text(["succeeded"] * 2)
         finally:
             demo.send_signal(signal.SIGINT)

@@ -1,5 +1,7 @@
 """Subagents and background shells, on Claude Code's wire under MockClock."""
 
+import time
+
 import pytest
 
 from supervisor import event
@@ -145,3 +147,43 @@ async def test_a_workflows_calls_are_known_by_their_hooks_alone(autojump_clock):
     assert story.calls == [("a", "ok"), ("b", "error"), ("c", "denied"), ("w", "ok")]
     assert {e.call.parent for e in story.of(event.CallStarted)[1:]} == {"w"}
     assert (story.ending, story.stops) == (DONE, [])
+
+
+@pytest.mark.parametrize(
+    ("reply", "elapsed", "text"),
+    [("WAIT", 503, "done"), ("**Wait.**", 503, "done"), ("No need to wait.", 62, "started")],
+)
+async def test_the_model_is_asked_once_and_its_reply_is_not_the_answer(
+    reply, elapsed, text, autojump_clock
+):
+    steps = [background_shell("s"), result("started"), begin(), result(reply)]
+    agent = played([begin(), steps, 440, task_is("s", "completed"), ANOTHER_TURN])
+    outcome = (await tell(agent)).outcome
+    assert (outcome.status, outcome.elapsed, outcome.text) == ("succeeded", elapsed, text)
+    assert ["WAIT" in message for message in agent.told] == [False, True]
+
+
+async def test_a_job_that_runs_out_of_time_while_its_model_waits_has_failed(autojump_clock):
+    steps = [background_shell("s"), result("I am waiting for it."), begin(), result("WAIT")]
+    story = await tell(played([begin(), steps]), job={"limits": {"total": 500}})
+    assert story.ending == ("failed", "total")
+
+
+async def test_a_monitor_keeps_the_job_open_for_the_time_that_it_declares(autojump_clock):
+    monitor = [starts("m", "Monitor", timeout_ms=900_000), task("t", "m", background=True)]
+    steps = [monitor, ends("m"), result("watching"), 800, task_is("t", "completed"), ANOTHER_TURN]
+    agent = played([begin(), steps])
+    assert ((await tell(agent)).ending, agent.told) == (DONE, ["Do it."])
+
+
+@pytest.mark.parametrize(("recurring", "messages"), [(False, 1), (True, 2)])
+async def test_a_wakeup_keeps_the_job_open_and_one_that_recurs_is_asked_about(
+    recurring, messages, autojump_clock
+):
+    cron = {"id": "w", "recurring": recurring, "next_fire_at": 1000 * (time.time() + 600)}
+    scheduled = [hook("Stop", None, session_crons=[cron]), result("I will look later.")]
+    reply = [begin(), result("WAIT")] if recurring else []
+    woken = [600, init(), hook("Stop", None, session_crons=[]), result()]
+    agent = played([begin(), scheduled, reply, woken])
+    story = await tell(agent)
+    assert (story.ending, story.outcome.ended_background, len(agent.told)) == (DONE, (), messages)

@@ -142,11 +142,24 @@ async def test_a_call_that_its_own_timeout_moved_is_waited_for(autojump_clock):
     ]
 
 
-async def test_a_moved_call_that_hangs_is_stopped_and_the_model_told(autojump_clock):
-    agent = played([begin(), MOVED, wait("stop_task"), task_is("t", "killed"), 9, init(), result()])
+async def test_a_moved_call_that_the_model_waits_for_is_stopped_at_its_ceiling(autojump_clock):
+    replies = [begin(), result("WAIT"), wait("stop_task"), task_is("t", "killed"), 9, init()]
+    agent = played([begin(), MOVED, replies, result()])
     story = await tell(agent)
     assert (story.ending, story.calls) == (DONE, [("a", "stopped")])
-    assert "supervisor" in agent.told[-1]
+    assert (story.outcome.stops[0].elapsed, "supervisor" in agent.told[-1]) == (3600, True)
+
+
+async def test_a_doubtful_call_is_handed_back_with_the_reason_and_is_no_timeout(autojump_clock):
+    moved = {"backgroundTaskId": "t", "backgroundedByUser": True}
+    steps = [starts("a"), 3, task("t", "a"), wait("background_tasks")]
+    steps += [hook("PostToolUse", "a", tool_response=moved), ends("a", detail=moved), result()]
+    agent = played([begin(), steps, begin(), result("I don't need it.")])
+    story = await tell(agent)
+    decisions = [(d.action, d.elapsed) for d in story.of(event.Decision)]
+    assert decisions == [("hand_back", 31), ("end_background", None)]
+    assert (story.ending, story.outcome.tool_timeouts, story.stops) == (DONE, 0, [])
+    assert "still running" in contexts(agent)[0] and "WAIT" in agent.told[1]
 
 
 async def test_every_request_is_answered_even_if_it_cannot_be_read(autojump_clock):

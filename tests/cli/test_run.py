@@ -133,10 +133,18 @@ def test_bad_input_gets_one_line_with_nothing_started_or_overwritten(arguments, 
     assert (os.listdir(), Path("config.toml").read_text()) == (["config.toml"], before)
 
 
-def test_the_demo_learns_spares_stops_and_resumes():
+@pytest.mark.slow
+def test_the_demo_names_a_deadlock_hands_back_a_server_and_waits_for_a_lock():
     done = subprocess.run(["supervisor", "demo"], capture_output=True, text=True, timeout=60)
-    labels = [line.split()[1] for line in done.stdout.splitlines()[3:] if line.strip()]
-    story = [label for label in labels if label in ("extend", "stop", "retry", "succeeded")]
-    assert list(dict.fromkeys(story)) == ["extend", "stop", "retry", "succeeded"]
-    assert (done.returncode, "learned from" in done.stdout) == (0, True)
-    assert "bundled script" in done.stdout
+    lines = [line.split(maxsplit=1)[1] for line in done.stdout.splitlines()[3:] if line.strip()]
+    wanted = {
+        "stop ": "it is deadlocked: pid ",
+        "hand back": "listens on port",
+        "note": "waits for build.lock, held by pid ",
+        "retry": "killed by signal 9",
+        "succeeded": "1 stop",
+    }
+    story = [line for line in lines if line.startswith(tuple(wanted))]
+    for line, (label, words) in zip(story, wanted.items(), strict=True):
+        assert line.startswith(label) and words in line
+    assert (done.returncode, "bundled script" in done.stdout) == (0, True)

@@ -91,6 +91,7 @@ class Babbler:
     """Stands in for the child: it shakes hands, says its messages, and exits."""
 
     pid, returncode, stderr, survivors = None, 0, "", ()
+    clock_jumps = False
 
     def __init__(self, messages):
         self._messages = messages

@@ -107,7 +107,7 @@ async def test_the_launch_command_is_stored_and_secrets_are_not(autojump_clock, 
         await sup.conversation("chat", agent=agent, env=env, limits={"total": 50})
         await sup.conversation("function", agent=echo)
     async with open_supervisor(store=tmp_path / "s.db") as sup:
-        job = (await sup.conversation("chat"))._template
+        job = (await sup.conversation("chat"))._slot.template
         assert (job.agent, job.env, job.limits) == (agent, {"B": "2"}, {"total": 50})
         with pytest.raises(InputError, match="pass it again"):
             await sup.conversation("function")

@@ -46,7 +46,7 @@ def test_a_stop_is_no_sample_and_doubles_until_a_call_returns(history):
     estimate, without_stops, stops = Estimate(), Estimate(), 0
     for seconds in history:
         if seconds is STOPPED:
-            estimate.back_off()
+            estimate.back_off(estimate.backoff)
             stops += 1
         else:
             estimate.observe(seconds)

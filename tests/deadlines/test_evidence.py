@@ -7,6 +7,7 @@ from supervisor import Profile
 from supervisor._core.evidence import ProcessSample
 from supervisor._core.policy import Policy
 from supervisor._core.secrets import Secrets
+from supervisor._watchdog.clock import Clock
 from supervisor._watchdog.nursery import open_services
 from supervisor._watchdog.timer import Timer
 from supervisor._watchdog.watch import Watch, Watcher
@@ -31,9 +32,9 @@ class Scripted(Watch):
 
 async def watch(totals, meanwhile=None):
     """The stop of a call that never ends, with a deadline of 100 s and a ceiling of 1000."""
-    timer, policy = Timer(), Policy({"shell": Profile(cold_start=100, ceiling=1000)})
+    timer, policy = Timer(Clock()), Policy({"shell": Profile(cold_start=100, ceiling=1000)})
     async with open_services(timer.run) as nursery:
-        call = Scripted(Watcher(nursery, timer, policy, Secrets()), totals)
+        call = Scripted(Watcher(nursery.start_soon, timer, policy, Secrets()), totals)
         call.begin()
         if meanwhile:
             await meanwhile(call)

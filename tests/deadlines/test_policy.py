@@ -106,10 +106,39 @@ def test_a_visible_wait_is_added():
 
 def test_a_stop_doubles_the_deadline_until_a_call_returns():
     policy = teach(Policy({}), "ls", 1, 1, 1)
-    for expected in (120, 240, 480, 960, 1920, 3600, 3600):
+    for expected in (120, 240, 240):
         policy.stopped(bash(policy, "ls"))
         assert (bash(policy, "ls").seconds, bash(policy, "ls").samples) == (expected, 3)
     assert bash(teach(policy, "ls", 1), "ls").seconds == 60
+
+
+def test_calls_that_hung_together_double_the_deadline_once():
+    policy = Policy({})
+    for deadline in [bash(policy, "git push") for _ in range(5)]:
+        policy.stopped(deadline)
+    assert brief(bash(policy, "git push")) == (270, "cold start, x2 after a stop")
+
+
+def test_a_back_off_from_an_old_store_is_cut_to_four():
+    policy = teach(Policy({}), "ls", 1, 1, 1)
+    policy.estimates[bash(policy, "ls").key].backoff = 64
+    assert brief(bash(policy, "ls")) == (240, "floor, x4 after a stop")
+
+
+def test_a_deadline_says_that_a_sleep_lengthened_it():
+    deadline = bash(Policy({}), "sleep 30; ls")
+    assert brief(deadline) == (165, "cold start, plus a wait of 30 s in the command")
+
+
+@pytest.mark.parametrize(
+    ("profile", "seconds", "first_look"),
+    [({}, (), 8), ({}, (0.1, 0.1, 0.1), 3), ({}, (8, 8, 8), 34), ({"floor": 50}, (), 50)],
+)
+def test_the_first_look_follows_the_estimate_and_only_a_configured_floor(
+    profile, seconds, first_look
+):
+    policy = teach(Policy({"shell": Profile(**profile)}), "ls", *seconds)
+    assert bash(policy, "ls").first_look == first_look
 
 
 def test_a_sample_counts_for_no_more_than_the_ceiling():

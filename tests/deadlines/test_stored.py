@@ -71,7 +71,7 @@ def test_deadlines_shows_the_estimate_and_which_clamp_holds(cli, store, tmp_path
     rows = [" ".join(line.split()) for line in table]
     assert "sh 4 20.0 4.2 73.8 learned make; tail" in rows
     assert "sh 3 1.0 0.3 60.0 floor ls" in rows
-    assert "sh 0 - - 270.0 cold start x2 cat" in rows
+    assert "sh 0 - - 270.0 cold start, x2 after a stop cat" in rows
     assert "\x1b" not in "".join(rows)
 
 

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from trio.testing import MockClock, wait_all_tasks_blocked
 
 from supervisor import CallTooSlowError, Profile, open_watchdog
+from supervisor._watchdog.clock import Clock
 from supervisor._watchdog.nursery import open_services
 from supervisor._watchdog.timer import Countdown, Timer
 
@@ -73,7 +74,7 @@ async def test_a_blocked_loop_stops_no_call():
 
 
 async def test_time_never_runs_backwards_while_the_timer_is_starved(clock):
-    timer = Timer()
+    timer = Timer(Clock())
     async with open_services(timer.run):
         timer.after(1000, list)
         readings = []
@@ -107,7 +108,7 @@ async def test_a_simulated_day_needs_no_ticks(autojump_clock):
 @given(st.lists(st.tuples(st.integers(0, 100), st.booleans()), max_size=40), st.integers(1, 10))
 def test_each_alarm_that_is_left_rings_once_and_on_time(plans, copies):
     async def main():
-        timer, rung = Timer(), []
+        timer, rung = Timer(Clock()), []
         async with open_services(timer.run):
             alarms = [
                 (timer.at(when, lambda when=when: rung.append((when, round(timer.now())))), keep)
@@ -123,7 +124,7 @@ def test_each_alarm_that_is_left_rings_once_and_on_time(plans, copies):
 
 
 async def test_cancelled_alarms_do_not_pile_up():
-    timer = Timer()
+    timer = Timer(Clock())
     alarm = timer.after(1000, list)
     for _ in range(5000):
         previous, alarm = alarm, timer.after(1000, list)
@@ -132,7 +133,7 @@ async def test_cancelled_alarms_do_not_pile_up():
 
 
 async def test_a_countdown_rings_from_its_last_start(autojump_clock):
-    timer, rung = Timer(), []
+    timer, rung = Timer(Clock()), []
     async with open_services(timer.run):
         countdown = Countdown(timer, lambda: rung.append(round(timer.now())))
         for seconds, pause in ((10, 5), (10, 20), (50, 1), (4, 100)):

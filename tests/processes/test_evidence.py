@@ -9,7 +9,7 @@ import pytest
 import trio
 
 from supervisor._core.evidence import ProcessSample, weigh
-from supervisor._os import tree
+from supervisor._os import snapshot, tree
 from tests.processes.support import is_alive, running, shell, until
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="other systems have fewer counters")
@@ -32,11 +32,11 @@ async def look(script, cwd="/", *, enough=None, seconds=0.1):
     async with running(child) as output:
         await until(lambda: output)
         await trio.sleep(0.05)
-        before = tree.measure(await child.processes())
+        before = snapshot.take(await child.processes())
         with trio.fail_after(30):
             while True:
                 await trio.sleep(seconds)
-                after = tree.measure(await child.processes())
+                after = snapshot.take(await child.processes())
                 evidence = weigh(before, after, max(1, seconds))
                 if enough is None or enough(evidence):
                     return evidence
@@ -113,7 +113,7 @@ async def test_a_call_owns_its_session_and_descendants_and_nothing_else(tmp_path
     child = shell(f"setsid sh -c '{call}' >a & setsid sleep 604 >b & exec sleep 605 >a", tmp_path)
 
     async def sleepers(selector=None):
-        commands = [sample.command for sample in tree.measure(await child.processes(selector))]
+        commands = [sample.command for sample in snapshot.take(await child.processes(selector))]
         return sorted(command[-3:] for command in commands if command.startswith("sleep"))
 
     def writes_to_a(process):
@@ -128,7 +128,7 @@ async def test_a_call_owns_its_session_and_descendants_and_nothing_else(tmp_path
         assert await tree.end(owned) == []
         assert not any(map(is_alive, owned))
         assert await sleepers() == ["604", "605"]
-        assert tree.measure(owned) == ()
+        assert not snapshot.take(owned)
 
 
 def test_a_process_that_left_does_not_cancel_out_anothers_work():

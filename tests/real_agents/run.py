@@ -20,7 +20,7 @@ PACKAGES = {
 }
 
 
-def install(npm_dir):
+def install(npm_dir, packages=PACKAGES):
     """Install what is missing from `npm_dir`, and return the folder of the programs."""
     modules = Path(npm_dir).resolve() / "node_modules"
 
@@ -28,21 +28,21 @@ def install(npm_dir):
         manifest = modules / name / "package.json"
         return manifest.exists() and json.loads(manifest.read_text())["version"]
 
-    if any(installed(name) != version for name, version in PACKAGES.items()):
+    if any(installed(name) != version for name, version in packages.items()):
         modules.mkdir(parents=True, exist_ok=True)
         options = ["--prefix", modules.parent, "--no-fund", "--no-audit", "--no-package-lock"]
-        pinned = [f"{name}@{version}" for name, version in PACKAGES.items()]
+        pinned = [f"{name}@{version}" for name, version in packages.items()]
         subprocess.run([program("npm"), "install", *options, *pinned], check=True, stdout=2)
     return modules / ".bin"
 
 
-def isolated(argv, agents_bin):
+def isolated(argv, agents_bin, tools=()):
     """`argv` with an empty environment, in network and PID namespaces of its own.
 
     It can reach only loopback and signal only its own processes. The shell stays, as init.
     """
     # Our agents come first, so that they hide any that the machine has.
-    path = [str(agents_bin), os.path.dirname(program("node")), "/usr/bin", "/bin"]
+    path = [str(agents_bin), *tools, os.path.dirname(program("node")), "/usr/bin", "/bin"]
     env = {"PATH": os.pathsep.join(path), "LANG": "C.UTF-8", "REAL_AGENTS_BIN": str(agents_bin)}
     if libraries := os.environ.get("LD_LIBRARY_PATH"):  # some builds of Python need it
         env["LD_LIBRARY_PATH"] = libraries

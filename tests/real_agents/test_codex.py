@@ -223,7 +223,7 @@ async def test_a_killed_agent_goes_on_from_its_history_or_the_checkpoint(rig, hi
             await trio.sleep(0.05)
         if history == "lost":
             shutil.rmtree(rig.home / ".codex/sessions")
-        psutil.Process(run._attempt.session.pid).kill()
+        psutil.Process(run._handle.agent.session.pid).kill()
 
     prompt = rig.plan(rig.shell("before"), rig.shell("hang", HANG), rig.shell("after"))
     result = await supervise(prompt, CODEX, meanwhile=kill)

@@ -99,7 +99,7 @@ async def test_a_killed_agent_goes_on_and_replayed_calls_are_not_counted(rig, hi
         await rig.wait_for("hang")
         if history == "lost":
             shutil.rmtree(rig.home / ".gemini/tmp")
-        psutil.Process(run._attempt.session.pid).kill()
+        psutil.Process(run._handle.agent.session.pid).kill()
 
     prompt = rig.plan(rig.shell("before"), rig.shell("hang", HANG), rig.shell("after"))
     result = await supervise(prompt, gemini(), meanwhile=kill, attempts=2)

@@ -2,7 +2,7 @@ import pytest
 import trio
 
 from supervisor import CallTooSlowError, Job, open_supervisor
-from supervisor._runtime import journal
+from supervisor._runtime import record as recording
 from supervisor.agents import Function
 from tests.runtime.support import play
 
@@ -109,7 +109,7 @@ async def test_an_image_reaches_the_agent_or_is_refused(tmp_path, autojump_clock
 
 
 async def test_calls_that_have_left_memory_come_back_from_the_store(autojump_clock):
-    count = journal.CALLS_IN_MEMORY + 20
+    count = recording.CALLS_IN_MEMORY + 20
 
     async def agent(ctx):
         if ctx.checkpoint:

@@ -1,6 +1,7 @@
 import attrs
 import pytest
 import trio
+import trio.testing
 
 from supervisor import InputError, Job, event, open_supervisor
 from supervisor._runtime.bus import BUFFER
@@ -17,8 +18,40 @@ async def test_leaving_the_block_waits_for_started_jobs(autojump_clock):
     async with open_supervisor() as supervisor:
         run = supervisor.start(slow_job())
     assert (run.outcome.status, trio.current_time()) == ("succeeded", 101)
-    with pytest.raises(RuntimeError):
-        supervisor.start(slow_job())
+    for error in (trio.ClosedResourceError, RuntimeError):
+        with pytest.raises(error):
+            supervisor.start(slow_job())
+
+
+async def test_receiving_an_event_is_always_a_checkpoint(autojump_clock):
+    async with open_supervisor() as supervisor:
+        events = supervisor.events()
+        await supervisor.run(slow_job())
+        for _ in range(5):
+            with trio.testing.assert_checkpoints():
+                await events.receive()
+        with trio.CancelScope() as scope:
+            scope.cancel()
+            await anext(events)
+        assert scope.cancelled_caught
+
+
+async def test_only_a_late_call_costs_a_task(autojump_clock):
+    spawned = []
+
+    class Counter(trio.abc.Instrument):
+        def task_spawned(self, task):
+            spawned.append(task)
+
+    async def tasks_for(*steps):
+        spawned.clear()
+        await play(*steps, say("Done."))
+        return len(spawned)
+
+    trio.lowlevel.add_instrument(Counter())
+    on_time = await tasks_for(*(call(f"step {n}", 1) for n in range(2)))
+    assert on_time == await tasks_for()
+    assert await tasks_for(call("make", 1000, looks="working")) == on_time + 1
 
 
 async def test_a_lone_exception_cancels_the_jobs_and_comes_out_unwrapped(autojump_clock):

@@ -82,7 +82,7 @@ async def test_its_conversations_go_on(store, autojump_clock):
         assert [(said, outcome.text) for said, outcome in await chat.history()] == [("Hi", "Hello")]
         assert chat.status.conversation_id == "scripted"
         stored = await supervisor.conversation("stored")
-        assert stored._template.agent == Codex(permissions="deny")
+        assert stored._slot.template.agent == Codex(permissions="deny")
 
 
 async def test_its_team_goes_on(store, autojump_clock):

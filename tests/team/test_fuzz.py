@@ -71,7 +71,7 @@ def test_any_requests_get_replies(monkeypatch, requests):
                     return caller
 
                 monkeypatch.setattr(socket_verbs, "identify", identify)
-                reply = await reply_to(team._hub, os.getpid(), json.dumps(request).encode())
+                reply = await reply_to(team._served, os.getpid(), json.dumps(request).encode())
                 assert json.dumps(reply, allow_nan=False)
                 assert "answer" in reply or "cannot use the store" not in reply["error"]
             assert len((await team.status()).members) == 2

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from supervisor import CallTooSlowError, Profile, open_watchdog
-from supervisor._watchdog import watch
+from supervisor._watchdog import tiebreak
 
 KILL = {"text": '{"action": "kill", "reason": "it follows a log"}'}
 EXTEND = {"text": '```json\n{"action": "extend", "seconds": 60, "reason": "a slow upload"}\n```'}
@@ -69,7 +69,7 @@ class Contract:
         assert "scripted failure" in decision.reason
 
     async def test_silence_counts_as_no_tiebreaker(self, tiebreaker, model, monkeypatch):
-        monkeypatch.setattr(watch, "TIEBREAKER_SECONDS", self.patience)
+        monkeypatch.setattr(tiebreak, "SECONDS", self.patience)
         model.aside = lambda _: {"stall": "headers"}
         [decision] = await hang(tiebreaker)
         assert (decision.action, decision.verdict) == ("stop", None)

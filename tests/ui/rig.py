@@ -94,7 +94,7 @@ async def connect(view):
 async def live(**options):
     async with open_supervisor(**options) as supervisor, open_live_view(supervisor) as view:
         yield supervisor, view
-        for run in list(supervisor._runner.runs.values()):
+        for run in list(supervisor._runner.running.values()):
             run.cancel()
 
 
@@ -107,7 +107,7 @@ def start(supervisor, function, id="job", **options):
 
 
 def key_of(run):
-    return run._journal.log.filing.key
+    return run._handle.place.key
 
 
 async def dial(view):

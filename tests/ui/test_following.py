@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from supervisor import Job, Profile, Retry, Verdict, open_supervisor
 from supervisor._server import page
 from supervisor._store import history, view
-from supervisor._store.log import Filing, JobLog
+from supervisor._store.log import JobLog, JobPlace
 from supervisor._store.store import open_store
 from supervisor.live import open_live_view
 from supervisor.testing import Scripted, call, fail, hang, say, spend
@@ -92,7 +92,7 @@ def test_pages_of_jobs_converge_whatever_changes_between_them(changes):
     async def main():
         async with open_store(None) as store:
             for number in range(12):
-                JobLog(store, Filing(str(number))).open(str(number), "A task", "function")
+                JobLog(store, JobPlace(str(number))).open(str(number), "A task", "function")
             seen, cursor, more = {}, 0, True
             while more or changes:
                 found = await store.read(lambda db, since=cursor: view.jobs(db, since))
@@ -163,9 +163,9 @@ async def test_a_full_report_keeps_what_went_wrong(autojump_clock, monkeypatch):
     async with open_supervisor() as supervisor:
         for id in ("bad", "a", "b", "c", "elsewhere"):
             steps = [say("-" * 9_000), call(), say("The end."), *[fail("rejected")] * (id == "bad")]
-            filing = Filing(batch=None if id == "elsewhere" else "night")
+            place = JobPlace(batch=None if id == "elsewhere" else "night")
             await supervisor._runner.start(
-                Job("A task", id=id, agent=Scripted(*steps)), filing=filing
+                Job("A task", id=id, agent=Scripted(*steps)), place=place
             ).wait()
         html = await supervisor._services.store.read(lambda db: page.report_html(db, batch="night"))
     _, jobs, tools, *pages = recording(html)
@@ -182,7 +182,7 @@ async def test_a_job_whose_supervisor_died_is_known_as_such(tmp_path):
     async with live(store=tmp_path / "store.db") as (supervisor, server):
         store = supervisor._services.store
         for key in ("alive", "dead"):
-            JobLog(store, Filing(key)).open(key, "A task", "function")
+            JobLog(store, JobPlace(key)).open(key, "A task", "function")
         await store.flush()
         with closing(sqlite3.connect(store.path)) as db, db:
             db.execute("UPDATE jobs SET owner_started = 1 WHERE key = 'dead'")

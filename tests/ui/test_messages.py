@@ -68,7 +68,7 @@ def test_every_message_gets_one_reply(batch):
         async with live() as (supervisor, view), connect(view) as client:
             _, key = start(supervisor, hang)
             bystander, _ = start(supervisor, hang, id="bystander")
-            await until(lambda: bystander._journal.running)
+            await until(lambda: bystander._handle.record.running)
             for data in batch:
                 await client.socket.send_message(
                     data.replace("KEY", key) if isinstance(data, str) else data

@@ -77,7 +77,7 @@ async def test_a_port_in_use_is_a_clear_error():
             with pytest.raises(InputError, match="in use"):
                 async with open_live_view(supervisor, port=taken.getsockname()[1]):
                     pass
-            assert not supervisor._services.desk.attended
+            assert not supervisor._services.requests.attended
 
 
 async def test_an_exception_from_the_block_comes_out_as_itself(tmp_path):

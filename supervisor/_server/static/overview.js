@@ -77,6 +77,7 @@ function lateCard(call) {
     "article.card",
     { key: `${call.job} ${call.seq}` },
     h("p.line", h("a", { href: link("job", job.key, call.seq) }, job.id), " ", h("code", call.label)),
+    call.diagnosis && h("p", `${sentence(call.diagnosis)}.`),
     h("p.dim", `${duration(call.elapsed)} so far, against a deadline of ${duration(call.deadline)}. Next look at ${duration(call.due)}.`),
     callButtons(job, call),
   );
@@ -176,6 +177,7 @@ function jobRow(job) {
   const latest = call
     ? [
         h("code.line", call.label),
+        call.diagnosis && h("span.dim.lines", sentence(call.diagnosis)),
         !call.paused && h("span.meter", { class: isOverdue(call) ? "warn" : "busy" }, h("span", { style: `width:${percent(call.elapsed / call.due)}` })),
       ]
     : h("span.dim.lines", job.cause ? sentence(job.cause) : job.stops ? `Recovered from ${count(job.stops, "stop")}` : "");

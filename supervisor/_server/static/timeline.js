@@ -136,7 +136,8 @@ function decisionRow(row, chosen) {
 function explanation(job, row, decision) {
   const { call } = row;
   const limits = decision?.deadline ?? call?.deadline;
-  const [evidence, verdict] = [decision?.evidence, decision?.verdict];
+  const evidence = decision ? decision.evidence : call?.evidence;
+  const verdict = decision?.verdict;
   const part = (title, ...content) => h("div", { key: title }, h("h4", title), content);
   const [label, tone] = decision ? decisionWords(decision.action) : stateWords(row.status);
   const elapsed = decision ? decision.elapsed : row.seconds;
@@ -151,7 +152,7 @@ function explanation(job, row, decision) {
       "div.parts",
       limits && part("Estimate", estimateFacts(limits)),
       evidence && part("Evidence", evidenceFacts(evidence)),
-      evidence && part("Tiebreaker", verdict ? facts([["Verdict", verdict.action], ["Reason", verdict.reason]]) : h("p.dim", "No verdict.")),
+      evidence && decision && part("Tiebreaker", verdict ? facts([["Verdict", verdict.action], ["Reason", verdict.reason]]) : h("p.dim", "No verdict.")),
     ),
     evidence?.processes.length > 0 && part("Processes", h("pre", { tabindex: 0 }, evidence.processes.join("\n"))),
     !decision && call.input && part("Input", h("pre", { tabindex: 0 }, call.input)),
@@ -168,10 +169,11 @@ function estimateFacts({ seconds, basis, floor, ceiling, samples, srtt, rttvar }
   ]);
 }
 
-function evidenceFacts({ state, window, cpu, read, written, processes }) {
+function evidenceFacts({ finding, reason, state, window, cpu, read, written, processes }) {
   const measured = processes.length > 0; // with no process, the zeros were never measured
   return facts([
-    ["State", `${state}, over the last ${duration(window)}`],
+    ["Finding", finding && `${finding}: ${reason}`],
+    ["Activity", `${state}, over the last ${duration(window)}`],
     ["CPU", measured && `${Math.round(100 * cpu)}% of a core`],
     ["Read", measured && count(read, "byte")],
     ["Written", measured && count(written, "byte")],

@@ -33,6 +33,7 @@ const STATES = {
 // Each decision's label, colour and sign.
 const DECISIONS = {
   extend: ["Extended", "warn", "+"],
+  hand_back: ["Handed back to the model", "warn", "\u2192"],
   release: ["Left running as a server", "quiet", "\u2192"],
   warn: ["Warned", "warn", "!"],
   stop: ["Stopped", "bad", "\u00d7"],

@@ -19,7 +19,7 @@ T = TypeVar("T")
 STATUS_AGE = 0.2
 
 
-class Board:
+class ViewSource:
     def __init__(self, store: Store, controls: Controls | None) -> None:
         """Without `controls`, no supervisor runs here, and there is only the store."""
         self.now = store.wall_clock

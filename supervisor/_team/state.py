@@ -1,4 +1,4 @@
-"""What the parts of a team share: its store, and a bell for each mailbox."""
+"""What the parts of a team share: its store, and a way to wait for each mailbox to change."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -16,21 +16,23 @@ from .settings import TeamSettings
 T = TypeVar("T")
 
 
-class Office:
+class TeamState:
+    """The `ServedTeam` owns this, and shares it with its members and its dispatcher."""
+
     def __init__(self, runner: Runner, settings: TeamSettings) -> None:
         self.runner = runner
         self.services = runner.services
         self.store = runner.services.store
         self.settings = settings
-        self._bells: defaultdict[str, trio.Event] = defaultdict(trio.Event)
+        self._changes: defaultdict[str, trio.Event] = defaultdict(trio.Event)
 
-    def bell(self, address: str) -> trio.Event:
+    def next_change(self, address: str) -> trio.Event:
         """Set at the next change. Take it before you look, so that none slips between."""
-        return self._bells[address]
+        return self._changes[address]
 
-    def ring(self, address: str) -> None:
-        if address in self._bells:
-            self._bells.pop(address).set()
+    def notify(self, address: str) -> None:
+        if address in self._changes:
+            self._changes.pop(address).set()
 
     async def persist(self, change: Callable[[Connection], T]) -> T:
         """For the team's own tasks, which have no caller to tell that the disk is full."""

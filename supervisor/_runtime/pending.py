@@ -20,8 +20,11 @@ class _Pending:
     answer: Answer = None
 
 
-class Desk:
-    """The app's callback and any server that a person can reach race; the first answer stands."""
+class PendingRequests:
+    """The requests that wait for one person, or for one member of a team.
+
+    The app's callback and any server that the person can reach may both answer. The first stands.
+    """
 
     def __init__(self, callback: Ask | None) -> None:
         self._callback = callback
@@ -33,7 +36,7 @@ class Desk:
         return self._callback is not None or self._servers > 0
 
     @property
-    def requests(self) -> list[Request]:
+    def open(self) -> list[Request]:
         return [pending.request for pending in self._pending.values()]
 
     @contextmanager

@@ -11,30 +11,32 @@ from sqlite3 import Connection
 import attrs
 
 from .._core.errors import InputError, StoreError
-from .._runtime.supervisor import Supervisor
+from .._runtime.supervisor import Supervisor, directory_of, runner_of
 from .._store import mail, tasks
 from .._store.store import Store
 from .._watchdog.nursery import open_quiet_nursery
 from .dispatch import Dispatcher
 from .forward import forwarder
-from .office import Office
-from .resident import Resident
+from .member import LiveMember
 from .settings import Member, TeamSettings
+from .state import TeamState
 
 _hosts = weakref.WeakSet[Store]()
 
 
 @attrs.frozen(eq=False)
-class Hub:
-    office: Office
-    residents: Mapping[str, Resident]
+class ServedTeam:
+    """The parts of a team while it is served. `serve_team` owns them."""
+
+    state: TeamState
+    members: Mapping[str, LiveMember]
     dispatcher: Dispatcher
 
-    def resident(self, address: str) -> Resident:
-        if address not in self.residents:
-            known = ", ".join(self.residents)
+    def member(self, address: str) -> LiveMember:
+        if address not in self.members:
+            known = ", ".join(self.members)
             raise InputError(f"no member is named {address!r:.80}; there are {known}")
-        return self.residents[address]
+        return self.members[address]
 
 
 @contextmanager
@@ -62,33 +64,33 @@ def only_team(store: Store) -> Iterator[None]:
 
 
 @asynccontextmanager
-async def open_hub(
+async def serve_team(
     supervisor: Supervisor,
-    members: Mapping[str, Member],
+    settings_of: Mapping[str, Member],
     settings: TeamSettings,
     env: Mapping[str, str],
-) -> AsyncIterator[Hub]:
+) -> AsyncIterator[ServedTeam]:
     """Leaving the block interrupts the team's turns, and the next opening carries them on."""
-    office = Office(supervisor._runner, settings)
-    residents: dict[str, Resident] = {}
-    forward = functools.partial(forwarder, office, residents)
-    for address, member in members.items():
+    state = TeamState(runner_of(supervisor), settings)
+    members: dict[str, LiveMember] = {}
+    forward = functools.partial(forwarder, state, members)
+    for address, wanted in settings_of.items():
         # All of it is given, so that nothing stored outlives a change to the config.
-        given = attrs.asdict(member, recurse=False, filter=lambda field, _: field.name != "gated")
-        given["env"] = {**member.env, **env, "SUPERVISOR_ADDRESS": address}
-        conversation = await supervisor._directory.open(f"team/{address}", given)
-        residents[address] = Resident(office, address, member, conversation, forward)
+        given = attrs.asdict(wanted, recurse=False, filter=lambda field, _: field.name != "gated")
+        given["env"] = {**wanted.env, **env, "SUPERVISOR_ADDRESS": address}
+        slot = await directory_of(supervisor).open(f"team/{address}", given)
+        members[address] = LiveMember(state, address, wanted, slot, forward)
 
     def prepare(db: Connection) -> None:
-        for address in (mail.PERSON, *members):
+        for address in (mail.PERSON, *settings_of):
             mail.create(db, address)
-        tasks.configure(db, settings.coordinator, list(members))
+        tasks.configure(db, settings.coordinator, list(settings_of))
 
-    await office.store.transact(prepare)
-    hub = Hub(office, residents, Dispatcher(office, residents))
+    await state.store.transact(prepare)
+    served = ServedTeam(state, members, Dispatcher(state, members))
     async with open_quiet_nursery() as nursery:
-        for resident in residents.values():
-            await nursery.start(resident.serve)
-        await nursery.start(hub.dispatcher.serve)
-        yield hub
+        for member in members.values():
+            await nursery.start(member.serve)
+        await nursery.start(served.dispatcher.serve)
+        yield served
         nursery.cancel_scope.cancel()

@@ -1,5 +1,6 @@
 """What one job has done. Everything goes through here to its subscribers and the store."""
 
+import inspect
 import secrets
 from collections import deque
 from collections.abc import Iterator
@@ -9,38 +10,52 @@ from typing import Any
 import attrs
 
 from .._core import events
-from .._core.calls import CallRecord, Deadline, ToolCall, one_line
+from .._core.calls import CallRecord, CallStatus, Deadline, ToolCall
 from .._core.checkpoint import Checkpoint, with_calls
 from .._core.decision import STOPS, Action, Decision
 from .._core.errors import StoreError
-from .._core.outcome import Cause, Outcome, Tokens
+from .._core.evidence import Evidence
+from .._core.outcome import Cause, Outcome, Status, Tokens
 from .._core.settings import Limits
 from .._core.tail import Tail
+from .._core.text import one_line
 from .._store import queries
-from .._store.log import Filing, JobLog
+from .._store.log import JobLog, JobPlace
 from .._watchdog.timer import Alarm
 from .bus import Bus
 from .services import Services
 
+HOOK_SECONDS = 2.0
 SAVE_TEXT_AFTER = 0.5
 CALLS_IN_MEMORY = 500  # older ones are read back from the store
 RESULTS_IN_MEMORY = 4 << 20
 STORED_DIAGNOSTICS = 200
 
 
-class Journal:
+class Recorder:
+    """The record of one job, over all its attempts. The job's `JobHandle` owns it.
+
+    It is the end of the line: it calls nothing in the runtime.
+    """
+
     def __init__(
-        self, services: Services, filing: Filing, limits: Limits, start: Checkpoint
+        self, services: Services, place: JobPlace, limits: Limits, start: Checkpoint
     ) -> None:
         """`start` says what was done before we took the job on, which is usually nothing."""
         self.id = start.job
         self.limits = limits
-        self.log = JobLog(services.store, filing)
+        self.log = JobLog(services.store, place)
         self.bus = Bus()
         self.state: events.State = "queued"
         self.spent = start.attempts
+        """How many attempts have been used up."""
         self.attempt = start.attempts
         """The number of the latest attempt."""
+        self.attempt_is_open = False
+        self.accepted = 0
+        """How many of the job's messages an agent has taken."""
+        self.last_token_at = 0.0
+        """When the model last produced anything, on the timer's clock."""
         self.tally = attrs.evolve(start.tally)
         self.stops = list(start.stops)
         self.conversation_id = start.conversation_id
@@ -65,6 +80,10 @@ class Journal:
         self._awaiting_price = False
         self._diagnostics = 0
         self._save_alarm: Alarm | None = None
+
+    @property
+    def is_done(self) -> bool:
+        return self.state == "done"
 
     @property
     def at(self) -> float:
@@ -147,7 +166,8 @@ class Journal:
     def call_started(self, call: ToolCall, deadline: Deadline) -> int:
         """Return the call's number in this job."""
         self.tally.calls += 1
-        seq, at = self.tally.calls, self.at
+        seq = self.tally.calls
+        at = self.at
         record = self.running[seq] = CallRecord(
             call, "running", "", self.attempt, at, 0.0, deadline
         )
@@ -156,8 +176,30 @@ class Journal:
         self.changed()
         return seq
 
-    def call_ended(self, seq: int, record: CallRecord) -> None:
-        self.running.pop(seq, None)
+    def call_diagnosed(self, seq: int, evidence: Evidence) -> None:
+        """Store what a late call is doing, so that `show` and `status` can say it."""
+        known = self.running[seq]
+        before = known.evidence
+        # Leaving a call alone is no decision, but whoever watches a silent job wants to know why.
+        if evidence.finding == "waiting" and (before is None or before.finding != "waiting"):
+            self.diagnostic(f"{known.call} is left alone, since {evidence.reason}")
+        if before is None or before.reason != evidence.reason:
+            self.running[seq] = attrs.evolve(known, evidence=evidence)
+            self.log.call(seq, self.running[seq])
+            self.changed()
+
+    def call_ended(self, seq: int, status: CallStatus, result: str, duration: float) -> CallRecord:
+        began = self.running.pop(seq)
+        record = CallRecord(
+            began.call,
+            status,
+            result,
+            began.attempt,
+            began.start,
+            round(duration, 3),
+            began.deadline,
+            began.evidence,
+        )
         self._calls.append(record)
         self._result_size += len(record.result)
         while len(self._calls) > CALLS_IN_MEMORY or self._result_size > RESULTS_IN_MEMORY:
@@ -167,6 +209,7 @@ class Journal:
         self._store.before_commit(self._services.save_estimates)
         self.emit(events.CallEnded(self.id, self.at, record))
         self.changed()
+        return record
 
     def spend(self, tokens: Tokens, cost: float | None) -> None:
         self.tally.tokens += tokens
@@ -177,9 +220,9 @@ class Journal:
         self._save_later()
 
     def decide(self, action: Action, reason: str, **details: Any) -> None:
-        self.record(Decision(self.id, 0.0, action, reason, **details))
+        self.decision(Decision(self.id, 0.0, action, reason, **details))
 
-    def record(self, decision: Decision) -> None:
+    def decision(self, decision: Decision) -> None:
         decision = attrs.evolve(decision, job=self.id, at=self.at)
         if decision.action in STOPS:
             self.stops.append(decision)
@@ -187,18 +230,24 @@ class Journal:
         self.emit(decision)
         self.changed()
 
+    def message_accepted(self) -> None:
+        self.accepted += 1
+
     def next_request_id(self) -> str:
         # Not a count: a late answer must not fit a request that a resumed job makes.
-        return f"{self.log.filing.key[:8]}-{secrets.token_hex(3)}"
+        return f"{self.log.place.key[:8]}-{secrets.token_hex(3)}"
 
     def attempt_started(self, resumed: str | None) -> None:
-        self.attempt, self.new_paragraph = self.spent + 1, True
+        self.attempt = self.spent + 1
+        self.attempt_is_open = True
+        self.new_paragraph = True
         self._attempt_began = self.at, self.text.length, self._thinking.length
         self.log.attempt_started(self.at, self.attempt, resumed)
         self.set_state("working")
         self.changed()
 
     def attempt_ended(self, pid: int | None, cause: Cause | None) -> None:
+        self.attempt_is_open = False
         self.tally.unpriced |= self._awaiting_price
         self.log.attempt_ended(self.at, pid, cause)
         self.changed()
@@ -211,7 +260,8 @@ class Journal:
 
     def over_cap(self, *, reached: bool = False) -> Cause | None:
         """With `reached`, having nothing left counts too."""
-        tally, limits = self.tally, self.limits
+        tally = self.tally
+        limits = self.limits
         for name, used, cap in (
             ("calls", tally.calls, limits.calls),
             ("tokens", tally.tokens.total, limits.tokens),
@@ -238,7 +288,7 @@ class Journal:
         if not self._all_calls_in_memory:
             with suppress(StoreError):  # the latest calls are better than none
                 await self._store.flush()
-                calls = await self._store.read(lambda db: queries.calls(db, self.log.filing.key))
+                calls = await self._store.read(lambda db: queries.calls(db, self.log.place.key))
         return attrs.evolve(
             with_calls(self.head(), calls or [*self._calls, *self.running.values()]),
             task=self._start.task,
@@ -247,14 +297,63 @@ class Journal:
             stops=tuple(self.stops),
         )
 
-    def finish(self, outcome: Outcome) -> None:
+    async def take_checkpoint(self) -> None:
+        """Store a checkpoint, and give it to the app's hook, which gets only a moment."""
+        self.log.checkpoint(self.at, self.head())
+        hook = self._services.on_checkpoint
+        if hook is None:
+            return
+        checkpoint = await self.checkpoint()
+        with self._timer.move_on_after(HOOK_SECONDS) as scope:
+            try:
+                if inspect.isawaitable(result := hook(checkpoint)):
+                    await result
+            except Exception as error:
+                self.diagnostic(f"on_checkpoint failed: {error!r}")
+        if scope.cancelled_caught:
+            self.diagnostic(f"on_checkpoint did not return in {HOOK_SECONDS:g} s")
+
+    def finish(
+        self,
+        status: Status,
+        cause: Cause | None,
+        answer: str,
+        returncode: int | None,
+        ended_background: tuple[str, ...],
+    ) -> Outcome:
+        """Close the record, and queue the outcome for the store."""
+        tally = self.tally
+        exit_code = signal = None
+        if returncode is not None and returncode < 0:
+            signal = -returncode
+        else:
+            exit_code = returncode
+        outcome = Outcome(
+            id=self.id,
+            status=status,
+            text=answer or str(self.text),
+            attempts=self.attempt,
+            calls=tally.calls,
+            stops=tuple(self.stops),
+            tool_timeouts=tally.tool_timeouts,
+            tokens=tally.tokens,
+            cost=None if tally.unpriced else tally.cost,
+            exit_code=exit_code,
+            signal=signal,
+            cause=cause,
+            ended_background=ended_background,
+            conversation_id=self.conversation_id,
+            elapsed=self.elapsed,
+        )
         self.state = "done"
         self._timer.cancel(self._save_alarm)
         self.log.save_text(self.at, whole=True)
         self.log.progress(self.at, "done", self.head())
         self.log.finish(outcome)
+        return outcome
 
     def changed(self) -> None:
+        """Have the job's row brought up to date in the next commit."""
         self._store.before_commit(self._save)
 
     def _save_later(self) -> None:

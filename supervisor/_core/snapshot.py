@@ -1,0 +1,98 @@
+"""What the kernel said of a call's processes at one moment. `_os/snapshot.py` reads it."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import attrs
+
+from .evidence import ProcessSample
+
+Ownership = Literal["certain", "guessed", "shared"]
+SourceKind = Literal[
+    "own",  # Only another thread of the same process can end the wait.
+    "child",
+    "lock",
+    "pipe",
+    "terminal",
+    "socket",
+    "port",
+    "files",  # The process has asked to be told when files change.
+    "unseen",
+]
+
+
+@attrs.frozen
+class Source:
+    """Something that a thread waits on, and the processes on its other side."""
+
+    kind: SourceKind
+    words: str
+    """The wait as a phrase, such as "waits for build.lock, held by". A peer's name can follow."""
+    peers: tuple[int, ...] = ()
+    sealed: bool = False
+    """Whether we are sure that nobody but `peers` can end the wait."""
+
+
+@attrs.frozen
+class Timeout:
+    """The time after which a thread's wait ends by itself."""
+
+    seconds: float
+    is_remaining: bool = False
+    """Whether `seconds` counts from now. If not, it counts from whenever the wait began."""
+    is_sleep: bool = False
+    """Whether the thread waits for this time alone."""
+
+
+@attrs.frozen
+class Thread:
+    id: int
+    wakeups: int = 0
+    """How often it has gone back to sleep, in all."""
+    runnable: float = 0.0
+    """The seconds that it has spent running or ready to run, in all."""
+    is_running: bool = False
+    sources: tuple[Source, ...] = ()
+    timeout: Timeout | None = None
+
+
+@attrs.frozen(kw_only=True)
+class ProcessState(ProcessSample):
+    """One process. It has no `threads` if they could not be read."""
+
+    name: str = ""
+    parent: int = 0
+    age: float = 0.0
+    threads: tuple[Thread, ...] = ()
+    may_have_alarm: bool = False
+    """Whether a timer that we cannot read may send it a signal."""
+    received: int = 0
+    sent: int = 0
+    """The bytes that have passed through the TCP connections which it now holds."""
+    ports: tuple[int, ...] = ()
+    """The TCP ports on which it listens."""
+
+    def __str__(self) -> str:
+        return f"pid {self.pid} ({self.name})"
+
+
+@attrs.frozen
+class Snapshot(Sequence[ProcessSample]):
+    """A call's processes, and all that they wait for. As a sequence it is the call's own."""
+
+    own: tuple[ProcessState, ...]
+    """Parents come before their children."""
+    others: tuple[ProcessState, ...] = ()
+    """The processes outside the call that its waits lead to."""
+    output: str = ""
+    """The end of what the call has printed."""
+    files: tuple[str, ...] = ()
+    """The ends of the other files that it is writing."""
+    ownership: Ownership = "certain"
+    """How sure we are that `own` is the call. An MCP server is `shared`, since it outlives it."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.own[index]
+
+    def __len__(self) -> int:
+        return len(self.own)

@@ -1,0 +1,202 @@
+"""Small real programs that wait, each with the finding that it should get.
+
+python -m tests.diagnosis.programs    records their snapshots again, into fixtures/
+"""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import attrs
+import cattrs
+import trio
+
+from supervisor._core.snapshot import Snapshot
+from supervisor._os import snapshot, tree
+from tests.processes.support import running, shell
+
+FIXTURE = Path(__file__).with_name("fixtures") / "snapshots.json"
+CONVERTER = cattrs.Converter(omit_if_default=True)
+# A snapshot is a sequence too, and must not be taken for one here.
+CONVERTER.register_structure_hook(Snapshot, cattrs.gen.make_dict_structure_fn(Snapshot, CONVERTER))
+CONVERTER.register_unstructure_hook(
+    Snapshot, cattrs.gen.make_dict_unstructure_fn(Snapshot, CONVERTER)
+)
+
+IMPORTS = "import fcntl, os, select, signal, socket, subprocess, threading, time\n"
+LOCK = "fcntl.flock(lock := open('build.lock', 'w'), fcntl.LOCK_EX)\n"
+RECORD_LOCK = LOCK.replace("flock", "lockf")
+READY = "print(flush=True)\n"
+WORK = "while True: pass\n"
+FOR_EVER = "threading.Event().wait()\n"
+SERVE = "server = socket.create_server('daemon.sock', family=socket.AF_UNIX)\n" + READY
+SERVE += "client = server.accept()\n"
+ASK = "client = socket.socket(socket.AF_UNIX); client.connect('daemon.sock'); client.recv(1)"
+SERVE_TCP = "server = socket.create_server(('127.0.0.1', 0))\n"
+SERVE_TCP += "with open('port', 'w') as file: file.write(str(server.getsockname()[1]))\n"
+SERVE_TCP += READY + "client, _ = server.accept()\n"
+DIAL = "client = socket.create_connection(('127.0.0.1', int(open('port').read())))\n"
+
+
+@attrs.frozen
+class Program:
+    finding: str
+    words: str
+    code: str
+    beside: str | None = None
+    """Runs outside the call, which starts once this has printed a line."""
+
+
+def each_moment(statement):
+    return f"for n in range(9999):\n    {statement}\n    time.sleep(0.2)"
+
+
+PROGRAMS = {
+    "lock order": Program(
+        "stuck",
+        "has 2 threads, and each waits for another",
+        "lock = threading.Lock(); lock.acquire()\n"
+        "(other := threading.Thread(target=lock.acquire)).start(); other.join()",
+    ),
+    "timed wait": Program("waiting", "on a timer of", "threading.Event().wait(170)"),
+    "full pipe": Program(
+        "stuck",
+        "(seq), which is blocked writing to a pipe that is read by",
+        "subprocess.Popen(['seq', '1000000'], stdout=subprocess.PIPE).wait()",
+    ),
+    "own lock": Program(
+        "stuck",
+        "waits for build.lock, held by",
+        LOCK + "if os.fork(): os.wait()\nlock.close()\n" + LOCK,
+    ),
+    "busy holder": Program("waiting", "waits for build.lock, held by", LOCK, LOCK + READY + WORK),
+    "sleeping holder": Program(
+        "waiting", "on a timer of", RECORD_LOCK, RECORD_LOCK + READY + "time.sleep(99)"
+    ),
+    "stuck holder": Program("stuck", "waits for build.lock, held", LOCK, LOCK + READY + FOR_EVER),
+    "holder that reads input": Program(
+        "doubtful", "", LOCK, LOCK + READY + "os.mkfifo('in'); os.read(os.open('in', 2), 1)"
+    ),
+    "forgotten event": Program(
+        "stuck", "nothing can wake it", "import asyncio; asyncio.run(asyncio.Event().wait())"
+    ),
+    "event loop's timer": Program(
+        "waiting", "on a timer of 60 s", "import asyncio; asyncio.run(asyncio.sleep(60))"
+    ),
+    "own terminal": Program(
+        "stuck",
+        "waits for input on a terminal",
+        "master, slave = os.openpty(); subprocess.Popen(['cat'], stdin=slave); os.read(master, 1)",
+    ),
+    "sleep": Program("waiting", "(sleep) sleeps", "subprocess.run(['sleep', '170'])"),
+    "sleep past the ceiling": Program("stuck", "past the ceiling", "time.sleep(9999)"),
+    "alarm": Program(
+        "doubtful", "", "signal.signal(signal.SIGALRM, print); signal.alarm(99)\n" + FOR_EVER
+    ),
+    "signal": Program("doubtful", "waits for a signal", "signal.pause()"),
+    "stopped": Program("doubtful", "having been stopped", "os.kill(os.getpid(), signal.SIGSTOP)"),
+    "shared semaphore": Program(
+        "doubtful", "shares with other", "import multiprocessing as m; m.Semaphore(0).acquire()"
+    ),
+    "named pipe": Program("doubtful", "", "os.mkfifo('in'); os.read(os.open('in', os.O_RDWR), 1)"),
+    "socket that may time out": Program("doubtful", "", "(pair := socket.socketpair())[0].recv(1)"),
+    "input from the agent": Program("doubtful", "other side", "input()"),
+    "busy daemon": Program("waiting", "which is working", ASK, SERVE + WORK),
+    "daemon's busy child": Program(
+        "waiting",
+        "which waits for pid",
+        ASK,
+        SERVE + "if os.fork(): os.wait()\nclient[0].close()\n" + WORK,
+    ),
+    "idle daemon": Program("doubtful", "shows no sign of work", ASK, SERVE + "server.accept()"),
+    "busy daemon on TCP": Program(
+        "waiting", "a connection to 127.0.0.1", DIAL + "client.recv(1)", SERVE_TCP + WORK
+    ),
+    "download": Program(
+        "working",
+        "over the network",
+        DIAL + "while client.recv(65536): pass",
+        SERVE_TCP + each_moment("client.sendall(bytes(400))"),
+    ),
+    "server": Program("serving", "listens on port", SERVE_TCP),
+    "server with a heartbeat": Program(
+        "serving",
+        "listens on port",
+        "server = socket.create_server(('127.0.0.1', 0))\n"
+        + each_moment("print(time.ctime(), 'healthy', flush=True)"),
+    ),
+    "file watcher": Program(
+        "serving", "watches files", "open('log', 'w'); subprocess.run(['tail', '-f', 'log'])"
+    ),
+    "retries": Program("doubtful", "repeats", each_moment("print('try', n, 'failed', flush=True)")),
+    "count": Program("working", "something new", each_moment("print(n, 'of 9999', flush=True)")),
+    "silent poll": Program("doubtful", "wakes now and then", each_moment("pass")),
+    "computation": Program("working", "", WORK),
+}
+
+
+def python(code):
+    return [sys.executable, "-ISc", IMPORTS + textwrap.dedent(code)]
+
+
+async def watch(program, folder, seconds, is_enough):
+    """Run the program, and pass a snapshot and its time to `is_enough` every few `seconds`."""
+    async with trio.open_nursery() as nursery:
+        if program.beside:
+            other = await nursery.start(_run_beside, program.beside, folder)
+            await other.stdout.receive_some()
+        child = shell(f"exec {shlex.join(python(program.code))} >output 2>&1", folder)
+        async with running(child):
+            began = trio.current_time()
+            done = False
+            while not done:
+                await trio.sleep(seconds)
+                processes = await child.processes()
+                taken = await tree.in_thread(lambda: snapshot.take(processes))  # noqa: B023
+                done = is_enough(taken, trio.current_time() - began)
+        nursery.cancel_scope.cancel()
+
+
+async def _run_beside(code, folder, task_status):
+    async def end_group(process):
+        os.killpg(process.pid, 9)
+
+    await trio.run_process(
+        python(code),
+        cwd=folder,
+        stdout=subprocess.PIPE,
+        start_new_session=True,
+        deliver_cancel=end_group,
+        task_status=task_status,
+    )
+
+
+async def _record(program):
+    looks = []
+
+    def keep(taken, elapsed):
+        # The commands would show the paths of the machine that recorded them.
+        own, others = (
+            tuple(attrs.evolve(process, command=process.name) for process in processes)
+            for processes in (taken.own, taken.others)
+        )
+        taken = attrs.evolve(taken, own=own, others=others)
+        looks.append((round(elapsed, 3), CONVERTER.unstructure(taken)))
+        return len(looks) == 2
+
+    with tempfile.TemporaryDirectory() as folder:
+        await watch(program, folder, 1.5, keep)
+    return looks
+
+
+if __name__ == "__main__":
+    lines = [
+        f"{json.dumps(name)}: {json.dumps(trio.run(_record, program))}"
+        for name, program in PROGRAMS.items()
+    ]
+    FIXTURE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
