@@ -7,7 +7,17 @@ import platform
 import sys
 import traceback
 
-NAMES = ("replay", "scope", "events", "real_agent", "quiet", "scaling", "memory", "batch_scale")
+NAMES = (
+    "replay",
+    "scope",
+    "start_up",
+    "events",
+    "real_agent",
+    "quiet",
+    "scaling",
+    "memory",
+    "batch_scale",
+)
 
 
 def main():

@@ -16,8 +16,8 @@ from . import fake_claude
 from .common import Result, in_fresh_process, peak_mb
 
 CHILDREN = 500
-# From when the last call opens. By then each has had its processes sampled, at half its deadline.
-SECONDS = 75
+# The first looks at a call come quickly, and then space out. The second spell holds the deadline.
+FIRST_LOOKS, SPACED_OUT = 60, 120
 
 _TASK = {"type": "system", "subtype": "task_started", "task_type": "local_bash"}
 _LINES = fake_claude.encode(
@@ -45,12 +45,15 @@ async def _hold(folder):
             waiting = CHILDREN
             while waiting:
                 waiting -= isinstance(await events.receive(), event.CallStarted)
+        cpu = []
         with supervisor.events() as events:
-            began = time.process_time()
-            with trio.move_on_after(SECONDS):
-                async for item in events:
-                    assert not isinstance(item, event.CallEnded), item
-            cpu, ours = (time.process_time() - began) / SECONDS, peak_mb()
+            for seconds in (FIRST_LOOKS, SPACED_OUT):
+                began = time.process_time()
+                with trio.move_on_after(seconds):
+                    async for item in events:
+                        assert not isinstance(item, event.CallEnded), item
+                cpu.append((time.process_time() - began) / seconds)
+        ours = peak_mb()
         reapers = [child.memory_full_info().pss / 1e6 for child in psutil.Process().children()]
         assert len(reapers) == CHILDREN
         for run in runs:
@@ -66,8 +69,9 @@ def hold():
 
 
 def measure():
-    cpu, ours, reapers = in_fresh_process(hold)
+    (at_first, cpu), ours, reapers = in_fresh_process(hold)
     what = f"{CHILDREN} quiet children"
     yield Result(f"{what}, our peak memory", f"{ours:.0f} MB", "under 100 MB", ours < 100)
-    yield Result(f"{what}, our CPU", f"{cpu:.2%} of a core", "under 2%", cpu < 0.02)
+    yield Result(f"{what}, our CPU in the first minute", f"{at_first:.2%} of a core")
+    yield Result(f"{what}, our CPU in the next two", f"{cpu:.2%} of a core", "under 2%", cpu < 0.02)
     yield Result("their reapers (PSS)", f"{reapers:,.0f} MB, {reapers / CHILDREN:.1f} MB each")

@@ -47,8 +47,8 @@ def measure(npm_dir):
     yield Result(
         f"{CALLS} shell calls, against the bare CLI",
         f"{ours:.2f} s against {bare:.2f} s, {ours / bare:.2f}x",
-        "at most 1.5x",
-        ours <= 1.5 * bare,
+        "at most 1.3x",
+        ours <= 1.3 * bare,
     )
 
 

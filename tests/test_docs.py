@@ -12,6 +12,7 @@ import pytest
 
 from supervisor._cli import cli
 from supervisor._cli._config import Config, parse_config
+from supervisor._core import agent_state
 from supervisor.batch import read_jobs
 
 ROOT = Path(__file__).parents[1]
@@ -70,6 +71,23 @@ def test_commands_and_flags_exist(block):
             assert command, line
         # No argument may wait for our stdin.
         command.make_context("supervisor", ["text" if word == "-" else word for word in words])
+
+
+def test_the_table_of_phases_is_the_real_one():
+    text = (ROOT / "docs/architecture.md").read_text()
+    shown, phase = set(), None
+    for name, kind, following in re.findall(
+        r"^\| (\w*) ?\|.*\| ([A-Z_]+) \| ([A-Z]+) \|$", text, re.M
+    ):
+        phase = name or phase
+        shown.add((phase, kind, following))
+    real = {
+        (phase.name, kind.name, row[0].name)
+        for phase, rows in agent_state.TABLE.items()
+        for kind, row in rows.items()
+        if row[0] and (kind.name, row[0].name) != ("TURN_ENDED", "BACKGROUND")
+    }
+    assert shown == real
 
 
 def anchors(page):
