@@ -1,5 +1,6 @@
 """The command line. Each module without an underscore is one command, named `command`."""
 
+import gc
 import importlib
 import io
 import pkgutil
@@ -20,7 +21,13 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        # Importing makes much that lives to the end, and looking for garbage in it is wasted time.
+        gc.disable()
+        try:
+            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
+        finally:
+            gc.freeze()
+            gc.enable()
         return command
 
 

@@ -1,6 +1,5 @@
 """The library installs no signal handler. The command line does."""
 
-import gc
 import os
 import resource
 import signal
@@ -20,7 +19,6 @@ def run_until_signal(work: Callable[[], Awaitable[int]]) -> int:
 
     A second signal exits at once. Even that leaves no process: each reaper sees its lifeline close.
     """
-    gc.freeze()  # our imports live to the end, and collecting them would slow our exit
     _raise_descriptor_limit()
     numbers = [signal.SIGINT, signal.SIGTERM]
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as it is under nohup

@@ -14,7 +14,7 @@ from .._core.policy import DEFAULTS, Policy
 from .._core.replay import PastCall, replay, score
 from .._core.settings import Profile
 from .._core.text import one_line
-from .._store import estimates
+from .._store.past_calls import past_calls
 from . import _options
 from ._config import load_config, look_back
 from ._output import columns, figure
@@ -49,7 +49,7 @@ def command(
     profiles = load_config(config).tools
     if path is None:
         with look_back(store) as db:
-            trace = as_trace(estimates.past_calls(db))
+            trace = as_trace(past_calls(db))
     else:
         trace = read_trace(path)
     if globs:

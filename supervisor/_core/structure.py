@@ -1,6 +1,5 @@
 """Turn what a person typed into our classes, or into one line that says what is wrong."""
 
-import difflib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -58,6 +57,8 @@ def check_keys(table: object, known: Sequence[str], where: str) -> dict[str, Any
         raise InputError(f"{where} must be a table, not {table!r:.60}")
     for key in table:
         if key not in known:
+            import difflib  # Only a mistake needs this.
+
             close = difflib.get_close_matches(key, known, n=1)
             hint = f"did you mean {close[0]}?" if close else f"the keys are {', '.join(known)}"
             raise InputError(f"unknown key {f'{where}.' if where else ''}{key}; {hint}")

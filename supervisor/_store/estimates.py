@@ -3,11 +3,8 @@
 from collections.abc import Iterable
 from sqlite3 import Connection
 
-from .._core.calls import CallRecord
 from .._core.estimator import Estimate
-from .._core.policy import MAX_KEYS, Key, Policy
-from .._core.replay import PastCall
-from .codec import decode
+from .._core.policy import MAX_KEYS, Policy
 from .store import Store
 
 
@@ -42,29 +39,3 @@ def trim(store: Store) -> None:
 
 def forget(db: Connection, keys: Iterable[str]) -> None:
     db.executemany("DELETE FROM estimates WHERE key = ?", [(key,) for key in keys])
-
-
-def past_calls(db: Connection) -> list[PastCall]:
-    """The calls that returned or hung. One that was denied or cut off says nothing of either."""
-    calls = []
-    for started, text, cwd in db.execute(
-        "SELECT started, calls.record, json_extract(head, '$.cwd')"
-        " FROM calls LEFT JOIN jobs ON key = job ORDER BY started, calls.rowid"
-    ):
-        record = decode(text, CallRecord)
-        if record.status in ("ok", "error", "timeout", "stopped"):
-            call, key = record.call, record.deadline and Key.parse(record.deadline.key)
-            calls.append(
-                PastCall(
-                    project=key.project if key else cwd or "",
-                    start=started,
-                    tool=call.tool,
-                    kind=call.kind,
-                    command=call.command,
-                    timeout=call.timeout,
-                    background=call.background,
-                    duration=record.duration,
-                    healthy=record.status in ("ok", "error"),
-                )
-            )
-    return calls
