@@ -2,7 +2,7 @@
 
 import os
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from sqlite3 import Connection
 from typing import Any, TypeVar
@@ -42,11 +42,19 @@ class Config:
     pool: PoolSettings = attrs.Factory(PoolSettings)
     tiebreaker: Tiebreaker | None = None
     sections: tuple[object, ...] = ()
+    fallbacks: Mapping[str, Sequence[str]] = attrs.Factory(dict)
 
     def agent(self, name: str | None) -> Agent:
-        if (name := name or "claude-code") not in (known := self.agent_names):
+        """Return an agent with its fallbacks. Those do not bring fallbacks of their own."""
+        name = name or "claude-code"
+        fallback = [self._alone(other) for other in self.fallbacks.get(name, ())]
+        return attrs.evolve(self._alone(name), fallback=fallback)
+
+    def _alone(self, name: str) -> Agent:
+        if name not in (known := self.agent_names):
             raise InputError(f"no agent is named {name}; there are {', '.join(known)}")
-        return self.agents.get(name) or ready_agent(name)
+        agent = self.agents.get(name) or ready_agent(name)
+        return attrs.evolve(agent, name=agent.name or name)
 
     @property
     def agent_names(self) -> list[str]:
@@ -108,9 +116,21 @@ def parse_config(table: dict[str, Any]) -> Config:
         from ..tiebreakers._registry import tiebreaker_from
 
         tiebreaker = tiebreaker_from(table["tiebreaker"])
+    agents = {}
+    fallbacks = {}
+    for name, fields in _named(table, "agents").items():
+        fields = dict(fields)
+        if "fallback" in fields:
+            fallbacks[name] = fields.pop("fallback")
+        agents[name] = agent_from(fields, f"agents.{name}")
+    for name, others in fallbacks.items():
+        known = [other for other in {**agents, **READY} if other != name]
+        if not isinstance(others, list) or not all(other in known for other in others):
+            choices = ", ".join(known)
+            raise InputError(f"agents.{name}.fallback must be a list of other agents: {choices}")
     return Config(
         mode,
-        {name: agent_from(t, f"agents.{name}") for name, t in _named(table, "agents").items()},
+        agents,
         {
             name: structure(t, Profile, f"tools.{name}")
             for name, t in _named(table, "tools").items()
@@ -124,6 +144,7 @@ def parse_config(table: dict[str, Any]) -> Config:
             for name, cls in _SECTIONS.items()
             if name in table
         ),
+        fallbacks,
     )
 
 

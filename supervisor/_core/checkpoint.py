@@ -39,6 +39,12 @@ class Checkpoint:
     """What the agent last saved for itself."""
     stops: tuple[Decision, ...] = ()
     tally: Tally = attrs.Factory(Tally)
+    agent: str | None = None
+    """The name of the agent whose conversation this is."""
+    answer: str | None = None
+    """The agent's answer, if it has given one and only the job's check is left to run."""
+    refusals: tuple[str, ...] = ()
+    """The calls that were denied, and the questions that nobody answered."""
 
     @property
     def hung(self) -> CallRecord | None:

@@ -23,6 +23,7 @@ Action = Literal[
     "end_background",
     "give_up",
     "hand_back",  # a call was moved to the background, alive, and the model got its turn
+    "fall_back",  # another agent carries the job on
 ]
 STOPS = ("stop", "interrupt", "end_process")
 

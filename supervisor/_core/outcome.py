@@ -5,6 +5,7 @@ from typing import Literal
 import attrs
 
 from .decision import Decision
+from .result import Result
 
 Status = Literal[
     "succeeded",
@@ -109,3 +110,15 @@ class Outcome:
     conversation_id: str | None = None
     """The agent's own id for the conversation, to pass as `Job(resume=...)`."""
     elapsed: float = 0.0
+    agent: str | None = None
+    """The name of the agent that had the job last."""
+    model: str | None = None
+    """The model that was asked for, if one was."""
+    known_cost: float = 0.0
+    """The part of the cost that has a price. Where `cost` is None, it is at least this."""
+    check_output: str = ""
+    """The end of what the job's check printed, the last time that it ran."""
+    refusals: tuple[str, ...] = ()
+    """The calls that were denied, and the questions that nobody answered."""
+    result: Result | None = None
+    """The job's work, if it ran in a worktree."""

@@ -29,6 +29,8 @@ class History:
     """Whether only the agent's own word that the conversation is gone justifies a new one."""
     may_pause: bool
     """Whether the job may wait for a provider that is not taking requests."""
+    has_fallback: bool = False
+    """Whether there is another agent that could carry the job on."""
     backoff: float
     jitter: float
     """A number from 0 up to 1, which keeps jobs that failed together from returning together."""
@@ -38,21 +40,23 @@ class History:
 class Plan:
     """What to do after a failed attempt."""
 
-    action: Literal["retry", "start_fresh", "pause", "give_up"]
-    """Only `retry` and `give_up` spend an attempt."""
+    action: Literal["retry", "start_fresh", "pause", "fall_back", "give_up"]
     delay: float = 0.0
     fresh: bool = False
     """Whether the next attempt starts without the agent's own history."""
     dead_resumes: int = 0
     """The count to pass back in the next `History`."""
+    spends_attempt: bool = attrs.field()
 
-    @property
-    def spends_attempt(self) -> bool:
+    @spends_attempt.default
+    def _by_action(self) -> bool:
         return self.action in ("retry", "give_up")
 
 
 def decide(cause: Cause, history: History) -> Plan:
     """Choose what follows an attempt that failed with `cause`."""
+    if cause.kind in ("provider", "login") and history.has_fallback:
+        return Plan("fall_back")
     if cause.kind == "provider" and history.may_pause:
         return Plan("pause", dead_resumes=history.dead_resumes)
 
@@ -65,6 +69,8 @@ def decide(cause: Cause, history: History) -> Plan:
     spent = history.spent + 1
     # If a request was fine before we ended the process, it is the history that is being refused.
     is_damaged = may_abandon and history.is_retry and cause.kind == "rejected"
+    if spent >= history.allowed and cause.retryable and history.has_fallback:
+        return Plan("fall_back", spends_attempt=True)
     if spent >= history.allowed or not (cause.retryable or is_damaged):
         return Plan("give_up")
     if cause.kind == "check":

@@ -57,6 +57,8 @@ class Limits:
     cost: float | None = attrs.field(default=None, validator=positive)
     tokens: int | None = attrs.field(default=None, validator=positive)
     calls: int | None = attrs.field(default=None, validator=positive)
+    memory_mb: float | None = attrs.field(default=None, validator=positive)
+    """For all of an agent's processes together. Past it, the call that holds most is stopped."""
 
 
 @attrs.frozen(kw_only=True)

@@ -18,6 +18,8 @@ class TurnLog:
         self.answer = ""
         self.denied: CallRecord | None = None
         """The last call that was denied, unless a later one has succeeded."""
+        self.questions: set[str] = set()
+        """The calls that only asked a person something. To get no answer is no denial."""
         self.stops = 0
         self.loops = LoopDetector()
 
@@ -33,7 +35,7 @@ class TurnLog:
         if record.status == "ok":
             self.denied = None
             return
-        if record.status == "denied":
+        if record.status == "denied" and record.call.id not in self.questions:
             self.denied = record
         if record.status != "cut_off":
             result = one_line(self._secrets.mask(record.result[:10_000]), 200)

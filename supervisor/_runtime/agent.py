@@ -320,6 +320,8 @@ class LiveAgent:
         assert record is not None
         self.turn.note_call(record)
         call = record.call
+        if self.turn.denied is record:
+            self.record.refused(f"denied: {call}")
         if self._watcher.policy.rules(call.tool, call.kind).detect_loops:
             match self.turn.loops.observe(record):
                 case "warn":

@@ -32,10 +32,15 @@ class Briefing:
         """What to tell the next attempt. If this is empty, it gets the plain prompt."""
         return (self._why + (_FRESH if self.fresh else "")).strip()
 
-    def explain(self, why: str) -> None:
+    def explain(self, why: str, *, has_begun: bool = False) -> None:
         # An agent that never took the prompt has nothing to carry on from.
-        if self._why or self._record.accepted:
+        if has_begun or self._why or self._record.accepted:
             self._why = why
+
+    def hand_to(self, job: Job) -> None:
+        """Another agent takes over. It has no history of its own to resume or abandon."""
+        self._job = job
+        self._fresh_since = None
 
     def start_fresh(self) -> None:
         self._fresh_since = self._record.accepted

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
+from typing import Protocol
 
 import attrs
 import trio
@@ -14,9 +15,11 @@ from .._core.decision import Action
 from .._core.errors import InputError
 from .._core.evidence import Evidence
 from .._core.outcome import Cause, Outcome
+from .._core.result import Result
 from .agent import LiveAgent
 from .bus import Subscription
 from .call import CallWatch
+from .check import CheckResult
 from .job_spec import Job
 from .pending import Ask
 from .record import Recorder
@@ -24,6 +27,19 @@ from .record import Recorder
 TELL_SECONDS = 5.0
 
 WhilePaused = Callable[[], AbstractAsyncContextManager[object]]
+
+
+class Workspace(Protocol):
+    """A directory that was made for one job, and from which the job's work is collected."""
+
+    async def check(self) -> CheckResult | None:
+        """Return a failure if the work so far breaks a rule. This runs before the job's check."""
+
+    async def collect(self) -> Result:
+        """Save the work, once the job's processes are gone, or raise `InputError`.
+
+        This is shielded from cancellation, so it must bound itself.
+        """
 
 
 @attrs.frozen
@@ -61,6 +77,7 @@ class JobHandle:
         *,
         forward: Ask | None = None,
         while_paused: WhilePaused = nullcontext,
+        workspace: Workspace | None = None,
     ) -> None:
         """`while_paused` is entered while the job waits for its provider."""
         self.id = record.id
@@ -69,6 +86,7 @@ class JobHandle:
         self.record = record
         self.forward = forward
         self.while_paused = while_paused
+        self.workspace = workspace
         self.outcome: Outcome | None = None
         self.scope = trio.CancelScope()
         """The scope round the job's attempts, which `abort` cancels."""

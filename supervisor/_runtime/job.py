@@ -16,9 +16,9 @@ from .._watchdog.timer import Countdown
 from ..agents import Function, Message
 from .agent import Assignment, LiveAgent
 from .briefing import Briefing
-from .check import run_check
+from .check import CheckResult, run_check
 from .handle import JobHandle
-from .job_spec import launch_for, preflight
+from .job_spec import Job, launch_for, preflight, with_fallbacks
 from .providers import Admission
 from .services import Services
 from .slot import AgentSlot
@@ -65,17 +65,22 @@ class JobLoop:
         self._timer = services.watcher.timer
         self._slot = slot
         self._handle = handle
-        self._job = handle.job
+        # A conversation stays with the agent that has its history.
+        self._job, *self._fallbacks = (
+            [handle.job] if slot.keeps_process else with_fallbacks(handle.job)
+        )
         self._record = handle.record
         self._briefing = Briefing(handle.job, handle.record, why)
         self._total = Countdown(self._timer, self._out_of_time)
-        self._allowed = handle.job.attempts or services.retry.attempts
+        self._attempts_each = handle.job.attempts or services.retry.attempts
+        self._allowed = self._attempts_each
         self._unprompted = unprompted
         self._is_retry = bool(why)
         self._project = ""
         self._dead_resumes = 0
         self._silences = 0
         self._paused_for = 0.0
+        self._answer = ""
         self._check_report = ""
         self._setback: Setback | None = None
 
@@ -115,6 +120,10 @@ class JobLoop:
         if not self._unprompted:
             await self._services.clock.run_blocking(look_at_disk)
         await self._slot.end_leftovers(job.agent)
+        # A job that had fallen back is carried on by the agent whose conversation it has.
+        while record.agent != _name(self._job) and record.agent in [*map(_name, self._fallbacks)]:
+            self._use_next_agent()
+        self._note_agent()
         record.conversation_id = self._slot.conversation_id
         record.begin()
         self._total.start(record.limits.total - record.elapsed)
@@ -122,17 +131,24 @@ class JobLoop:
     async def _make_attempts(self) -> Cause | None:
         """Return why the job did not succeed, or None if it did."""
         while True:
-            if cause := self._nothing_left() or await self._wait_for_provider():
+            attempt = None
+            if self._record.answer is not None:
+                # We were stopped while the check ran, so the attempt needs only that.
+                self._record.attempt = self._record.spent + 1
+                cause = await self._check(self._record.answer)
+            elif cause := self._nothing_left() or await self._wait_for_provider():
                 return cause
-            attempt = await self._begin_attempt()
-            cause = await self._follow(attempt.agent) or await self._judge(attempt)
+            else:
+                attempt = await self._begin_attempt()
+                cause = await self._follow(attempt.agent) or await self._judge(attempt)
             if cause is None or cause.kind == "denied":
                 return cause
 
             plan = retry.decide(cause, self._history(attempt))
-            if plan.action == "pause":
+            if attempt and cause.kind == "provider" and plan.action in ("pause", "fall_back"):
                 self._pause_provider(attempt.admission, cause)
-            await self._end_attempt(cause, keep_process=cause.kind == "check")
+            keep_process = cause.kind == "check" and plan.action != "fall_back"
+            await self._end_attempt(cause, keep_process=keep_process)
             if plan.spends_attempt:
                 self._record.spent += 1
             if plan.action == "give_up":
@@ -151,10 +167,13 @@ class JobLoop:
         return self._record.over_cap(reached=True)
 
     async def _wait_for_provider(self) -> Cause | None:
-        provider = self._services.provider(self._job.agent.provider)
         limit = self._record.limits.provider_wait
         if not limit or self._unprompted:
             return None
+        provider = self._services.provider(self._job.agent.provider)
+        while provider.must_wait and self._fallbacks:
+            self._fall_back(f"its provider is out: {provider.reason}")
+            provider = self._services.provider(self._job.agent.provider)
         if not provider.must_wait:
             await provider.admit()
             return None
@@ -239,15 +258,40 @@ class JobLoop:
             if self._was_fruitless(attempt):
                 return Cause("empty", "the resumed conversation came back empty")
             cause = self._unmended_setback()
-        if job.check:
-            cause, self._check_report = await run_check(
-                job, attempt.agent.launch, self._timer, self._record.limits.check
-            )
+        if job.check or not (cause or denied):
+            cause = await self._check(turn.answer)
         if denied and (cause or not job.check):
             return Cause("denied", f"{denied.call} was denied, and no later call succeeded")
         return cause
 
-    def _was_fruitless(self, attempt: Attempt) -> bool:
+    async def _check(self, answer: str) -> Cause | None:
+        """Return why the agent's work does not pass, if it does not."""
+        record = self._record
+        workspace = self._handle.workspace
+        self._answer = answer
+        result = None
+        if workspace or self._job.check:
+            # This is stored first, so that a stop in the check does not throw the turn away.
+            record.answer = answer
+            record.changed()
+            await self._services.store.try_flush()
+        if workspace:
+            result = await workspace.check()
+        if result is None and self._job.check:
+            launch = attrs.evolve(launch_for(self._job), mark=self._slot.mark)
+            result = await run_check(self._job, launch, self._timer, record.limits.check)
+        result = result or CheckResult()
+        record.check_output = result.output
+        self._check_report = result.report
+        # A check that could not start has judged nothing, so a later run still needs only that.
+        if result.cause is None or result.cause.kind != "launch":
+            record.answer = None
+            record.changed()
+        return result.cause
+
+    def _was_fruitless(self, attempt: Attempt | None) -> bool:
+        if attempt is None:
+            return False
         return attempt.resumed and self._record.tally.calls == attempt.calls_before
 
     def _unmended_setback(self) -> Cause | None:
@@ -278,7 +322,7 @@ class JobLoop:
 
     # Between attempts.
 
-    def _history(self, attempt: Attempt) -> retry.History:
+    def _history(self, attempt: Attempt | None) -> retry.History:
         record = self._record
         return retry.History(
             allowed=self._allowed,
@@ -288,6 +332,7 @@ class JobLoop:
             dead_resumes=self._dead_resumes,
             keeps_conversation=self._job.agent.keeps_conversation,
             may_pause=record.limits.provider_wait > 0,
+            has_fallback=bool(self._fallbacks),
             backoff=self._services.retry.backoff,
             jitter=self._services.jitter(record.id, record.spent + 1),
         )
@@ -309,10 +354,12 @@ class JobLoop:
         said = one_line(self._services.store.secrets.mask(cause.message), 600)
         number = f"attempt {record.spent + 1} of {self._allowed}"
 
-        if plan.action == "pause":
+        if plan.action == "fall_back":
+            self._fall_back(said, self._check_report if cause.kind == "check" else "")
+        elif plan.action == "pause":
             briefing.explain("Your provider was not taking requests, and it waited.")
         elif cause.kind == "check":
-            briefing.explain(self._check_report)
+            briefing.explain(self._check_report, has_begun=True)
             record.decide("retry", f"{number}: {said}")
         elif plan.action == "retry":
             briefing.explain(f"Your last attempt was cut short: {said}.")
@@ -322,17 +369,42 @@ class JobLoop:
             record.discard_attempt()
             record.decide("start_fresh", f"resuming did not work: {said}")
 
+    def _fall_back(self, reason: str, report: str = "") -> None:
+        """Give the job to the next agent, which gets attempts of its own and the checkpoint."""
+        record = self._record
+        before = _name(self._job)
+        self._use_next_agent()
+        self._note_agent()
+        self._allowed = record.spent + self._attempts_each
+        self._slot.conversation_id = record.conversation_id = None
+        record.decide("fall_back", f"{record.agent} takes over from {before}: {reason}")
+        why = f"Another agent began this task, and could not finish it: {reason}. {report}"
+        self._briefing.explain(why.strip(), has_begun=bool(report))
+
+    def _use_next_agent(self) -> None:
+        self._job = self._fallbacks.pop(0)
+        self._briefing.hand_to(self._job)
+
+    def _note_agent(self) -> None:
+        self._record.agent = _name(self._job)
+        self._record.model = launch_for(self._job).model
+
     # The job's end.
 
     def _out_of_time(self) -> None:
         total = self._record.limits.total
+        # The agent's own waits for its provider may have been taken off since this was armed.
+        if (left := total - self._record.elapsed) > 0.01:
+            self._total.start(left)
+            return
         self._handle.abort(Cause("total", f"it reached its total limit of {total:g} s"))
 
     async def _conclude(self, cause: Cause | None, interrupted: bool) -> None:
         handle = self._handle
         record = self._record
         agent = handle.agent
-        was_only_lingering = handle.has_answered and record.attempt_is_open and not self._job.check
+        is_unchecked = self._job.check or handle.workspace
+        was_only_lingering = handle.has_answered and record.attempt_is_open and not is_unchecked
         if cause and cause.kind == "total" and was_only_lingering:
             cause = None
         status = _status(cause, interrupted)
@@ -346,6 +418,16 @@ class JobLoop:
         ended = agent.left_running if agent else ()
         for description in ended:
             record.decide("end_background", f"the job was over, and this still ran: {description}")
+        result = None
+        try:
+            result = await handle.workspace.collect() if handle.workspace else None
+        except Exception as error:
+            record.diagnostic(f"its work could not be saved as a result: {error}")
+            # A success must mean that the work was recorded. A later run can try that again.
+            if cause is None:
+                record.answer = self._answer
+                cause = Cause("launch", f"its work could not be saved as a result: {error}")
+                status = "failed"
         if cause:
             cause = self._final_cause(cause, agent)
             if status == "failed":
@@ -354,10 +436,10 @@ class JobLoop:
             await record.take_checkpoint()
 
         answer = ""
-        if agent and (answered or (cause and cause.kind == "check")):
-            answer = agent.turn.answer
+        if answered or (cause and cause.kind == "check") or record.answer is not None:
+            answer = agent.turn.answer if agent else self._answer
         returncode = agent.session.returncode if agent else None
-        outcome = record.finish(status, cause, answer, returncode, ended)
+        outcome = record.finish(status, cause, answer, returncode, ended, result)
         # Nobody hears of an outcome before it is on disk, unless the disk is what is failing.
         await self._services.store.try_flush()
         self._slot.release(handle)
@@ -368,6 +450,10 @@ class JobLoop:
         if agent and agent.closing_note:
             message += f"; {agent.closing_note}"
         return attrs.evolve(cause, message=message)
+
+
+def _name(job: Job) -> str:
+    return job.agent.name or job.agent.kind
 
 
 def _status(cause: Cause | None, interrupted: bool) -> Status:

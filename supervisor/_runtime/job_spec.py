@@ -61,12 +61,17 @@ class Job:
     """A shell command or an argument list. Its exit status decides whether the job succeeded."""
     after: tuple[str, ...] = attrs.field(default=(), converter=_strings)
     """In a batch: the ids of the jobs that must succeed first."""
+    labels: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    """An app's own names and values, by which it can find the job in the store."""
 
     def __attrs_post_init__(self) -> None:
         check_type("prompt", self.prompt, str)
         if not self.prompt.strip():
             raise InputError("the prompt is empty")
         limits_for(self, Limits())
+        check_type("labels", self.labels, Mapping)
+        for text in (*self.labels, *self.labels.values()):
+            check_type("each label's name and value", text, str)
 
 
 def limits_for(job: Job, base: Limits) -> Limits:
@@ -75,6 +80,16 @@ def limits_for(job: Job, base: Limits) -> Limits:
     for name in job.limits.keys() - attrs.fields_dict(Limits).keys():
         raise InputError(f"unknown limit: {name}")
     return attrs.evolve(base, **job.limits) if job.limits else base  # type: ignore[arg-type]
+
+
+def with_fallbacks(job: Job) -> list[Job]:
+    """Return the job as each of its agents would get it, in order."""
+    # A model, arguments and a conversation mean something only to the agent that they were for.
+    others = (
+        attrs.evolve(job, agent=agent, model=None, args=(), resume=None)
+        for agent in job.agent.fallback
+    )
+    return [job, *others]
 
 
 def launch_for(job: Job) -> Launch:
@@ -93,7 +108,8 @@ def preflight(job: Job) -> tuple[Image, ...]:
     launch = launch_for(job)
     if not os.path.isdir(launch.cwd):
         raise InputError(f"no such directory: {launch.cwd}")
-    job.agent.check(launch)
+    for each in with_fallbacks(job):
+        each.agent.check(launch_for(each))
     return tuple(map(_read_image, job.images))
 
 

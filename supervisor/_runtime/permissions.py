@@ -40,6 +40,9 @@ async def ask(services: Services, live: LiveAgent, question: str, call: str | No
     answer, reason = await _put(services, live, request, call)
     if isinstance(answer, str):
         return answer
+    if call is not None:
+        live.turn.questions.add(call)
+    record.refused(f"nobody answered: {question}")
     record.decide("deny", f"its question got no answer: {reason}", call=call)
     return None
 

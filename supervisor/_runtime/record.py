@@ -16,6 +16,7 @@ from .._core.decision import STOPS, Action, Decision
 from .._core.errors import StoreError
 from .._core.evidence import Evidence
 from .._core.outcome import Cause, Outcome, Status, Tokens
+from .._core.result import Result
 from .._core.settings import Limits
 from .._core.tail import Tail
 from .._core.text import one_line
@@ -30,6 +31,7 @@ SAVE_TEXT_AFTER = 0.5
 CALLS_IN_MEMORY = 500  # older ones are read back from the store
 RESULTS_IN_MEMORY = 4 << 20
 STORED_DIAGNOSTICS = 200
+MOST_REFUSALS = 20
 
 
 class Recorder:
@@ -59,6 +61,11 @@ class Recorder:
         self.tally = attrs.evolve(start.tally)
         self.stops = list(start.stops)
         self.conversation_id = start.conversation_id
+        self.agent = start.agent
+        self.model: str | None = None
+        self.answer = start.answer
+        """The agent's answer, from when it is given until the job's check has judged it."""
+        self.check_output = ""
         self.saved: Any = start.state
         self.text = Tail(start.text)
         self.new_paragraph = bool(start.text)
@@ -76,6 +83,9 @@ class Recorder:
         self._began: float | None = None
         self._not_counted = self._offset - start.elapsed
         self._paused_at: float | None = None
+        self._refusals = list(start.refusals)
+        self._provider_waits = 0.0
+        self._provider_wait_ends = 0.0
         self._attempt_began = 0.0, 0, 0
         self._awaiting_price = False
         self._diagnostics = 0
@@ -98,7 +108,19 @@ class Recorder:
     def elapsed(self) -> float:
         """What counts against `total`."""
         at = self.at if self._paused_at is None else self._paused_at
-        return round(at - self._not_counted, 3)
+        # A wait that the agent has announced is taken off in advance, and earned as it passes.
+        return round(max(at, self._provider_wait_ends) - self._not_counted, 3)
+
+    def wait_for_provider(self, seconds: float, reason: str) -> None:
+        """The agent itself waits to try its provider again, which is not charged to `total`."""
+        self.decide("pause", one_line(self._store.secrets.mask(reason), 500))
+        start = max(self.at, self._provider_wait_ends)
+        left = self.limits.provider_wait - self._provider_waits
+        excused = min(self.at + seconds - start, left)
+        if excused > 0:
+            self._provider_waits += excused
+            self._not_counted += excused
+            self._provider_wait_ends = start + excused
 
     def begin(self) -> None:
         if self._began is None:
@@ -230,6 +252,12 @@ class Recorder:
         self.emit(decision)
         self.changed()
 
+    def refused(self, what: str) -> None:
+        """Note a denied call or an unanswered question, which a person should hear of."""
+        what = one_line(self._store.secrets.mask(what), 300)
+        if what not in self._refusals and len(self._refusals) < MOST_REFUSALS:
+            self._refusals.append(what)
+
     def message_accepted(self) -> None:
         self.accepted += 1
 
@@ -280,6 +308,9 @@ class Recorder:
             elapsed=self.elapsed,
             attempts=self.spent,
             state=self.saved,
+            agent=self.agent,
+            answer=self.answer,
+            refusals=tuple(self._refusals),
             tally=attrs.evolve(self.tally, unpriced=self.tally.unpriced or self._awaiting_price),
         )
 
@@ -320,6 +351,7 @@ class Recorder:
         answer: str,
         returncode: int | None,
         ended_background: tuple[str, ...],
+        result: Result | None,
     ) -> Outcome:
         """Close the record, and queue the outcome for the store."""
         tally = self.tally
@@ -344,6 +376,12 @@ class Recorder:
             ended_background=ended_background,
             conversation_id=self.conversation_id,
             elapsed=self.elapsed,
+            agent=self.agent,
+            model=self.model,
+            known_cost=tally.cost or 0.0,
+            check_output=self.check_output,
+            refusals=tuple(self._refusals),
+            result=result,
         )
         self.state = "done"
         self._timer.cancel(self._save_alarm)

@@ -111,7 +111,10 @@ class Reporter:
             if watch.silence:
                 watch.silence.add(seconds)
         agent.turn.note_mishap(f"a request failed: {why}")
-        agent.record.diagnostic(f"the agent will try its provider again in {seconds:g} s: {why}")
+        news = f"the agent will try its provider again in {seconds:g} s: {why}"
+        agent.record.diagnostic(news)
+        if seconds:
+            agent.record.wait_for_provider(seconds, news)
 
     def call_started(self, call: ToolCall) -> bool:
         agent = self._agent

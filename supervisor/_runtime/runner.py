@@ -10,9 +10,9 @@ import trio
 
 from .._core.checkpoint import Checkpoint
 from .._store.log import JobPlace
-from .handle import JobHandle, WhilePaused
+from .handle import JobHandle, WhilePaused, Workspace
 from .job import JobLoop
-from .job_spec import Job, limits_for
+from .job_spec import Job, limits_for, with_fallbacks
 from .pending import Ask
 from .record import Recorder
 from .services import Services
@@ -43,13 +43,16 @@ class Runner:
         place: JobPlace | None = None,
         why: str = RESTARTED,
         while_paused: WhilePaused = nullcontext,
+        workspace: Workspace | None = None,
     ) -> JobHandle:
         """Start a job in a slot of its own.
 
         With a `place`, the `checkpoint` is taken to have come from the rows that are stored there.
         `why` tells the agent why it starts from a checkpoint.
         """
-        handle = self.prepare(job, place or JobPlace(), checkpoint, while_paused=while_paused)
+        handle = self.prepare(
+            job, place or JobPlace(), checkpoint, while_paused=while_paused, workspace=workspace
+        )
 
         async def work() -> None:
             async with trio.open_nursery() as nursery:
@@ -75,6 +78,7 @@ class Runner:
         *,
         forward: Ask | None = None,
         while_paused: WhilePaused = nullcontext,
+        workspace: Workspace | None = None,
     ) -> JobHandle:
         """Give a job its id, its directory and its record, without starting it."""
         id = job.id or (checkpoint and checkpoint.job) or f"job-{self._ids.getrandbits(32):08x}"
@@ -82,10 +86,12 @@ class Runner:
         cwd = job.cwd or (checkpoint and checkpoint.cwd) or os.getcwd()
         job = attrs.evolve(job, id=id, cwd=cwd)
         start = attrs.evolve(checkpoint or Checkpoint("", ""), job=id, task=job.prompt, cwd=cwd)
-        for variables in (job.env, job.agent.secrets):
+        for variables in (job.env, *(each.agent.secrets for each in with_fallbacks(job))):
             self.services.store.secrets.add(variables)
         record = Recorder(self.services, place, limits_for(job, self.services.limits), start)
-        return JobHandle(job, record, forward=forward, while_paused=while_paused)
+        return JobHandle(
+            job, record, forward=forward, while_paused=while_paused, workspace=workspace
+        )
 
     def spawn(self, handle: JobHandle, work: Callable[[], Awaitable[None]]) -> None:
         """Run a prepared job, or raise `trio.ClosedResourceError` if the supervisor has closed."""

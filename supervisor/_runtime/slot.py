@@ -32,7 +32,7 @@ class AgentSlot:
         """`may_have_leftovers` says that a supervisor which died may have left processes here."""
         self._services = services
         self._nursery = nursery
-        self._mark = mark_for(key)
+        self.mark = mark_for(key)
         self._may_have_leftovers = may_have_leftovers
         self.agent: LiveAgent | None = None
         """The latest agent, which may have closed."""
@@ -57,7 +57,7 @@ class AgentSlot:
     async def end_leftovers(self, agent: Agent) -> None:
         is_real = isinstance(agent, ProcessAgent) and not self._services.clock.simulated
         if self._may_have_leftovers and is_real:
-            await tree.end_marked(self._mark)
+            await tree.end_marked(self.mark)
         self._may_have_leftovers = False
 
     async def occupy(
@@ -68,7 +68,7 @@ class AgentSlot:
             await self.agent.closed.wait()
         if live := self.live:
             return live
-        launch = attrs.evolve(launch, mark=self._mark, clock_jumps=self._services.clock.jumps)
+        launch = attrs.evolve(launch, mark=self.mark, clock_jumps=self._services.clock.jumps)
         placement = Placement(
             project=project,
             keeps_process=self.keeps_process,

@@ -7,7 +7,7 @@ scope, so none of them needs a timeout of its own.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar, Literal, Protocol, get_args
 
 import attrs
@@ -16,7 +16,7 @@ import psutil
 from .._core.background import Task, TaskStatus
 from .._core.calls import CallStatus, ToolCall
 from .._core.checkpoint import Checkpoint
-from .._core.errors import InputError
+from .._core.errors import InputError, check_type
 from .._core.evidence import Sample
 from .._core.outcome import Cause, CauseKind, Tokens
 
@@ -218,6 +218,13 @@ class Session(ABC):
         return ""
 
 
+def _agents(agents: Iterable["Agent"]) -> tuple["Agent", ...]:
+    agents = tuple(agents)
+    for agent in agents:
+        check_type("each fallback", agent, Agent)
+    return agents
+
+
 def _known_permissions(_: object, __: object, value: str | None) -> None:
     if value is not None and value not in get_args(Permissions):
         raise InputError(f"permissions must be allow, deny, ask or forward, not {value!r}")
@@ -239,6 +246,10 @@ class Agent(ABC):
     permissions: Permissions | None = attrs.field(default=None, validator=_known_permissions)
     """By default we grant nothing beyond what the agent's own settings allow."""
     model: str | None = None
+    name: str | None = attrs.field(default=None, eq=False)
+    """What outcomes call it. By default that is its name in the config, or else its kind."""
+    fallback: tuple["Agent", ...] = attrs.field(default=(), converter=_agents)
+    """The agents that carry a job on, in order, if this one's provider is out or it has failed."""
 
     @abstractmethod
     def session(self, launch: Launch, report: Report) -> Session: ...
@@ -255,3 +266,11 @@ class Agent(ABC):
     def secrets(self) -> Mapping[str, str]:
         """Its own variables. The values of the secret-looking ones are masked."""
         return {}
+
+
+def with_settings(agent: Agent, **settings: Any) -> Agent:
+    """Change settings of an agent and of its fallbacks, so that falling back loosens nothing."""
+    for name in settings.keys() - attrs.fields_dict(type(agent)).keys():
+        raise InputError(f"an agent of the kind {agent.kind} has no setting {name}")
+    fallback = tuple(with_settings(other, **settings) for other in agent.fallback)
+    return attrs.evolve(agent, fallback=fallback, **settings)

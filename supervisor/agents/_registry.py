@@ -62,6 +62,8 @@ def settings_of(agent: Agent) -> dict[str, Any] | None:
     table: dict[str, Any] = {"kind": kind}
     for field in attrs.fields(cls):
         value = getattr(agent, field.name)
+        if field.name == "fallback":
+            continue  # A conversation stays with the agent that has its history.
         if field.name == "env":
             value = {name: text for name, text in value.items() if not looks_secret(name, text)}
         elif value is not None and (not field.repr or not _is_data(value)):
