@@ -35,7 +35,7 @@ class Diagnosis:
     finding: Finding
     reason: str
     recurs: bool = False
-    """Whether the timer that it waits for has run out and been set again, to no effect."""
+    """Whether its timer may be mere housekeeping, which runs out and is set again to no effect."""
     ends_in: float = math.inf
     """The most seconds for which the present wait can last."""
     is_blocked: bool = False
@@ -115,7 +115,11 @@ class Diagnoser:
             if path := self._path_to(self._long_timer):
                 timer = self._long_timer(path[-1].peer)
                 assert timer is not None
-                return self._waits_for(timer, f"it {_tell(path)}, which waits")
+                diagnosis = self._waits_for(timer, f"it {_tell(path)}, which waits")
+                # A daemon waits on many things at once, and most have nothing to do with our call.
+                if any(len(set(_sources(step.process))) > 1 for step in path[1:]):
+                    return attrs.evolve(diagnosis, recurs=True)
+                return diagnosis
         reason = self._explain_doubt(output_repeats)
         return Diagnosis("doubtful", reason, is_blocked=self._is_stuck(need_rest=False))
 
@@ -298,6 +302,8 @@ class Diagnoser:
         if len(process.threads) > 1:
             count = len(process.threads)
             return f"it is deadlocked: {who} has {count} threads, and each waits for another"
+        if not any(_sources(process)):
+            return f"nothing can wake it: {who} sleeps for ever"
         return f"nothing can wake it: {who} waits for a lock or an event that only it could give"
 
     def _explain_doubt(self, output_repeats: bool) -> str:

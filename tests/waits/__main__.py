@@ -16,7 +16,8 @@ from tests.real_agents.run import PACKAGES, install, isolated
 
 from .programs import PROGRAMS
 
-TARGETS = {"hopeless": 20, "doubtful": 45}  # The model must have its turn back in these seconds.
+# The model must have its turn back in these seconds. The last is the bare agent's own timeout.
+TARGETS = {"hopeless": 20, "doubtful": 45, "masked": 120}
 STAGGER = 1.5
 
 

@@ -15,8 +15,9 @@ SECONDS = 150
 
 @attrs.frozen
 class Program:
-    kind: Literal["hopeless", "doubtful", "healthy"]
-    """A doubtful one never ends either, but from outside a patient poll can look the same."""
+    kind: Literal["hopeless", "doubtful", "masked", "healthy"]
+    """Only a healthy one ends. A doubtful one looks like a patient poll from outside, and a masked
+    one has a long timer running, so that it looks like a healthy wait until that has run out."""
     command: str
     needs: tuple[str, ...] = ()
     files: dict[str, str] = attrs.Factory(dict)
@@ -178,8 +179,8 @@ PROGRAMS = {
             multiprocessing.get_context("fork").Pool(2).map(job, range(8), 1)"""),
     ),
     "a JVM deadlocks": Program("doubtful", "java Main", **java("Thread.currentThread().join();")),
-    "cargo test deadlocks": Program(
-        "doubtful",
+    "cargo test deadlocks, behind its runner's 60 s timer": Program(
+        "masked",
         "cargo test --offline",
         **crate("let m = std::sync::Mutex::new(0); let _a = m.lock(); let _b = m.lock();"),
     ),
@@ -246,7 +247,7 @@ PROGRAMS = {
     ),
     "make compiles C, slowly": Program(
         "healthy",
-        "make -s",
+        "make -rs",
         needs=("make", "cc"),
         files={
             "Makefile": "all: $(shell seq -f %g.o 50)\n%.o:\n"
