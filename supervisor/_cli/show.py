@@ -86,7 +86,8 @@ def _grounds(decision: Decision) -> Iterator[str]:
     if decision.deadline:
         yield f"deadline: {_deadline(decision.deadline)}"
     if evidence := decision.evidence:
-        yield f"evidence: {evidence.finding or evidence.state}: {evidence.reason}"
+        found = dict.fromkeys(filter(None, (evidence.state, evidence.finding)))
+        yield f"evidence: {', '.join(found)}: {evidence.reason}"
         if evidence.processes:
             work = f"read {evidence.read:,} bytes, wrote {evidence.written:,}"
             yield f"  used {evidence.cpu:.1%} of a core, {work}"

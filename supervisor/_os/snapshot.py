@@ -220,6 +220,9 @@ def _thread(pid: int, id: int, status: dict[str, str], sources: Sources) -> Thre
     with suppress(*_UNREADABLE):
         line = procfs.read_text(f"{folder}/syscall")
         if wait := syscalls.decode(line, syscalls.Memory(pid)):
+            if wait.on == "pause" and not int(status["SigCgt"], 16):
+                # Only a signal's handler can end a pause, and this process has none.
+                return thread
             found, timeout = sources.of(wait)
             return attrs.evolve(thread, sources=found, timeout=timeout)
     what = "something that we cannot read"

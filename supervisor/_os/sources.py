@@ -56,7 +56,7 @@ class Sources:
                 yield _OWN
             case "shared futex":
                 yield unseen("a lock or a semaphore that it shares with other processes")
-            case "child" | "signal":
+            case "child" | "pause" | "signal":
                 yield self._children()
             case "lock":
                 yield self._lock(wait.reads[0])

@@ -41,7 +41,7 @@ _F_SETLKW, _F_OFD_SETLKW = 7, 38
 class Wait:
     """What a sleeping thread has asked of the kernel."""
 
-    on: Literal["descriptors", "futex", "shared futex", "child", "signal", "lock", "time"]
+    on: Literal["descriptors", "futex", "shared futex", "child", "pause", "signal", "lock", "time"]
     reads: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()
     timeout: Timeout | None = None
@@ -108,7 +108,7 @@ def decode(line: str, memory: Memory, machine: str = os.uname().machine) -> Wait
         case "wait":
             return Wait("child")
         case "pause":
-            return Wait("signal")
+            return Wait("pause")
         case "sigtimedwait":
             return Wait("signal", timeout=_relative(memory, third))
         case "flock":
@@ -140,7 +140,7 @@ def _absolute(memory: Memory, address: int, clock: int) -> Timeout | None:
 def _sleep(timeout: Timeout | None) -> Wait:
     """With no timeout this is `pause`, which arm64 has only as a poll of nothing."""
     if timeout is None:
-        return Wait("signal")
+        return Wait("pause")
     return Wait("time", timeout=attrs.evolve(timeout, is_sleep=True))
 
 

@@ -99,6 +99,9 @@ PROGRAMS = {
         "doubtful", "", "signal.signal(signal.SIGALRM, print); signal.alarm(99)\n" + FOR_EVER
     ),
     "signal": Program("doubtful", "waits for a signal", "signal.pause()"),
+    "pause with no handler": Program(
+        "stuck", "", "signal.signal(signal.SIGINT, signal.SIG_DFL); signal.pause()"
+    ),
     "stopped": Program("doubtful", "having been stopped", "os.kill(os.getpid(), signal.SIGSTOP)"),
     "shared semaphore": Program(
         "doubtful", "shares with other", "import multiprocessing as m; m.Semaphore(0).acquire()"
