@@ -41,7 +41,7 @@ GEMINI_SETTINGS = {
 
 
 class Rig:
-    """With `env` as their whole environment, `claude`, `codex` and `gemini` talk to `model`."""
+    """With `env` as its whole environment, each of the real agents talks to `model`."""
 
     def __init__(self, folder):
         if not AGENTS_BIN or [name for _, name in socket.if_nameindex()] != ["lo"]:
@@ -49,7 +49,7 @@ class Rig:
         self.folder = Path(folder)
         self.home, self.project = self.folder / "home", self.folder / "project"
         self.project.mkdir(parents=True)
-        for name in (".claude", ".codex", ".gemini", "tmp"):
+        for name in (".claude", ".codex", ".gemini", ".config/opencode", "tmp"):
             (self.home / name).mkdir(parents=True)
         self.log = self.folder / "effects.log"
         self.log.touch()
@@ -64,6 +64,11 @@ class Rig:
         """To be registered under the name `m`."""
         (self.home / ".codex/config.toml").write_text(CODEX_CONFIG.format(url=self.model.url))
         (self.home / ".gemini/settings.json").write_text(json.dumps(GEMINI_SETTINGS))
+        opencode = {
+            "model": "anthropic/claude-haiku-4-5",
+            "provider": {"anthropic": {"options": {"baseURL": f"{self.model.url}/v1"}}},
+        }
+        (self.home / ".config/opencode/opencode.json").write_text(json.dumps(opencode))
         self.env = {
             "PATH": PATH,
             "LANG": "C.UTF-8",
@@ -78,6 +83,8 @@ class Rig:
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CODEX_HOME": str(self.home / ".codex"),
         }
+        self.qwen_env = {"OPENAI_BASE_URL": f"{self.model.url}/v1", "OPENAI_MODEL": "mock-model"}
+        """What Qwen Code needs besides. It is apart, since Codex reads one of these too."""
 
     def __enter__(self):
         return self

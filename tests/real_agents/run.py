@@ -18,6 +18,12 @@ PACKAGES = {
     "@openai/codex": "0.177.3",
     "@google/gemini-cli": "0.72.0",
 }
+# These go in the subfolder `acp`, so that the benchmarks need not install them.
+ACP_PACKAGES = {
+    "opencode-ai": "1.19.5",
+    "@qwen-code/qwen-code": "0.24.4",
+    "@agentclientprotocol/claude-agent-acp": "0.101.0",
+}
 
 
 def install(npm_dir, packages=PACKAGES):
@@ -61,7 +67,9 @@ def program(name):
 def main(npm_dir, *arguments):
     # `testpaths` counts only when the arguments name no test.
     pytest = [sys.executable, "-m", "pytest", "-o", "testpaths=tests/real_agents", *arguments]
-    return subprocess.call(isolated(pytest, install(npm_dir)), cwd=HERE.parent.parent)
+    acp_bin = install(Path(npm_dir) / "acp", ACP_PACKAGES)
+    argv = isolated(pytest, install(npm_dir), tools=[str(acp_bin)])
+    return subprocess.call(argv, cwd=HERE.parent.parent)
 
 
 if __name__ == "__main__":
