@@ -6,7 +6,8 @@ from typing import Any
 
 import click
 
-from .._core.policy import BACKGROUND, STEP, Key, Policy, step_keys
+from .._core.learned import describe
+from .._core.policy import STEP, Key, Policy, step_keys
 from .._core.text import one_line, plain
 from .._os.project import project_of
 from .._store import estimates
@@ -50,7 +51,7 @@ def command(
         if forget:
             # Its steps too, or they would hand a command back what it had learned.
             estimates.forget(db, itertools.chain(keys, *map(step_keys, shown)))
-    rows = [_row(policy, key) for key in sorted(shown.values())]
+    rows = [describe(policy, key) for key in sorted(shown.values())]
     if as_json:
         for row in rows:
             click.echo(json.dumps(row))
@@ -68,25 +69,6 @@ def command(
 @functools.cache
 def _project_at(directory: str) -> str:
     return project_of(os.path.realpath(directory))
-
-
-def _row(policy: Policy, key: Key) -> dict[str, Any]:
-    estimate, deadline = policy.estimates["\t".join(key)], policy.deadline_for(*key)
-    return {
-        "project": key.project,
-        "tool": key.tool,
-        "kind": key.kind,
-        "command": "" if key.shape == BACKGROUND else key.shape,
-        "background": key.shape == BACKGROUND,
-        "samples": estimate.samples,
-        "srtt": estimate.srtt if estimate.samples else None,
-        "rttvar": estimate.rttvar if estimate.samples else None,
-        "backoff": estimate.backoff if deadline.key else 1,
-        "deadline": deadline.seconds,
-        "basis": deadline.basis,
-        "floor": deadline.floor,
-        "ceiling": deadline.ceiling,
-    }
 
 
 def _print(rows: list[dict[str, Any]]) -> None:

@@ -4,16 +4,19 @@ import click
 import trio
 
 from .._core.errors import InputError
+from .._core.policy import Policy
 from .._store.store import open_store
 from . import _options, _ui
+from ._config import load_config
 from ._paths import default_store
 from ._signals import run_until_signal
 
 
 @click.command("ui")
 @_options.store
+@_options.config
 @_ui.address_option("Where to listen.")
-def command(store: str | None, ui_address: _ui.Address | None) -> int:
+def command(store: str | None, config: str | None, ui_address: _ui.Address | None) -> int:
     """Serve the live view of a store, until Ctrl-C."""
     from .._server.web import open_view
 
@@ -21,10 +24,13 @@ def command(store: str | None, ui_address: _ui.Address | None) -> int:
     if not os.path.exists(path):
         raise InputError(f"there is no store at {path}")
 
+    # The config's floors and ceilings set the deadlines that the plots show.
+    policy = Policy(load_config(config).tools)
+
     async def work() -> int:
         async with (
             open_store(path) as opened,
-            open_view(opened, *ui_address or _ui.ANY_PORT) as view,
+            open_view(opened, *ui_address or _ui.ANY_PORT, policy=policy) as view,
         ):
             _ui.announce(view)
             await trio.sleep_forever()

@@ -76,7 +76,30 @@ class Controls:
             "asks": len(self._pending.open),
             "calls": [self._call(key, status) for key, status in latest],
             "retryable": list(self._unsuccessful),
+            "has_team": self._team is not None,
+            "our_batches": sorted({h.place.batch for h in self._handles.values() if h.place.batch}),
+            "pauses": self._pauses(),
         }
+
+    def requests_of(self, key: str) -> list[Data]:
+        # A request's id begins with its job's key.
+        requests = (request for request in self._pending.open if request.id.startswith(key[:8]))
+        return [self._shown.get(request.id) or self._request(request) for request in requests]
+
+    def _pauses(self) -> list[Data]:
+        """Say why each provider that holds up a job is paused, and when it is next tried."""
+        services = self._runner.services
+        paused = (handle for handle in self._handles.values() if handle.state == "paused")
+        offset = self.store.wall_clock() - services.watcher.timer.now()
+        providers = dict.fromkeys(services.provider(h.job.agent.provider) for h in paused)
+        return [
+            {
+                "reason": one_line(self.store.secrets.mask(provider.reason), 400),
+                "until": round(provider.resumes_at + offset),
+            }
+            for provider in providers
+            if provider.paused
+        ]
 
     def _requests(self) -> list[Data]:
         """The oldest, as many as fit a page. Each is put into words once, since it may be large."""
@@ -105,6 +128,7 @@ class Controls:
             "job": key,
             "tool": call and clip(secrets.mask(call.tool), 200),
             "text": clip(secrets.mask(text), REQUEST_SIZE),
+            "whole": len(text) <= REQUEST_SIZE,
         }
 
     def _call(self, key: str, status: OpenCallStatus) -> Data:
@@ -117,6 +141,7 @@ class Controls:
             "due": round(status.due, 3),
             "ceiling": status.deadline.ceiling,
             "paused": status.paused,
+            "finding": status.evidence and status.evidence.finding,
             "diagnosis": status.evidence and one_line(status.evidence.reason, 500),
         }
 

@@ -21,6 +21,7 @@ from .source import ViewSource
 POLL = 0.25
 PATIENCE = 20.0  # for a client to take one message, or to answer a ping
 PING_EVERY = 10.0
+HEARTBEAT = 2.0  # A browser cannot see pings, and must learn quickly that we are gone.
 REQUEST_GAP = 0.01
 
 logger = logging.getLogger("supervisor")
@@ -63,6 +64,7 @@ class Client:
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(self._listen)
                 nursery.start_soon(self._ping)
+                nursery.start_soon(self._beat)
                 await self._push()
                 await self._socket.aclose(1001, "the supervisor has finished")
         except* (ConnectionClosed, trio.TooSlowError):
@@ -81,6 +83,12 @@ class Client:
             await trio.sleep(PING_EVERY)
             with trio.fail_after(PATIENCE):
                 await self._socket.ping()
+
+    async def _beat(self) -> None:
+        while True:
+            await trio.sleep(HEARTBEAT)
+            if self._status:
+                await self._send("status", {"now": self._source.now()})
 
     async def _listen(self) -> None:
         while True:
@@ -108,8 +116,7 @@ class Client:
                     raise InputError("the store has no such job")
                 self._watching = _Watching(id, key, cursor)
             case messages.Tools():
-                calls = await self._source.read(view.recent_calls)
-                await self._send("tools", {"id": id, "calls": calls})
+                await self._send("tools", {"id": id, **await self._source.tools()})
             case _:
                 await self._source.act(message)
 
@@ -133,6 +140,8 @@ class Client:
 
     async def _push_status(self) -> None:
         status = await self._source.status()
+        if self._watching:
+            status = {**status, "job_requests": self._source.requests_of(self._watching.key)}
         changed = {name: part for name, part in status.items() if part != self._status.get(name)}
         if changed:
             self._status = status

@@ -6,16 +6,34 @@ import hashlib
 import importlib.resources
 import json
 import time
+from collections.abc import Mapping
 from sqlite3 import Connection
 
-from .._store import history, view
+from .._core import learned
+from .._core.policy import Policy
+from .._core.settings import Profile
+from .._store import estimates, history, view
 from .._store.view import Cursor, Data
 
 REPORT_TEXT = 100_000  # characters from the end of each job's text
 REPORT_SIZE = 32 << 20  # of jobs' own pages; jobs past it keep only their line in the overview
 
 _STYLES = ("base", "parts")
-_SCRIPTS = ("dom", "words", "model", "actions", "overview", "plots", "timeline", "job", "main")
+_SCRIPTS = (
+    "dom",
+    "words",
+    "model",
+    "states",
+    "actions",
+    "requests",
+    "attention",
+    "overview",
+    "plots",
+    "timeline",
+    "review",
+    "job",
+    "main",
+)
 
 
 def _read(name: str) -> str:
@@ -53,7 +71,9 @@ def render(recording: list[Data] | None = None) -> str:
     )
 
 
-def report_html(db: Connection, batch: str | None = None) -> str:
+def report_html(
+    db: Connection, batch: str | None = None, tools: Mapping[str, Profile] | None = None
+) -> str:
     """Every job in the store, or one batch's, as a page that needs no server."""
     jobs = view.summaries(db, batch)
     gone = [owner for owner in view.owners(db, 0)[0] if not history.is_alive(*owner)]
@@ -62,12 +82,17 @@ def report_html(db: Connection, batch: str | None = None) -> str:
         status |= {
             "conversations": [],
             "gates": [],
+            "mail": [],
+            "only_batch": batch,
             "batches": [b for b in status["batches"] if b["name"] == batch],
         }
+    policy = Policy(tools or {})
+    policy.estimates.update(estimates.load(db))
+    rows = learned.latest(policy, view.MOST_ESTIMATES)
     recording: list[Data] = [
         {"type": "status", "now": time.time(), **status},
         {"type": "jobs", "jobs": jobs, "total": len(jobs), "more": False},
-        {"type": "tools", "calls": view.recent_calls(db, batch)},
+        {"type": "tools", "calls": view.recent_calls(db, batch), "estimates": rows},
     ]
     room = REPORT_SIZE
     for job in sorted(jobs, key=_interest):

@@ -1,5 +1,6 @@
 """What all clients share: the store to read, the state that is not in it, and the actions."""
 
+import shlex
 from collections.abc import Callable
 from contextlib import suppress
 from sqlite3 import Connection
@@ -7,8 +8,10 @@ from typing import TypeVar
 
 import trio
 
+from .._core import learned
 from .._core.errors import InputError, StoreError
-from .._store import history, view
+from .._core.policy import Policy
+from .._store import estimates, history, retries, view
 from .._store.store import Store
 from .._store.view import Data
 from . import messages
@@ -17,14 +20,16 @@ from .actions import Controls
 T = TypeVar("T")
 
 STATUS_AGE = 0.2
+RETRY_SECONDS = 4.0  # A batch looks for requests once a second.
 
 
 class ViewSource:
-    def __init__(self, store: Store, controls: Controls | None) -> None:
+    def __init__(self, store: Store, controls: Controls | None, policy: Policy) -> None:
         """Without `controls`, no supervisor runs here, and there is only the store."""
         self.now = store.wall_clock
         self._store = store
         self._controls = controls
+        self._policy = policy
         self._reading = trio.Lock()
         self._rested_at = float("-inf")
         self._updating = trio.Lock()
@@ -65,7 +70,21 @@ class ViewSource:
         self._owners |= found - self._gone
         self._gone |= {owner for owner in self._owners if not history.is_alive(*owner)}
         self._owners -= self._gone
-        return view.status(db, self._gone)
+        path = self._store.path
+        reopen = path and shlex.join(["supervisor", "ui", "--store", path])
+        return {**view.status(db, self._gone), "reopen": reopen}
+
+    def requests_of(self, key: str) -> list[Data]:
+        """Return one job's requests, which may not be among the oldest that `status` lists."""
+        return self._controls.requests_of(key) if self._controls else []
+
+    async def tools(self) -> Data:
+        calls = await self.read(view.recent_calls)
+        if self._controls is None:
+            self._policy.estimates.clear()
+            self._policy.estimates.update(await self.read(estimates.load))
+        rows = learned.latest(self._policy, view.MOST_ESTIMATES)
+        return {"calls": calls, "estimates": self._store.secrets.mask_data(rows)}
 
     async def act(self, action: messages.Action) -> None:
         """Raises `InputError`, with a line for the person, if it cannot be done."""
@@ -78,7 +97,16 @@ class ViewSource:
                     await self._store.transact(lambda db: history.request_cancel(db, key))
                 case messages.Retry(key):
                     await self._store.transact(lambda db: history.request_retry(db, key))
+                    await self._confirm_retry(key)
                 case _:
                     raise InputError("that needs the live view of the supervisor that runs the job")
         finally:
             self._stale_at = float("-inf")
+
+    async def _confirm_retry(self, key: str) -> None:
+        """Only the batch knows whether it can run the job, so wait to see that it does."""
+        with trio.move_on_after(RETRY_SECONDS):
+            while not await self.read(lambda db: retries.has_begun(db, key)):  # noqa: ASYNC110
+                await trio.sleep(STATUS_AGE)
+        if why_not := await self._store.transact(lambda db: retries.withdraw(db, key)):
+            raise InputError(why_not)

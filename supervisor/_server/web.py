@@ -16,6 +16,7 @@ import trio
 import trio_websocket
 
 from .._core.errors import InputError
+from .._core.policy import Policy
 from .._runtime.supervisor import Supervisor, runner_of
 from .._store.store import Store, open_store
 from .._watchdog.nursery import open_services
@@ -68,12 +69,18 @@ async def open_live_view(
             store = await stack.enter_async_context(open_store(store.path, clock=store.clock))
         stack.enter_context(services.bus.observe(controls.remember))
         stack.enter_context(services.requests.attend())
-        yield await stack.enter_async_context(open_view(store, host, port, controls))
+        yield await stack.enter_async_context(
+            open_view(store, host, port, controls, services.watcher.policy)
+        )
 
 
 @asynccontextmanager
 async def open_view(
-    store: Store, host: str, port: int, controls: Controls | None = None
+    store: Store,
+    host: str,
+    port: int,
+    controls: Controls | None = None,
+    policy: Policy | None = None,
 ) -> AsyncIterator[LiveView]:
     try:
         listeners = await trio.open_tcp_listeners(port, host=host)
@@ -86,7 +93,9 @@ async def open_view(
         names = {"localhost", host.lower()}
         if not bound.is_loopback:
             names |= {machine, f"{machine}.local"}
-        server = _Server(Admission(frozenset(names)), ViewSource(store, controls))
+        server = _Server(
+            Admission(frozenset(names)), ViewSource(store, controls, policy or Policy({}))
+        )
         name = machine if bound.is_unspecified else f"[{bound}]" if bound.version == 6 else bound
         query = f"?token={server.admission.token}"
         urls = f"http://{name}:{port}/{query}", f"ws://{name}:{port}/api{query}"

@@ -10,6 +10,7 @@ import attrs
 from .._core.calls import as_text
 from .._core.checkpoint import clip
 from . import history
+from .mail import PERSON
 
 Data = dict[str, Any]
 
@@ -19,15 +20,21 @@ FIELD_SIZE = 4_000  # characters of a call's input, and of its result
 RECENT_CALLS = 2_000
 MOST_GATES = 50
 TEAM = "team/"  # a member's conversation is named this, and then its address
+MOST_MAIL = 20
+MOST_ESTIMATES = 500
 _SUMMARY_SIZE = 200
+_CALLS_SEARCHED = 10
 _READ_SIZE = 16 << 20  # of call records, most of which is never sent
 
 # Objects, not strings, are taken out of JSON: SQLite would turn "\ud800" into invalid UTF-8.
 _JOB = f"""
     SELECT key, id, batch, conversation, agent, state, status, at, created, updated, rev,
         replaced, owner_pid, owner_started, substr(prompt, 1, {_SUMMARY_SIZE}) AS prompt,
-        json_extract(head, '$.tally') AS tally, json_extract(outcome, '$.cause') AS cause,
-        json_array_length(outcome, '$.stops') AS stops
+        json_extract(head, '$.tally') AS tally,
+        json_array_length(outcome, '$.stops') AS stops,
+        json_remove(outcome, '$.text', '$.stops', '$.check_output', '$.result.files') AS outcome,
+        json_extract(head, '$.attempts') AS spent,
+        EXISTS (SELECT 1 FROM attempts WHERE job = key) AS began
     FROM jobs
 """
 
@@ -59,24 +66,30 @@ def jobs(db: Connection, since: int) -> Data:
     (newest,) = db.execute("SELECT coalesce(max(rev), 0) FROM jobs").fetchone()
     (total,) = db.execute("SELECT count(*) FROM jobs").fetchone()
     reached = rows[-1]["rev"] if rows else newest
-    summaries = [_summary(row) for row in rows]
+    summaries = [_summary(db, row) for row in rows]
     return {"jobs": summaries, "cursor": reached, "more": reached < newest, "total": total}
 
 
 def summary(db: Connection, key: str) -> Data | None:
     row = db.execute(f"{_JOB} WHERE key = ?", (key,)).fetchone()
-    return row and _summary(row)
+    return row and _summary(db, row)
 
 
 def summaries(db: Connection, batch: str | None) -> list[Data]:
     rows = db.execute(
         f"{_JOB} WHERE NOT replaced AND batch IS coalesce(?, batch) ORDER BY rev", (batch,)
     )
-    return [_summary(row) for row in rows]
+    return [_summary(db, row) for row in rows]
 
 
-def _summary(row: Row) -> Data:
-    tally, cause = _load(row["tally"]) or {}, _load(row["cause"])
+def _summary(db: Connection, row: Row) -> Data:
+    tally = _load(row["tally"]) or {}
+    outcome = _load(row["outcome"]) or {}
+    cause = outcome.get("cause")
+    result = outcome.get("result")
+    # This is counted as `show` counts it, in which a pause and a restart spend no attempt.
+    attempts = outcome.get("attempts", (row["spent"] or 0) + 1 if row["began"] else 0)
+    is_turn = row["conversation"] is not None and row["state"] == "done"
     plain = "key id batch conversation agent prompt state status at created updated rev"
     return {
         **{name: row[name] for name in plain.split()},
@@ -88,7 +101,43 @@ def _summary(row: Row) -> Data:
         "unpriced": tally.get("unpriced", False),
         "stops": row["stops"] or 0,
         "cause": cause and clip(cause["message"], 2 * _SUMMARY_SIZE),
+        "attempts": attempts,
+        "agent_name": outcome.get("agent"),
+        "model": outcome.get("model"),
+        "elapsed": outcome.get("elapsed"),
+        "changed": result and result["changed"],
+        "answer": _answer(db, row["key"]) if is_turn else None,
+        "call": _open_call(db, row["key"]) if row["state"] not in ("done", "queued") else None,
+        "pause": _pause(db, row["key"]) if row["state"] == "paused" else None,
     }
+
+
+def _answer(db: Connection, key: str) -> str:
+    outcome = _load(_column(db, key, "outcome")) or {}
+    return clip(outcome.get("text", ""), FIELD_SIZE)
+
+
+def _open_call(db: Connection, key: str) -> Data | None:
+    """Describe a job's latest open call, for a reader whose supervisor does not run the job."""
+    query = "SELECT * FROM calls WHERE job = ? ORDER BY seq DESC LIMIT ?"
+    for row in db.execute(query, (key, _CALLS_SEARCHED)):
+        if (call := _call(row))["status"] == "running":
+            evidence = call.get("evidence") or {}
+            return {
+                "seq": call["seq"],
+                "label": f"{call['tool']}: {call['input'][:120]}",
+                "start": call["start"],
+                "deadline": call["deadline"] and call["deadline"]["seconds"],
+                "finding": evidence.get("finding"),
+                "diagnosis": evidence.get("reason"),
+            }
+    return None
+
+
+def _pause(db: Connection, key: str) -> str | None:
+    query = "SELECT record FROM decisions WHERE job = ? ORDER BY rowid DESC LIMIT 1"
+    row = db.execute(query, (key,)).fetchone()
+    return row and clip(_load(row[0])["reason"], 2 * _SUMMARY_SIZE)
 
 
 def owners(db: Connection, since: int) -> tuple[set[tuple[int, float]], int]:
@@ -115,7 +164,13 @@ def status(db: Connection, gone: Iterable[tuple[int, float]]) -> Data:
         "SELECT id, worker, gate, prompt FROM tasks WHERE state = 'gated' ORDER BY rowid LIMIT ?",
         (MOST_GATES,),
     )
+    mail = db.execute(
+        "SELECT id, sender, text FROM mail JOIN mailboxes ON address = recipient"
+        " WHERE recipient = ? AND id > acknowledged ORDER BY id DESC LIMIT ?",
+        (PERSON, MOST_MAIL),
+    )
     return {
+        "mail": [{**dict(row), "text": clip(row["text"], FIELD_SIZE)} for row in mail],
         "gone": sorted(owner(*process) for process in gone),
         "conversations": [dict(row) for row in conversations],
         "gates": [
@@ -150,6 +205,9 @@ def job(db: Connection, key: str, cursor: Cursor, *, first: bool) -> tuple[Data,
     if found["state"] == "done":
         outcome = _load(_column(db, key, "outcome")) or {}
         page["answer"] = clip(outcome.get("text", ""), FIELD_SIZE)
+        page["check_output"] = outcome.get("check_output", "")
+        page["refusals"] = outcome.get("refusals", [])
+        page["result"] = outcome.get("result")
     attempts = db.execute(
         "SELECT token, number, at, ended_at FROM attempts WHERE job = ?"
         " ORDER BY rowid DESC LIMIT ?",
@@ -218,9 +276,11 @@ def _calls(db: Connection, key: str, cursor: Cursor) -> tuple[list[Data], Cursor
     for rowid in cursor.open:
         query = "SELECT * FROM calls WHERE job = ? AND rowid = ?"
         for row in db.execute(query, (key, rowid)):
-            if (call := _call(row))["status"] == "running":
+            call = _call(row)
+            if call["status"] == "running":
                 still_open.append(rowid)
-            else:
+            # A late call's diagnosis changes while it runs.
+            if call["status"] != "running" or call.get("evidence"):
                 calls.append(call)
     for row in _after(db, "calls", key, last):
         calls.append(call := _call(row))
@@ -267,7 +327,7 @@ def recent_calls(db: Connection, batch: str | None = None) -> list[Data]:
         call = _call(row)
         if call["status"] != "running" and call["deadline"]:
             kept = {name: call[name] for name in ("seq", "tool", "status", "duration")}
-            deadline = {name: call["deadline"][name] for name in ("seconds", "basis")}
+            deadline = {name: call["deadline"][name] for name in ("seconds", "basis", "key")}
             calls.append(
                 {**kept, "job": row["job"], "input": call["input"][:80], "deadline": deadline}
             )

@@ -3,6 +3,9 @@
 let toast = null;
 let armed = null; // the button that has been pressed once, and asks for a second press
 
+const underWay = new Set(); // the actions that have had no reply yet
+const drafts = new Map(); // what has been typed in each form, which outlives its page
+
 function say(text, tone) {
   const mine = (toast = { text, tone });
   setTimeout(() => {
@@ -13,12 +16,16 @@ function say(text, tone) {
 }
 
 async function act(type, fields, done) {
+  const name = JSON.stringify([type, fields]);
+  if (underWay.has(name)) return false;
+  underWay.add(name);
   const error = await request(type, fields);
+  underWay.delete(name);
   say(error ? `${sentence(error)}.` : done, error ? "bad" : "good");
   return !error;
 }
 
-// The second half of a double click could land on the card that takes this one's place.
+// A double click is one wish. Its second half must neither repeat an action nor confirm one.
 const once = (action) => (event) => {
   if (event.detail < 2) action();
 };
@@ -35,15 +42,20 @@ function dangerButton(label, type, fields, done) {
     arm(armed === name ? null : name);
   };
   const props = { key: name, class: armed === name ? "danger armed" : "danger", onblur: () => arm(null) };
-  return button(armed === name ? `Confirm: ${label.toLowerCase()}` : label, press, props);
+  return button(armed === name ? `Confirm: ${label.toLowerCase()}` : label, once(press), props);
 }
 
 function messageForm(label, verb, type, fields, done, ...others) {
+  const key = JSON.stringify(fields);
+  const oninput = (event) => drafts.set(key, event.target.value);
   const onsubmit = async (event) => {
     event.preventDefault();
     const box = event.target.elements.text;
     const text = box.value;
-    if ((await act(type, { ...fields, text }, done)) && box.value === text) box.value = "";
+    if ((await act(type, { ...fields, text }, done)) && box.value === text) {
+      box.value = "";
+      drafts.delete(key);
+    }
   };
   const onkeydown = (event) => {
     if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
@@ -53,52 +65,18 @@ function messageForm(label, verb, type, fields, done, ...others) {
   };
   return h(
     "form.message",
-    { key: JSON.stringify(fields), onsubmit },
-    h("textarea", { name: "text", rows: 1, required: "", placeholder: label, "aria-label": label, onkeydown }),
+    { key, onsubmit },
+    h("textarea", { name: "text", rows: 1, required: "", placeholder: label, "aria-label": label, onkeydown, oninput }, drafts.get(key)),
     h("button.primary", verb),
     others,
   );
-}
-
-function requestCard({ id, job, tool, text }) {
-  const who = h("a", { href: link("job", job) }, model.jobs.get(job)?.id ?? "A job");
-  const fields = { request: id };
-  const deny = (label) => button(label, once(() => act("deny", fields, "Denied.")));
-  return h(
-    "article.card.request",
-    { key: id },
-    h("p", who, tool === null ? " asks" : [" wants to use ", h("strong", tool)]),
-    text && h(tool === null ? "p.question" : "pre", { tabindex: 0 }, text),
-    tool === null
-      ? messageForm("Your answer", "Answer", "answer", fields, "Answered.", deny("Decline"))
-      : h("div.buttons", button("Approve", once(() => act("approve", fields, "Approved.")), { class: "primary" }), deny("Deny")),
-  );
-}
-
-function gateCard({ id, text, worker, prompt }) {
-  const open = once(() => act("open_gate", { gate: id }, "The gate is open."));
-  return h(
-    "article.card.request",
-    { key: `gate ${id}` },
-    h("p", "A gate holds ", h("strong", id), worker && ` for ${worker}`),
-    h("p.question", { tabindex: 0 }, text),
-    h("pre", { tabindex: 0 }, prompt),
-    h("div.buttons", button("Open the gate", open, { class: "primary" }), dangerButton("Refuse", "refuse_gate", { gate: id }, "Refused.")),
-  );
-}
-
-function needsYou(requests, gates = []) {
-  if (!(requests.length + gates.length)) return null;
-  // Without a connection the cards stay, so that an answer which is half typed is not lost.
-  const disabled = model.link === "live" ? null : "";
-  return h("section.needs", h("h2", "Needs you"), h("fieldset.cards", { disabled }, requests.map(requestCard), gates.map(gateCard)));
 }
 
 function callButtons(job, { seq, elapsed, deadline, due, ceiling, paused }) {
   if (!isOurs(job) || paused) return null;
   const fields = { job: job.key, call: seq };
   const seconds = Math.min(Math.max(deadline, 60), ceiling - Math.max(due, elapsed));
-  const more = () => act("extend", { ...fields, seconds }, "It has more time.");
+  const more = once(() => act("extend", { ...fields, seconds }, "It has more time."));
   return h(
     "div.buttons",
     seconds > 0 && button(`Give it ${duration(seconds)} more`, more),
@@ -113,7 +91,7 @@ function jobButtons(job) {
   const mayRetry = job.state === "done" && (retryable.includes(job.key) || (inBatch && ["failed", "blocked", "cancelled"].includes(job.status)));
   return h(
     "div.buttons",
-    isOpen(job) && dangerButton("Cancel job", "cancel", { job: job.key }, "The job is being cancelled."),
-    mayRetry && button("Retry job", () => act("retry", { job: job.key }, "It will run again."), { class: "primary" }),
+    !isFinished(job) && !job.replaced && dangerButton("Cancel job", "cancel", { job: job.key }, "The job is being cancelled."),
+    mayRetry && button("Retry job", once(() => act("retry", { job: job.key }, "It will run again.")), { class: "primary" }),
   );
 }

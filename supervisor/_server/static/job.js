@@ -5,11 +5,13 @@ function jobPage(key, chosen) {
   const listed = model.jobs.get(key);
   const job = detail && !(listed?.rev > detail.job.rev) ? detail.job : listed;
   if (!job) return h("p.card.empty", model.missing === key || model.link !== "live" ? "The store has no such job." : "Loading");
+  const later = job.replaced || job.status !== "succeeded" ? laterRun(job) : null;
   const about = [
-    ["Agent", job.agent],
+    ["Agent", job.agent_name ?? job.agent],
+    ["Model", job.model],
     ["Created", moment(job.created)],
     ["Time", clock(timeOf(job))],
-    ["Attempts", detail?.attempts.length],
+    ["Attempts", job.attempts],
     ["Calls", NUMBER.format(job.calls)],
     ["Tokens", job.tokens > 0 && NUMBER.format(job.tokens)],
     ["Cost", cost([job])],
@@ -20,18 +22,19 @@ function jobPage(key, chosen) {
     h("div.title", h("h1", job.id, " ", badge(stateOf(job))), jobButtons(job)),
     h("p.prompt", { tabindex: 0 }, detail?.prompt ?? job.prompt),
     h("div.about", facts(about)),
-    job.cause && h("p.banner", { class: stateWords(job.status)[1] }, sentence(job.cause)),
+    job.cause && h("p.banner", { class: stateWords(job.status)[1] }, sentence(uncoloured(job.cause))),
     stateOf(job) === "cut_off" && h("p.banner.bad", "Its supervisor ended before it did."),
-    job.replaced && h("p.banner.quiet", "This job has since been run again."),
-    needsYou(model.status.requests.filter((entry) => entry.job === key)),
+    later && h("p.banner.quiet", "This job has since been run again. ", h("a", { href: link("job", later.key) }, "See its latest run")),
+    needsYou(model.status.job_requests.filter((entry) => entry.job === key)),
     detail ? jobColumns(job, detail, chosen) : h("p.card.empty", whyNoDetail()),
+    detail && review(detail),
   ];
 }
 
 function whyNoDetail() {
   if (model.link === "live") return "Loading";
   const why = recording ? "This report had no room for this job's calls and text." : "There is no connection.";
-  return `${why} To see them, open the store with: supervisor ui`;
+  return `${why} To see them, run: ${model.status.reopen ?? "supervisor ui"}`;
 }
 
 function jobColumns(job, detail, chosen) {
@@ -64,7 +67,7 @@ function transcript({ texts, trimmed, answer, job }) {
       "p",
       { key: number, class: tags.length > 0 && "aside" },
       tags.length > 0 && h("span.tag", tags.join(", ")),
-      pieces.map((piece, index) => h("span", { key: piece.number }, tidy(piece.text, index === 0, index === pieces.length - 1))),
+      pieces.map((piece, index) => h("span", { key: piece.number }, tidy(uncoloured(piece.text), index === 0, index === pieces.length - 1))),
     );
   };
   // Most agents' answer is the last thing that they said, and then once is enough.

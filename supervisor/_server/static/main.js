@@ -3,8 +3,8 @@
 const LINKS = {
   connecting: ["Connecting", "quiet"],
   live: ["Live", "good"],
-  lost: ["Reconnecting", "warn", "The connection is lost, and we keep trying. A supervisor that is started again has a new address."],
-  ended: ["Finished", "quiet", "The supervisor has finished. To see more of its store, run: supervisor ui"],
+  lost: ["Reconnecting", "warn", "The supervisor does not answer, so we cannot tell how its open jobs stand. We keep trying. One that is started again has a new address."],
+  ended: ["Finished", "quiet", "The supervisor has finished."],
 };
 const app = document.getElementById("app");
 let route = [];
@@ -62,7 +62,9 @@ function draw() {
   const asks = model.link === "live" ? model.status.asks + model.status.gates.length : 0;
   const tab = (name, href, current, ...more) => h("a", { href, "aria-current": current ? "page" : null }, name, more);
   const focused = document.activeElement;
-  document.title = `${asks ? `(${asks}) ` : ""}supervisor`;
+  const flag = model.link === "lost" ? "unknown" : asks;
+  const reopen = model.status.reopen && [" To open its store, run: ", h("code", model.status.reopen)];
+  document.title = `${flag ? `(${flag}) ` : ""}supervisor`;
   patch(app, [
     h(
       "header",
@@ -70,7 +72,7 @@ function draw() {
       h("nav", tab("Overview", "#/", !route[0], asks > 0 && h("b.count", asks)), tab("Tools", "#/tools", route[0] === "tools")),
       h("span.badge.link", { class: tone, role: "status" }, label),
     ),
-    h("main", { tabindex: -1 }, notice && h("p.banner.notice", { class: tone }, notice), h("div", { key: route.slice(0, 2) }, page())),
+    h("main", { tabindex: -1 }, notice && h("p.banner.notice", { class: tone }, notice, reopen), h("div", { key: route.slice(0, 2) }, page())),
     h("footer.dim", [["j", "next"], ["k", "previous"], ["/", "find"], ["Esc", "back"]].map(([key, does]) => h("span", h("kbd", key), does))),
     h("div.toast", { role: "alert" }, toast && h("p", { class: toast.tone }, toast.text)),
   ]);
@@ -115,6 +117,7 @@ if (recording) {
   recording.forEach(receive);
 } else {
   connect();
+  setInterval(checkLink, 500);
   setInterval(() => document.hidden || redraw(), 1000);
   setInterval(() => route[0] === "tools" && !document.hidden && request("tools"), 5000);
 }

@@ -2,19 +2,25 @@
 
 const KEPT_TEXT = 500_000; // characters of one job's text
 const KEPT_JOBS = 20; // whose pages we keep after leaving them
-const NO_STATUS = { asks: 0, requests: [], gates: [], calls: [], retryable: [], gone: [], conversations: [], batches: [] };
+const NO_STATUS = { asks: 0, requests: [], gates: [], calls: [], retryable: [], gone: [], conversations: [], batches: [], mail: [], pauses: [], our_batches: [], job_requests: [] };
+// The supervisor says something every 2 s. These are in milliseconds.
+const SILENT_AFTER = 6000;
+const DIAL_AGAIN_AFTER = 25_000;
 
 const recording = JSON.parse(document.getElementById("recording").textContent);
 const model = {
   link: recording ? "report" : "connecting", // or live, lost or ended
   status: NO_STATUS,
-  heardAt: 0,
+  heardAt: 0, // when we last learned the supervisor's time
+  aliveAt: 0, // when we last got any message
   jobs: new Map(),
   cursor: 0,
   loaded: false,
+  latestRuns: null, // worked out from `jobs` when it is first needed
   details: new Map(),
   missing: null,
   tools: null,
+  estimates: [],
 };
 const replies = new Map();
 let socket = null;
@@ -49,12 +55,17 @@ function connect(delay = 250) {
   socket = new WebSocket(new URL(`api${location.search}`, location.href.replace(/^http/, "ws")));
   socket.onopen = () => {
     model.link = "live";
+    model.aliveAt = performance.now();
     delay = 250;
     follow();
     subscribe();
   };
   socket.onmessage = (event) => {
     const message = JSON.parse(event.data);
+    const wasSilent = model.link === "lost";
+    model.link = "live";
+    model.aliveAt = performance.now();
+    if (wasSilent) subscribe();
     // A page that was on its way when we asked for something else would be a repeat.
     const current = { jobs: followId, job: watchId }[message.type];
     if (current === undefined || current === message.id) receive(message);
@@ -67,6 +78,21 @@ function connect(delay = 250) {
     if (model.link === "lost") setTimeout(() => connect(Math.min(2 * delay, 5000)), delay);
     redraw();
   };
+}
+
+// A link that drops silently, or a supervisor that is frozen, closes nothing.
+function checkLink() {
+  const silence = performance.now() - model.aliveAt;
+  if (socket.readyState !== WebSocket.OPEN || silence < SILENT_AFTER) return;
+  model.link = "lost";
+  if (silence > DIAL_AGAIN_AFTER) {
+    // The browser would wait for the other side to agree, so we move on without it.
+    const { onclose } = socket;
+    socket.onclose = socket.onmessage = null;
+    socket.close();
+    onclose({ code: 1006 });
+  }
+  redraw();
 }
 
 function receive(message) {
@@ -84,11 +110,13 @@ function receive(message) {
     receiveJob(message);
   } else if (message.type === "tools") {
     model.tools = message.calls;
+    model.estimates = message.estimates;
   }
 }
 
 function receiveJobs({ jobs, cursor, more, total }) {
   for (const job of jobs) model.jobs.set(job.key, job);
+  model.latestRuns = null;
   model.cursor = cursor;
   model.loaded ||= !more;
   if (!more && model.jobs.size !== total) {
@@ -107,8 +135,8 @@ function receiveJob(page) {
   model.details.set(key, detail);
   if (!recording && model.details.size > KEPT_JOBS) model.details.delete(model.details.keys().next().value);
 
-  const { job, attempts, answer, cursor } = page;
-  Object.assign(detail, { job, attempts, answer, cursor });
+  const { job, attempts, answer, check_output, refusals, result, diff, cursor } = page;
+  Object.assign(detail, { job, attempts, answer, check_output, refusals, result, diff, cursor });
   detail.prompt = page.prompt ?? detail.prompt;
   detail.trimmed ||= page.trimmed;
   detail.decisions.push(...page.decisions);
@@ -136,27 +164,4 @@ function addText(detail, piece) {
 function now() {
   const since = model.link === "live" ? (performance.now() - model.heardAt) / 1000 : 0;
   return model.status.now + since;
-}
-
-const openCalls = (job) => model.status.callsByJob.get(job.key) ?? [];
-const isOverdue = (call) => !call.paused && call.elapsed > call.deadline;
-const isOpen = (job) => job.state !== "done" && !model.status.gone.has(job.owner);
-const isOurs = (job) => model.link !== "ended" && job.state !== "done" && job.owner === model.status.owner;
-
-// Only a job's own supervisor knows whom it waits for. In doubt, it is worth a person's look.
-function waitsForPerson(job) {
-  const { owner, requests, asks } = model.status;
-  return job.owner !== owner || asks > requests.length || requests.some((entry) => entry.job === job.key);
-}
-
-function stateOf(job) {
-  if (job.state === "done") return job.status;
-  if (!isOpen(job)) return job.state === "queued" ? "pending" : "cut_off";
-  if (job.state === "waiting") return waitsForPerson(job) ? "waiting" : "waiting_for_agent";
-  return job.state === "working" && openCalls(job).some(isOverdue) ? "overdue" : job.state;
-}
-
-// Seconds from the job's start.
-function timeOf(job) {
-  return job.at + (isOpen(job) && job.state !== "queued" ? Math.max(0, now() - job.updated) : 0);
 }

@@ -2,31 +2,42 @@
 
 const ROWS = 100;
 const RANK = new Map(Object.keys(STATES).map((state, index) => [state, index]));
+const TROUBLED = ["cut_off", "failed", "blocked", "interrupted"];
 const GROUPS = [
+  ["Unknown", "warn", ["unknown"]],
   ["Waiting", "ask", ["waiting"]],
-  ["Running", "busy", ["overdue", "working", "monitoring", "waiting_for_agent"]],
+  ["Running", "busy", ["overdue", "in_doubt", "silent", "working", "monitoring", "waiting_for_agent"]],
   ["Paused", "warn", ["paused"]],
-  ["Need a look", "bad", ["cut_off", "failed", "blocked", "interrupted"]],
+  ["Need a look", "bad", TROUBLED],
   ["Not run", "quiet", ["queued", "pending", "skipped", "cancelled"]],
+  ["Run again", "quiet", ["mended"]],
   ["Succeeded", "good", ["succeeded"]],
 ];
-const filter = { text: "", group: null, batch: "", rows: ROWS };
+const filter = { text: "", group: null, batch: null, failedOnly: false, command: "", rows: ROWS };
 
 function setFilter(changes) {
   Object.assign(filter, { rows: ROWS }, changes);
   redraw();
 }
 
+// A batch's own page begins with that batch, although the store may hold others.
+function chosenBatch() {
+  const { only_batch: only, our_batches: ours } = model.status;
+  if (ours.length === 1) filter.batch ??= ours[0];
+  return only ?? filter.batch ?? "";
+}
+
 const currentJobs = () => [...model.jobs.values()].filter((job) => !job.replaced);
 
 function overviewPage() {
-  const { requests, gates, batches } = model.status;
+  const { asks, requests, gates, batches } = model.status;
   const all = currentJobs();
-  const jobs = filter.batch ? all.filter((job) => job.batch === filter.batch) : all;
+  const chosen = chosenBatch();
+  const jobs = chosen ? all.filter((job) => job.batch === chosen) : all;
   const byState = groupBy(jobs, stateOf);
   const groups = GROUPS.map(([label, tone, states]) => ({ label, tone, jobs: states.flatMap((state) => byState.get(state) ?? []) }));
-  const done = jobs.filter((job) => job.state === "done").length;
-  const notes = batches.filter((batch, index) => batch.note && (batch.running || index === 0));
+  const done = jobs.filter(isFinished).length;
+  const notes = batches.filter((batch, index) => batch.note && (chosen ? batch.name === chosen : batch.running || index === 0));
   return [
     h(
       "div.title",
@@ -34,8 +45,11 @@ function overviewPage() {
     ),
     h("div.progress", { "aria-hidden": "true" }, groups.toReversed().filter((group) => group.jobs.length).map(progressPart)),
     notes.map((batch) => h("p.banner.warn", { key: batch.name }, `${batch.name}: ${batch.note}`)),
-    needsYou(requests, gates),
-    lateCalls(),
+    pauseBanners(byState.get("paused") ?? []),
+    needsYou(requests, gates, asks - requests.length),
+    mailForYou(),
+    lateCalls(jobs),
+    comparison(jobs),
     conversationList(all),
     h(
       "section.jobs",
@@ -46,41 +60,8 @@ function overviewPage() {
   ];
 }
 
-function headline(byState) {
-  const number = (...states) => states.reduce((sum, state) => sum + (byState.get(state)?.length ?? 0), 0);
-  const asks = Math.max(model.status.asks, number("waiting")) + model.status.gates.length;
-  const [late, troubled] = [number("overdue"), number(...GROUPS[3][2])];
-  const parts = [
-    asks && `${NUMBER.format(asks)} waiting for an answer`,
-    late && `${count(late, "job")} past a deadline`,
-    troubled && `${count(troubled, "job")} to look at`,
-  ].filter(Boolean);
-  if (!model.loaded) return "Loading";
-  return parts.join(", ") || "Nothing needs you";
-}
-
 function progressPart({ label, tone, jobs }) {
   return h("span", { key: label, class: tone, style: `flex-grow:${jobs.length};order:${tone === "quiet" ? 1 : 0}` });
-}
-
-function lateCalls() {
-  const late = model.status.calls.filter((call) => isOverdue(call) && model.jobs.has(call.job));
-  if (!late.length || model.link !== "live") return null;
-  // In a fixed order, so that a button does not move from under a finger.
-  const shown = late.slice(0, 6).sort((a, b) => a.job.localeCompare(b.job) || a.seq - b.seq);
-  return h("section.late", h("h2", "Past the deadline"), h("div.cards", shown.map(lateCard)));
-}
-
-function lateCard(call) {
-  const job = model.jobs.get(call.job);
-  return h(
-    "article.card",
-    { key: `${call.job} ${call.seq}` },
-    h("p.line", h("a", { href: link("job", job.key, call.seq) }, job.id), " ", h("code", call.label)),
-    call.diagnosis && h("p", `${sentence(call.diagnosis)}.`),
-    h("p.dim", `${duration(call.elapsed)} so far, against a deadline of ${duration(call.deadline)}. Next look at ${duration(call.due)}.`),
-    callButtons(job, call),
-  );
 }
 
 function conversationState({ state }, turns) {
@@ -108,6 +89,10 @@ function conversationList(jobs) {
   return h("section.conversations", h("h2", "Conversations"), h("div.tiles", entries.map(tile)));
 }
 
+function exchange(job) {
+  return h("article.card.said-by", { key: job.key }, h("p.dim", job.prompt), h("p", uncoloured(job.answer)));
+}
+
 function conversationPage(name) {
   const conversation = model.status.conversations.find((entry) => entry.name === name) ?? {};
   const turns = currentJobs().filter((job) => job.conversation === name).sort((a, b) => b.created - a.created);
@@ -117,6 +102,7 @@ function conversationPage(name) {
     conversation.note && h("p.banner.warn", sentence(conversation.note)),
     needsYou(model.status.requests.filter((entry) => keys.has(entry.job))),
     model.link !== "ended" && model.status.owner && messageForm(`A message to ${name}`, "Send", "send", { to: name }, "Sent."),
+    h("section.answers", turns.filter((job) => job.answer).slice(0, filter.rows).map(exchange)),
     h("section", h("h2", "Turns"), jobTable(turns)),
   ];
 }
@@ -128,7 +114,7 @@ function filters(groups, batches) {
       class: `chip ${tone}`,
       "aria-pressed": filter.group === label,
     });
-  const option = (value, label) => h("option", { key: value, value, selected: value === filter.batch ? "" : null }, label);
+  const option = (value, label) => h("option", { key: value, value, selected: value === chosenBatch() ? "" : null }, label);
   return h(
     "div.filters",
     groups.filter((group) => group.jobs.length || group.label === filter.group).map(chip),
@@ -137,7 +123,7 @@ function filters(groups, batches) {
       h(
         "select",
         { "aria-label": "Batch", onchange: (event) => setFilter({ batch: event.target.value }) },
-        option("", "All batches and jobs"),
+        !model.status.only_batch && option("", "All batches and jobs"),
         batches.map(({ name }) => option(name, name)),
       ),
     h("input", {
@@ -153,8 +139,9 @@ function filters(groups, batches) {
 function matching(jobs) {
   const wanted = filter.text.trim().toLowerCase();
   const found = jobs.filter((job) => !wanted || `${job.id} ${job.prompt} ${job.cause ?? ""}`.toLowerCase().includes(wanted));
-  // Jobs that are under way keep their places, and of the others the latest comes first.
-  const keyed = found.map((job) => [RANK.get(stateOf(job)), job.state === "done" ? -job.updated : job.created, job]);
+  // An exact name comes first. Jobs that are under way keep their places, and of the others the latest comes first.
+  const rank = (job) => (job.id.toLowerCase() === wanted ? -1 : RANK.get(stateOf(job)));
+  const keyed = found.map((job) => [rank(job), job.state === "done" ? -job.updated : job.created, job]);
   return keyed.sort((a, b) => a[0] - b[0] || a[1] - b[1]).map((entry) => entry[2]);
 }
 
@@ -172,6 +159,14 @@ function jobTable(jobs) {
   ];
 }
 
+function latestNews(job) {
+  if (job.cause) return sentence(uncoloured(job.cause));
+  if (stateOf(job) === "silent") return `No news for ${duration(now() - job.updated)}`;
+  if (stateOf(job) === "paused") return sentence(job.pause ?? "");
+  if (job.status === "succeeded" && job.changed === 0) return "It changed no file";
+  return job.stops ? `Recovered from ${count(job.stops, "stop")}` : "";
+}
+
 function jobRow(job) {
   const call = openCalls(job)[0];
   const latest = call
@@ -180,7 +175,7 @@ function jobRow(job) {
         call.diagnosis && h("span.dim.lines", sentence(call.diagnosis)),
         !call.paused && h("span.meter", { class: isOverdue(call) ? "warn" : "busy" }, h("span", { style: `width:${percent(call.elapsed / call.due)}` })),
       ]
-    : h("span.dim.lines", job.cause ? sentence(job.cause) : job.stops ? `Recovered from ${count(job.stops, "stop")}` : "");
+    : h("span.dim.lines", latestNews(job));
   return h(
     "tr",
     { key: job.key },

@@ -10,7 +10,9 @@ function timelineRows(job, detail) {
       row.seconds = row.live?.elapsed ?? Math.max(0, timeOf(job) - call.start);
       // A call from before a crash never had its end written.
       const current = isOpen(job) && call.start >= (detail.attempts.at(-1)?.at ?? 0);
-      row.status = !current ? "cut_off" : row.live?.paused ? "waiting" : "running";
+      if (!current) row.status = "cut_off";
+      else if (!isCurrent()) row.status = "unknown";
+      else if (row.live?.paused) row.status = "waiting";
       if (!current) row.seconds = Math.max(0, (detail.attempts.find((next) => next.at > call.start)?.at ?? job.at) - call.start);
     }
     return row;
@@ -69,14 +71,19 @@ function timeline(job, rows, chosen) {
   // Far back in a long job, the rows that are left out still keep their marks.
   const hidden = Math.max(0, rows.length - filter.rows);
   const marked = rows.slice(0, hidden).filter((row) => row.marks.some((mark) => mark.decision.action !== "allow"));
+  const failed = rows.filter((row) => row.call && !["ok", "running", "waiting", "unknown"].includes(row.status));
+  const onlyFailed = filter.failedOnly && failed.length > 0;
+  const toggle = () => setFilter({ failedOnly: !filter.failedOnly });
   const kept = new Set(marked.slice(-ROWS));
-  const shown = rows.filter((row, index) => index >= hidden || kept.has(row) || holdsChoice(row));
+  const shown = onlyFailed ? failed : rows.filter((row, index) => index >= hidden || kept.has(row) || holdsChoice(row));
   const scale = logScale(largest(shown.flatMap((row) => (row.call ? [row.call.deadline?.ceiling ?? 0, row.seconds] : [])), 1));
   const key = (name) => h("span", h(`i.tick.${name}`), name);
   return h(
     "div.card.timeline",
     strip(job, rows, chosen),
-    shown.length < rows.length &&
+    failed.length > 0 && h("div.filters", button(`Only the ${count(failed.length, "call")} that failed`, toggle, { class: "chip bad", "aria-pressed": onlyFailed })),
+    !onlyFailed &&
+      shown.length < rows.length &&
       button(`Show earlier calls (${NUMBER.format(rows.length - shown.length)} left out)`, () => setFilter({ rows: filter.rows + ROWS }), { class: "more" }),
     h(
       "div.row.axis",
@@ -111,6 +118,7 @@ function callRow(row, scale, chosen) {
   const span = (name, to, tone) => h(`i.${name}`, { class: tone, style: `width:${percent(scale(to))}` });
   const label = [call.parent && h("span.dim", "\u21b3"), h("span.line", h("strong", call.tool), " ", h("code", call.input.slice(0, 200)))];
   const [words, tone] = stateWords(status);
+  const stop = marks.find((mark) => mark.decision.action === "stop");
   const place = ({ action, elapsed }) => elapsed ?? (["allow", "deny"].includes(action) ? 0 : seconds);
   return h(
     "div.row",
@@ -123,6 +131,7 @@ function callRow(row, scale, chosen) {
       markButtons(marks, (decision) => scale(place(decision)), chosen),
     ),
     h("span.took", { class: tone }, status !== "ok" && h("span.how", words.split(" for")[0], " "), duration(seconds)),
+    stop && h("span.reason", sentence(stop.decision.reason)),
   );
 }
 
@@ -136,8 +145,10 @@ function decisionRow(row, chosen) {
 function explanation(job, row, decision) {
   const { call } = row;
   const limits = decision?.deadline ?? call?.deadline;
-  const evidence = decision ? decision.evidence : call?.evidence;
-  const verdict = decision?.verdict;
+  // A stopped call explains itself by the decision that stopped it.
+  const grounds = decision ?? row.marks.find((mark) => mark.decision.action === "stop")?.decision;
+  const evidence = grounds ? grounds.evidence : call?.evidence;
+  const verdict = grounds?.verdict;
   const part = (title, ...content) => h("div", { key: title }, h("h4", title), content);
   const [label, tone] = decision ? decisionWords(decision.action) : stateWords(row.status);
   const elapsed = decision ? decision.elapsed : row.seconds;
@@ -146,17 +157,17 @@ function explanation(job, row, decision) {
     "div.why",
     { class: tone, role: "region", "aria-label": "Explanation" },
     h("h3", sentence(label), elapsed !== null && `${!decision && call.status === "running" ? " for" : " after"} ${duration(elapsed)}`),
-    decision && h("p", `${sentence(decision.reason).replace(/\.$/, "")}.`, decision.due !== null && ` Next look at ${duration(decision.due)}.`),
+    decision && h("p", `${sentence(decision.reason).replace(/\.$/, "")}.`, decision.due !== null && ` It is next overdue at ${duration(decision.due)}.`),
     row.status === "running" && callButtons(job, row.live ?? open),
     h(
       "div.parts",
       limits && part("Estimate", estimateFacts(limits)),
       evidence && part("Evidence", evidenceFacts(evidence)),
-      evidence && decision && part("Tiebreaker", verdict ? facts([["Verdict", verdict.action], ["Reason", verdict.reason]]) : h("p.dim", "No verdict.")),
+      evidence && grounds && part("Tiebreaker", verdict ? facts([["Verdict", verdict.action], ["Reason", verdict.reason]]) : h("p.dim", "No verdict.")),
     ),
     evidence?.processes.length > 0 && part("Processes", h("pre", { tabindex: 0 }, evidence.processes.join("\n"))),
     !decision && call.input && part("Input", h("pre", { tabindex: 0 }, call.input)),
-    !decision && call.result && part("Result", h("pre", { tabindex: 0 }, call.result)),
+    !decision && call.result && part("Result", h("pre", { tabindex: 0 }, uncoloured(call.result))),
   );
 }
 
@@ -173,7 +184,7 @@ function evidenceFacts({ finding, reason, state, window, cpu, read, written, pro
   const measured = processes.length > 0; // with no process, the zeros were never measured
   return facts([
     ["Finding", finding && `${finding}: ${reason}`],
-    ["Activity", `${state}, over the last ${duration(window)}`],
+    ["State", `${state}, over the last ${duration(window)}`],
     ["CPU", measured && `${Math.round(100 * cpu)}% of a core`],
     ["Read", measured && count(read, "byte")],
     ["Written", measured && count(written, "byte")],

@@ -8,6 +8,9 @@ const MOMENT = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeSty
 const STATES = {
   waiting: ["waiting for a person", "ask"],
   overdue: ["past a deadline", "warn"],
+  unknown: ["unknown", "warn"],
+  in_doubt: ["may be hung", "warn"],
+  silent: ["silent", "warn"],
   working: ["working", "busy"],
   monitoring: ["monitoring", "busy"],
   waiting_for_agent: ["waiting for an agent", "busy"],
@@ -20,6 +23,7 @@ const STATES = {
   pending: ["pending", "quiet"],
   skipped: ["skipped", "quiet"],
   cancelled: ["cancelled", "quiet"],
+  mended: ["succeeded on a later run", "quiet"],
   succeeded: ["succeeded", "good"],
   running: ["running", "busy"],
   ok: ["ok", "good"],
@@ -40,6 +44,7 @@ const DECISIONS = {
   interrupt: ["Interrupted the turn", "bad", "\u00d7"],
   end_process: ["Ended the process", "bad", "\u00d7"],
   retry: ["Retried", "ask", "\u21bb"],
+  fall_back: ["Gave it to another agent", "ask", "\u21bb"],
   start_fresh: ["Started fresh", "ask", "\u21bb"],
   pause: ["Paused", "warn", "\u2016"],
   allow: ["Allowed", "good", "\u2713"],
@@ -78,6 +83,14 @@ function cost(jobs, unknown = "unknown") {
   const sum = priced.reduce((total, job) => total + job.cost, 0);
   const partial = jobs.some((job) => job.unpriced || (job.cost === null && (job.calls || job.tokens)));
   return `${partial ? "\u2265 " : ""}$${sum.toFixed(sum && sum < 0.1 ? 4 : 2)}`;
+}
+
+// For what a program has printed. A command keeps its escape codes, so that none can hide in it.
+const uncoloured = (text) => text.replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "");
+
+function median(numbers) {
+  const sorted = numbers.toSorted((a, b) => a - b);
+  return (sorted[sorted.length >> 1] + sorted[(sorted.length - 1) >> 1]) / 2;
 }
 
 const count = (number, noun) => `${NUMBER.format(number)} ${noun}${number === 1 ? "" : "s"}`;
