@@ -1,5 +1,6 @@
 """The `[batch]` table of the config."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import attrs
@@ -19,8 +20,18 @@ def _command(_: object, field: "attrs.Attribute[Any]", value: object) -> None:
         raise InputError(f"{field.name} must be a shell command or a list of strings")
 
 
+def _globs(value: Iterable[str]) -> tuple[str, ...]:
+    # One glob on its own would otherwise be taken for a list of its characters.
+    globs = (value,) if isinstance(value, str) else tuple(value)
+    if not all(isinstance(glob, str) and glob.strip() and "\0" not in glob for glob in globs):
+        raise InputError('protect must be a list of globs, such as ["tests/*"]')
+    return globs
+
+
 @attrs.frozen(kw_only=True)
 class BatchSettings:
+    """How a batch runs its jobs. Times are in seconds."""
+
     jobs: int = attrs.field(default=4, validator=positive)
     """How many jobs run at once."""
     stagger: float = attrs.field(default=0.5, validator=not_negative)
@@ -36,3 +47,11 @@ class BatchSettings:
     min_disk_mb: float = attrs.field(default=256, validator=not_negative)
     notify: Any = attrs.field(default=None, validator=_command)
     """A shell command or an argument list, which gets the summary on its stdin."""
+    on_event: Any = attrs.field(default=None, validator=_command)
+    """A command that is run for each event, and gets it as one line of JSON on its stdin."""
+    total: float | None = attrs.field(default=None, validator=positive)
+    """How long one run of the batch may take. What is cut off goes on in the next run."""
+    setup: Any = attrs.field(default=None, validator=_command)
+    """A command that is run in each new worktree, before the agent."""
+    protect: tuple[str, ...] = attrs.field(default=(), converter=_globs)
+    """Globs for the files that a job in a worktree must not change."""
