@@ -1,0 +1,1 @@
+"""The MCP server, through which other agents start jobs and reach a team."""

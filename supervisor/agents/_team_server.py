@@ -1,0 +1,68 @@
+"""The MCP server through which a member reaches its team, in the form that each agent takes."""
+
+import json
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+NAME = "supervisor_team"
+OFFERED = "SUPERVISOR_MCP"
+"""The variable that a team sets for each member that is to get the server."""
+KINDS = ("claude-code", "codex", "acp")
+"""The kinds of agent whose adapters pass the server on."""
+
+# Codex gives a server few of its own variables, and our Python may not start without these.
+_INHERITED = ("LD_LIBRARY_PATH", "PYTHONPATH")
+_STARTUP_SECONDS = 60
+# The turn that a member waits for has limits of its own, so the agent's limit must not come first.
+_CALL_SECONDS = 7 * 24 * 3600
+
+
+@attrs.frozen
+class _Server:
+    command: str
+    args: list[str]
+    env: dict[str, str]
+
+
+def _server(env: Mapping[str, str]) -> _Server | None:
+    if OFFERED not in env:
+        return None
+    args = ["mcp", "--socket", env["SUPERVISOR_SOCKET"], "--from", env["SUPERVISOR_ADDRESS"]]
+    inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
+    return _Server(env["SUPERVISOR_CLI"], args, inherited)
+
+
+def claude_arguments(env: Mapping[str, str]) -> list[str]:
+    """Return the options that add the server to the user's own, and allow its tools."""
+    server = _server(env)
+    if server is None:
+        return []
+    entry = {**attrs.asdict(server), "alwaysLoad": True, "timeout": _CALL_SECONDS * 1000}
+    config = json.dumps({"mcpServers": {NAME: entry}})
+    return [f"--mcp-config={config}", f"--allowedTools=mcp__{NAME}"]
+
+
+def codex_config(env: Mapping[str, str]) -> dict[str, Any]:
+    """Return the overrides of Codex's config that add the server to a thread."""
+    server = _server(env)
+    if server is None:
+        return {}
+    entry = {
+        **attrs.asdict(server),
+        "startup_timeout_sec": _STARTUP_SECONDS,
+        "tool_timeout_sec": _CALL_SECONDS,
+        "default_tools_approval_mode": "approve",
+    }
+    return {f"mcp_servers.{NAME}": entry}
+
+
+def acp_servers(env: Mapping[str, str]) -> list[dict[str, Any]]:
+    """Return the `mcpServers` of a new or resumed session."""
+    server = _server(env)
+    if server is None:
+        return []
+    variables = [{"name": name, "value": value} for name, value in server.env.items()]
+    return [{"name": NAME, "command": server.command, "args": server.args, "env": variables}]
