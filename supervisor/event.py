@@ -5,6 +5,8 @@ from ._core.calls import CallRecord, Deadline, ToolCall
 from ._core.decision import Decision
 from ._core.events import (
     Asked,
+    AttemptEnded,
+    AttemptStarted,
     Background,
     CallEnded,
     CallStarted,
@@ -22,6 +24,8 @@ from ._core.evidence import Evidence
 
 __all__ = [
     "Asked",
+    "AttemptEnded",
+    "AttemptStarted",
     "Background",
     "CallEnded",
     "CallRecord",

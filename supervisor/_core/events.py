@@ -7,14 +7,15 @@ import attrs
 from .background import Liveness, Task
 from .calls import CallRecord, Deadline, ToolCall
 from .decision import Decision
-from .outcome import Outcome, Tokens
+from .outcome import Cause, Outcome, Tokens
 from .requests import Request
+from .stamped import Stamped
 
 State = Literal["queued", "working", "monitoring", "waiting", "paused", "done"]
 
 
 @attrs.frozen
-class Text:
+class Text(Stamped):
     """A piece of what the model says. `parent` is the subagent call that said it, if one did."""
 
     job: str
@@ -24,7 +25,7 @@ class Text:
 
 
 @attrs.frozen
-class Thinking:
+class Thinking(Stamped):
     job: str
     at: float
     text: str
@@ -32,7 +33,7 @@ class Thinking:
 
 
 @attrs.frozen
-class Discarded:
+class Discarded(Stamped):
     """We abandoned a resume. The job's `Text` and `Thinking` from `since` on no longer count."""
 
     job: str
@@ -42,7 +43,28 @@ class Discarded:
 
 
 @attrs.frozen
-class CallStarted:
+class AttemptStarted(Stamped):
+    """An agent is given the job. An attempt that uses up no retry hands its number to the next."""
+
+    job: str
+    at: float
+    number: int
+    agent: str | None
+    model: str | None
+
+
+@attrs.frozen
+class AttemptEnded(Stamped):
+    """`cause` is None if the attempt succeeded."""
+
+    job: str
+    at: float
+    number: int
+    cause: Cause | None
+
+
+@attrs.frozen
+class CallStarted(Stamped):
     job: str
     at: float
     call: ToolCall
@@ -50,14 +72,14 @@ class CallStarted:
 
 
 @attrs.frozen
-class CallEnded:
+class CallEnded(Stamped):
     job: str
     at: float
     record: CallRecord
 
 
 @attrs.frozen
-class Usage:
+class Usage(Stamped):
     """What was spent since the job's last `Usage`. Cost, in US dollars, often comes later."""
 
     job: str
@@ -67,7 +89,7 @@ class Usage:
 
 
 @attrs.frozen
-class Background:
+class Background(Stamped):
     """The agent's live background tasks have changed."""
 
     job: str
@@ -77,23 +99,25 @@ class Background:
 
 
 @attrs.frozen
-class Asked:
+class Asked(Stamped):
     job: str
     at: float
     request: Request
 
 
 @attrs.frozen
-class Diagnostic:
+class Diagnostic(Stamped):
     """Something that we noticed and went past, such as stray output."""
 
     job: str
     at: float
     message: str
+    traceback: str = ""
+    """Set if it is about an exception, such as one from a hook. Secrets are masked in both."""
 
 
 @attrs.frozen
-class StateChanged:
+class StateChanged(Stamped):
     """A job is `waiting` for a person or another agent, and `paused` for its provider."""
 
     job: str
@@ -102,7 +126,7 @@ class StateChanged:
 
 
 @attrs.frozen
-class Finished:
+class Finished(Stamped):
     job: str
     at: float
     outcome: Outcome
@@ -115,10 +139,12 @@ class Missed:
     count: int
 
 
-Event = (
+JobEvent = (
     Text
     | Thinking
     | Discarded
+    | AttemptStarted
+    | AttemptEnded
     | CallStarted
     | CallEnded
     | Usage
@@ -128,5 +154,5 @@ Event = (
     | Diagnostic
     | StateChanged
     | Finished
-    | Missed
 )
+Event = JobEvent | Missed

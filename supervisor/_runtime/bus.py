@@ -1,25 +1,29 @@
 """Hand events to subscribers, none of whom can hold up an agent."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Self
 
 import trio
 
-from .._core.events import Event, Missed
+from .._core.events import CallEnded, Event, Finished, JobEvent, Missed, Text, Thinking
+from .._core.stamped import stamp
 
 BUFFER = 10_000
+KEPT_CHARACTERS = 4 << 20  # of text and of calls' results, in the events that one job keeps
+NUMBERS_PER_START = 10**9
 _YIELD_EVERY = 1024
 
 
 class Subscription(trio.abc.ReceiveChannel[Event]):
     """A channel of events, for `with` or `async with`. If it overflows, `Missed` says so."""
 
-    def __init__(self, bus: "Bus") -> None:
+    def __init__(self, bus: "Bus", earlier: Iterable[Event] = (), missed: int = 0) -> None:
+        """It begins with the `earlier` events, before which `missed` others have been dropped."""
         self._bus = bus
-        self._events: deque[Event] = deque(maxlen=BUFFER)
-        self._missed = 0
+        self._events: deque[Event] = deque(earlier, maxlen=BUFFER)
+        self._missed = missed
         self._taken = 0
         self._closed = False
         self._waiting = trio.lowlevel.ParkingLot()
@@ -111,3 +115,65 @@ class Bus:
         self.ended = True
         for wake in self.on_end:
             wake()
+
+
+class JobBus(Bus):
+    """Numbers one job's events, and can keep the latest for a subscriber who comes late.
+
+    The job's `Recorder` owns it.
+    """
+
+    def __init__(self, everyone: Bus, wall_clock: Callable[[], float]) -> None:
+        """`everyone` is the supervisor's own bus, which gets each event too."""
+        super().__init__()
+        self._everyone = everyone
+        self._wall_clock = wall_clock
+        self._first = 1
+        self._next = 1
+        self._kept: deque[JobEvent] | None = None
+        self._kept_characters = 0
+
+    def number_after(self, resumes: int) -> None:
+        """Begin above any number that the job had used before it was resumed.
+
+        After a kill nobody knows the last number, so each start has a range of its own.
+        """
+        self._first = self._next = resumes * NUMBERS_PER_START + 1
+
+    def keep_events(self) -> None:
+        """Only an app's `Run` can ask for past events, so no other job pays for them."""
+        if self._kept is None:
+            self._kept = deque()
+
+    def publish(self, event: JobEvent) -> None:
+        stamp(event, self._next, self._wall_clock())
+        self._next += 1
+        if (kept := self._kept) is not None:
+            kept.append(event)
+            self._kept_characters += _characters(event)
+            while len(kept) > BUFFER or (self._kept_characters > KEPT_CHARACTERS and len(kept) > 1):
+                self._kept_characters -= _characters(kept.popleft())
+        for listener in self._everyone.listeners:
+            listener(event)
+        for listener in self.listeners:
+            listener(event)
+
+    def subscribe(self, since: int | None) -> Subscription:
+        """Follow the events after the number `since`, or with None those from now on."""
+        kept = self._kept or ()
+        if since is None:
+            return Subscription(self, [event for event in kept if isinstance(event, Finished)])
+        # A number that we have not reached is from another job that had this id.
+        if not self._first <= since < self._next:
+            since = self._first - 1
+        earlier = [event for event in kept if event.seq > since]
+        oldest = earlier[0].seq if earlier else self._next
+        return Subscription(self, earlier, missed=oldest - since - 1)
+
+
+def _characters(event: JobEvent) -> int:
+    if type(event) is Text or type(event) is Thinking:
+        return len(event.text)
+    if type(event) is CallEnded:
+        return len(event.record.result)
+    return 0
