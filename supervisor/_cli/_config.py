@@ -26,6 +26,7 @@ MAX_SIZE = 1 << 20
 # Tables that only some commands use. Their code is imported only if a config has them.
 _SECTIONS = {
     "batch": "supervisor._batch.settings:BatchSettings",
+    "mcp": "supervisor._mcp.settings:McpSettings",
     "team": "supervisor._team.settings:TeamSettings",
     "temporal": "supervisor._temporal.settings:TemporalSettings",
 }
