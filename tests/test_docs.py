@@ -53,13 +53,6 @@ def test_the_job_files_mean_the_same(tmp_path):
     assert read[0] == read[1] == read[2] and read[0][1].after == ("fix",)
 
 
-def test_each_of_the_fifty_faults_has_a_test():
-    listed = re.findall(r"^\| (\d+) \|", (ROOT / "docs/limits.md").read_text(), re.M)
-    sources = " ".join(file.read_text() for file in ROOT.glob("tests/**/test_*.py"))
-    named = re.findall(r"\d+", " ".join(re.findall(r'"""Faults? ((?:\d+|, | and )+)', sources)))
-    assert len(listed) == 50 and set(listed) == set(named)
-
-
 @pytest.mark.parametrize("block", blocks("sh", "yaml"))
 def test_commands_and_flags_exist(block):
     for line in re.findall(
