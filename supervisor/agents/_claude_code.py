@@ -99,6 +99,8 @@ class ClaudeSession(ProcessSession):
             forwardSubagentText=True,
             forwardNestedSubagentToolCalls=True,
         )
+        self._may_ask_cost = launch.metered
+        self._ask_cost()
 
     async def send(self, message: Message) -> None:
         self.phase = "waiting for it to take the prompt"
@@ -193,6 +195,9 @@ class ClaudeSession(ProcessSession):
             case "control_response":
                 if error := message["response"].get("error"):
                     self.report.diagnostic(f"a control request was refused: {error}")
+                elif usage := (message["response"].get("response") or {}).get("session"):
+                    self._may_ask_cost = True
+                    self._meter.running_cost(usage["total_cost_usd"])
             case "command_lifecycle":
                 self._reports_queue, queued = True, message["state"] == "queued"
                 (self._queued.add if queued else self._queued.discard)(message["command_uuid"])
@@ -221,6 +226,8 @@ class ClaudeSession(ProcessSession):
                 self._meter.message(parent, self._message_id, event["message"].get("usage"))
             case "message_delta":
                 self._meter.message(parent, self._message_id, event.get("usage"))
+            case "message_stop":
+                self._ask_cost()
             case "content_block_start":
                 self.report.activity(parent)
 
@@ -232,6 +239,8 @@ class ClaudeSession(ProcessSession):
         self.report.activity(parent)
         id = message.get("id")
         self._meter.message(parent, id, message.get("usage"))
+        if parent is not None:
+            self._ask_cost()
         # A subagent's messages, and a retry after a stalled stream, come only whole.
         streamed = self._streamed if parent is None and self._message_id in (id, None) else ()
         for block in message["content"]:
@@ -348,6 +357,12 @@ class ClaudeSession(ProcessSession):
             self._deciding.pop(id, None)
             if not scope.cancel_called:
                 self._respond(id, answer)
+
+    def _ask_cost(self) -> None:
+        """It names a cost unasked only as a turn ends. One question is open at a time."""
+        if self._may_ask_cost:
+            self._may_ask_cost = False
+            self._request("get_usage", skip_behaviors=True)
 
     def _server_of(self, tool: str) -> str:
         for name in sorted(self._servers, key=len, reverse=True):

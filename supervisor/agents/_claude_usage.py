@@ -14,6 +14,16 @@ class Meter:
         self._repeat: object = None
         self._since_result = Tokens()
         self._total_cost = 0.0
+        self._running_cost: float | None = None
+        self._cost_since_result = 0.0
+
+    def running_cost(self, total: float) -> None:
+        """The session's cost in mid-turn. The first figure is that of a resumed history."""
+        before = self._running_cost
+        self._running_cost = total
+        if before is not None and total > before:
+            self._cost_since_result += total - before
+            self._report.usage(Tokens(), total - before)
 
     def message(self, parent: str | None, id: str | None, usage: dict[str, Any] | None) -> None:
         """A message's running count. It comes several times, once for each block."""
@@ -35,6 +45,10 @@ class Meter:
         if models is not None:
             tokens = sum(map(wire.model_tokens, models.values()), Tokens())
             cost = sum(usage.get("costUSD", 0.0) for usage in models.values())
+        if cost is not None:
+            cost = max(0.0, cost - self._cost_since_result)
+        self._cost_since_result = 0.0
+        self._running_cost = total
         self._report.usage(_excess(tokens, self._since_result), cost)
         self._total_cost, self._since_result = total or 0.0, Tokens()
         self._latest.clear()

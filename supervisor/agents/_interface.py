@@ -52,6 +52,8 @@ class Launch:
     """The conversation to continue. If it no longer exists, fail with `conversation_gone`."""
     budget: float | None = None
     """US dollars left under the job's cap."""
+    metered: bool = False
+    """Whether the cost is wanted as it grows, for a cap that this job shares with others."""
     mark: str | None = None
     """The environment variable by which this session's processes are found after a crash."""
     clock_jumps: bool = False
