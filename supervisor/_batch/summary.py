@@ -1,9 +1,13 @@
-"""One page that says how a batch went, and what needs a look."""
+"""One page that says how a batch went, and what needs a look. `status` and `report` share parts."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from .._core.comparison import compare
+from .._core.figures import clock, columns, counted
 from .._core.outcome import Outcome
+from .._core.result import Result
+from .._core.spending import spending
 from .._core.text import one_line
 
 MOST_LINES = 50
@@ -14,34 +18,99 @@ ORDER = (
 )  # fmt: skip
 
 
-def count(standings: Iterable[str]) -> str:
-    counts = Counter(standings)
-    total = counts.total()
-    parts = ", ".join(f"{counts[word]:,} {word}" for word in ORDER if counts[word])
-    return f"{total:,} job{'' if total == 1 else 's'}{': ' if parts else ''}{parts}"
-
-
-def spending(outcomes: Sequence[Outcome]) -> str:
-    known = [outcome.cost for outcome in outcomes if outcome.cost is not None]
-    unknown = sum(outcome.cost is None and outcome.attempts > 0 for outcome in outcomes)
-    cost = f"${sum(known):,.2f}" + (f", and {unknown:,} of unknown cost" if unknown else "")
-    calls, tokens = sum(o.calls for o in outcomes), sum(o.tokens.total for o in outcomes)
-    return f"{calls:,} calls, {tokens:,} tokens, {cost if known else 'cost unknown'}"
-
-
-def summarise(name: str, outcomes: Sequence[Outcome], halted: str | None) -> str:
-    lines = [f"Batch {name}", count(o.status for o in outcomes), spending(outcomes)]
+def summarise(
+    name: str, outcomes: Sequence[Outcome], halted: str | None, earlier: Sequence[Outcome] = ()
+) -> str:
+    """`earlier` has the outcomes of runs that were later replaced, whose spend still counts."""
+    lines = [f"Batch {name}", count(o.status for o in outcomes), totals(outcomes, earlier)]
     if halted:
         lines.append(f"It halted: {halted}")
     troubled = [o for o in outcomes if o.status not in ("succeeded", "pending")]
     troubled.sort(key=lambda outcome: ORDER.index(outcome.status))
-    for outcome in troubled[:MOST_LINES]:
-        why = f": {one_line(outcome.cause.message, 200)}" if outcome.cause else ""
-        lines.append(f"{outcome.status} {outcome.id}{why}")
-    if len(troubled) > MOST_LINES:
-        lines.append(f"and {len(troubled) - MOST_LINES:,} more, which `supervisor report` lists")
-    if mended := [o.id for o in outcomes if o.stops and o.status == "succeeded"]:
-        ids = one_line(", ".join(mended), 200)
-        lines.append(f"Recovered from a stop, which `supervisor show JOB` explains: {ids}")
+    lines += limited([_trouble(outcome) for outcome in troubled])
+    lines += caveats(outcomes)
+    changes = [
+        f"Result of {outcome.id}: {size_of(outcome.result)}, in {outcome.result.ref}"
+        for outcome in outcomes
+        if outcome.result and outcome.result.changed
+    ]
+    lines += limited(changes)
+    lines += comparison(outcomes)
     # A cause may quote an agent, and this may end up in a terminal.
     return "".join("".join(filter(str.isprintable, line)) + "\n" for line in lines)
+
+
+def count(standings: Iterable[str]) -> str:
+    counts = Counter(standings)
+    parts = ", ".join(f"{counts[word]:,} {word}" for word in ORDER if counts[word])
+    return counted(counts.total(), "job") + (f": {parts}" if parts else "")
+
+
+def totals(outcomes: Sequence[Outcome], earlier: Sequence[Outcome] = ()) -> str:
+    spent = spending([*outcomes, *earlier])
+    line = f"{counted(spent.calls, 'call')}, {counted(spent.tokens, 'token')}, {spent.price()}"
+    if reruns := sum(outcome.attempts > 0 for outcome in earlier):
+        line += f", with {counted(reruns, 'earlier run')} counted"
+    return line
+
+
+def caveats(outcomes: Sequence[Outcome], most: int | None = MOST_LINES) -> list[str]:
+    """Return what a person should know about the jobs that succeeded."""
+    successes = [outcome for outcome in outcomes if outcome.status == "succeeded"]
+    refused = [
+        f"{outcome.id} succeeded, but {one_line('; '.join(outcome.refusals), 500)}"
+        for outcome in successes
+        if outcome.refusals
+    ]
+    lines = limited(refused, most)
+    if idle := [outcome.id for outcome in successes if changed_nothing(outcome)]:
+        lines.append(f"Succeeded, but changed nothing: {_ids(idle, most)}")
+    if mended := [outcome.id for outcome in successes if outcome.stops]:
+        ids = _ids(mended, most)
+        lines.append(f"Recovered from a stop, which `supervisor show JOB` explains: {ids}")
+    return lines
+
+
+def comparison(outcomes: Iterable[Outcome]) -> list[str]:
+    """Return the lines of a table with a row for each agent, if the batch compares them."""
+    scores = compare(outcomes)
+    if not scores:
+        return []
+    rows = [["AGENT", "PASSED", "MEAN TIME", "TOKENS", "COST", "STOPS"]]
+    for score in scores:
+        passed = f"{score.passed:,} of {score.jobs:,}"
+        tokens = f"{score.spent.tokens:,}"
+        stops = f"{score.stops:,}"
+        rows.append([score.agent, passed, clock(score.seconds), tokens, score.spent.price(), stops])
+    return ["", *columns(rows, "<>>>>>").split("\n")]
+
+
+def changed_nothing(outcome: Outcome) -> bool:
+    """Whether a job succeeded in a worktree, and left it as it was."""
+    result = outcome.result
+    return outcome.status == "succeeded" and result is not None and not result.changed
+
+
+def size_of(result: Result) -> str:
+    if not result.changed:
+        return "no change"
+    return f"{counted(result.changed, 'file')}, +{result.added:,} -{result.removed:,}"
+
+
+def limited(lines: list[str], most: int | None = MOST_LINES) -> list[str]:
+    if most is None or len(lines) <= most:
+        return lines
+    return [*lines[:most], left_out(len(lines) - most)]
+
+
+def left_out(number: int) -> str:
+    return f"and {number:,} more, which `supervisor report` lists"
+
+
+def _ids(ids: list[str], most: int | None) -> str:
+    return ", ".join(limited([one_line(id, 100) for id in ids], most))
+
+
+def _trouble(outcome: Outcome) -> str:
+    why = f": {one_line(outcome.cause.message, 200)}" if outcome.cause else ""
+    return f"{outcome.status} {outcome.id}{why}"

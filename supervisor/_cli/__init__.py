@@ -3,13 +3,18 @@
 import gc
 import importlib
 import io
+import os
 import pkgutil
 import sys
 
 import click
 
-from .._core.errors import InputError, StoreError
+from .._core.errors import InputError, StoreError, first_of
 from .._core.text import plain
+from ._streams import OutputError, discard, open_closed_streams
+
+# These are the fault of the input or of the machine, so a traceback would help nobody.
+_EXPECTED = (InputError, StoreError, OutputError, OSError, click.ClickException)
 
 
 class _Commands(click.Group):
@@ -38,15 +43,54 @@ def cli() -> None:
 
 
 def main() -> None:
+    open_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # an agent's text may not fit the locale
+        sys.stdout.reconfigure(errors="replace")  # An agent's text may not fit the locale.
     try:
-        sys.exit(cli(prog_name="supervisor", standalone_mode=False))
+        sys.exit(_run())
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
     except click.Abort:
         sys.exit(130)
-    except (InputError, StoreError, click.ClickException) as error:
-        message = error.format_message() if isinstance(error, click.ClickException) else str(error)
-        click.echo(f"supervisor: {' '.join(plain(message).splitlines())}", err=True)
+    except _EXPECTED as error:
+        _complain(error)
+    except ExceptionGroup as group:
+        _, unexpected = group.split(_EXPECTED)
+        if unexpected:
+            raise
+        _complain(first_of(group))
     sys.exit(2)
+
+
+def _run() -> int:
+    try:
+        code: int = cli(prog_name="supervisor", standalone_mode=False)
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError as error:
+            discard(1)  # Python would try once more as it exits, and print a traceback.
+            if not isinstance(error, BrokenPipeError):
+                raise OutputError(f"cannot write to stdout: {error.strerror}") from None
+    return code
+
+
+def _complain(error: BaseException) -> None:
+    message = " ".join(plain(_describe(error)).splitlines())
+    try:
+        click.echo(f"supervisor: {message}", err=True)
+    except OSError:  # The exit code is all that we can give.
+        discard(2)
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, click.ClickException):
+        return error.format_message()
+    if not isinstance(error, OSError) or not error.strerror:
+        return str(error)
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        if isinstance(error, FileNotFoundError):
+            return "the current directory has been deleted; change to one that exists"
+    return f"{error.filename}: {error.strerror}" if error.filename else error.strerror

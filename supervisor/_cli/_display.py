@@ -1,80 +1,95 @@
 """Show what jobs do: live lines on a terminal, and plain ones anywhere else."""
 
-import os
 import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
-from typing import TYPE_CHECKING, NoReturn, TextIO
-
-import trio
+from typing import TYPE_CHECKING
 
 from .._core import events
 from .._core.decision import Decision
+from .._core.figures import clock
 from .._core.outcome import Outcome
 from .._core.text import plain
 from .._runtime.supervisor import Supervisor, runner_of
-from .._watchdog.nursery import open_services
-from ._output import clock, describe, summary
+from ._backlog import Line
+from ._output import describe, postscript, summary
+from ._printer import Printer
 
 if TYPE_CHECKING:
     from ._live import LiveLines
 
-MAX_BACKLOG = 10_000  # lines that wait for a reader who has stopped reading
 LONGEST_LINE = 4_000
-DRAIN_SECONDS = 5.0
 
 
 class Display:
-    """With `as_json`, stdout holds only outcomes, and the rest goes to stderr."""
+    """Turns a supervisor's events and outcomes into lines.
+
+    With `as_json`, stdout holds only outcomes, and the rest goes to stderr. A line begins with the
+    time since its job started or, where there are `many` jobs, with the time of day.
+    """
 
     def __init__(self, supervisor: Supervisor, *, as_json: bool, many: bool) -> None:
+        self.footer: Callable[[], str] = lambda: ""
+        """A last live line. It is called from another thread."""
         self._services = runner_of(supervisor).services
         self._store = self._services.store
         self._as_json = as_json
         self._many = many
-        self._stream = sys.stderr if as_json else sys.stdout
-        self._unwritten: list[tuple[TextIO, str, str, str]] = []
-        self._wake = trio.Event()
-        self._writing = trio.Lock()
-        self._said, self._said_at = "", 0.0
+        self._said = ""
+        self._said_at = 0.0
         self._latest = ""
+        self._date = ""
         self._calls: dict[tuple[str, str | None], str] = {}
         self._live: LiveLines | None = None
-        self.footer: Callable[[], str] = lambda: ""
-        """A last live line. It is called from another thread."""
+        stream = sys.stderr if as_json else sys.stdout
+        if sys.stdout.isatty() and stream.isatty():
+            from . import _live  # Importing rich takes a while.
+
+            mask = self._store.secrets.mask
+            self._live = _live.LiveLines(stream, lambda: self.footer(), mask, many)
+        self._printer = Printer(stream, self._live.print if self._live else None)
 
     @asynccontextmanager
     async def showing(self) -> AsyncIterator["Display"]:
+        """Raises `OutputError` at the end, if stdout could not take all that it was given."""
         with ExitStack() as stack:
-            if sys.stdout.isatty() and self._stream.isatty():
-                from ._live import LiveLines  # Importing rich takes a while.
-
-                mask = self._store.secrets.mask
-                self._live = LiveLines(self._stream, lambda: self.footer(), mask, self._many)
+            if self._live:
                 stack.enter_context(self._live.live)
             stack.enter_context(self._services.bus.observe(self._on_event))
-            async with open_services(self._keep_writing):
-                try:
-                    yield self
-                    await self._drain()
-                finally:
-                    with trio.move_on_after(DRAIN_SECONDS, shield=True):
-                        await self._drain()
+            async with self._printer.printing():
+                yield self
 
-    def say(self, label: str, text: str, prefix: str = "") -> None:
-        if len(self._unwritten) < MAX_BACKLOG:
-            self._put(self._stream, prefix, label, plain(self._store.secrets.mask(text)))
+    def say(self, label: str, text: str) -> None:
+        self._put(label, text)
+
+    def write(self, text: str) -> None:
+        """Print a page as it is, after all the lines so far."""
+        self._put("", text.removesuffix("\n"), is_vital=True)
+
+    async def drain(self) -> None:
+        """Wait until every line so far has been written, which takes as long as the reader does."""
+        await self._printer.drain()
 
     def outcome(self, outcome: Outcome) -> None:
         self._flush_text()
-        streamed = self._latest.rstrip().endswith(outcome.text.strip()[-LONGEST_LINE // 2 :])
-        if not (streamed or self._many or self._as_json or outcome.cause):
-            self._said, self._said_at = outcome.text, outcome.elapsed
-            self._flush_text()
         if self._as_json:
-            self._put(sys.stdout, "", "", self._store.encode(outcome))
-        self.say(outcome.status, summary(outcome), f"{clock(outcome.elapsed):>7} ")
+            data = self._store.encode(outcome)
+            self._printer.put(Line("", "", data, is_data=True, is_vital=True))
+        if not self._many:  # A batch's summary has these.
+            self._finish_answer(outcome)
+            for label, text in postscript(outcome):
+                self._put(label, text, outcome.elapsed, is_vital=True)
+        text = summary(outcome, timed=self._many)
+        self._put(outcome.status, text, outcome.elapsed, is_vital=True)
+
+    def _finish_answer(self, outcome: Outcome) -> None:
+        """Print the answer of an agent that did not stream it."""
+        streamed = self._latest.rstrip().endswith(outcome.text.strip()[-LONGEST_LINE // 2 :])
+        if not (streamed or self._as_json or outcome.cause):
+            self._said = outcome.text
+            self._said_at = outcome.elapsed
+            self._flush_text()
 
     def _on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Text):
@@ -91,9 +106,8 @@ class Display:
         if not (line := describe(event, about)):
             return
         self._flush_text()
-        prefix = f"{clock(getattr(event, 'at', 0)):>7} "
         job = f"{event.job}: " if self._many and isinstance(event, Decision | events.Asked) else ""
-        self.say(line[0], job + line[1], prefix)
+        self._put(line[0], job + line[1], getattr(event, "at", 0.0))
 
     def _note_call(self, event: events.Event) -> None:
         """A call has no line of its own among many jobs, so a decision has to name it."""
@@ -109,41 +123,42 @@ class Display:
         if "\n" in event.text or len(self._said) > LONGEST_LINE:
             text, held = self._store.secrets.mask_stream(self._said)
             lines, newline, rest = text.rpartition("\n")
-            self._said = lines if newline else rest
-            self._flush_text()
-            self._said = (rest if newline else "") + held
+            if newline:
+                self._put_said(lines)
+                self._said = rest + held
+            else:
+                self._said = held
+                if rest:
+                    self._put_said(rest)
 
     def _flush_text(self) -> None:
-        said, self._said = self._store.secrets.mask(self._said), ""
-        for line in said.split("\n") if said else ():
-            self.say("says", line, f"{clock(self._said_at):>7} ")
+        if self._said:
+            self._put_said(self._said)
+            self._said = ""
 
-    def _put(self, stream: TextIO, prefix: str, label: str, text: str) -> None:
-        self._unwritten.append((stream, prefix, label, text))
-        self._wake.set()
+    def _put_said(self, text: str) -> None:
+        prefix = self._prefix(self._said_at)
+        # Masked as a whole, since a secret may have several lines.
+        for line in plain(self._store.secrets.mask(text).removesuffix("\r")).split("\n"):
+            self._printer.put(Line(prefix, "says", line))
 
-    async def _keep_writing(self) -> NoReturn:
-        while True:
-            await self._wake.wait()
-            self._wake = trio.Event()
-            await self._drain()
+    def _put(
+        self, label: str, text: str, at: float | None = None, *, is_vital: bool = False
+    ) -> None:
+        prefix = self._prefix(at) if label else ""
+        text = plain(self._store.secrets.mask(text))
+        self._printer.put(Line(prefix, label, text, is_vital=is_vital))
 
-    async def _drain(self) -> None:
-        async with self._writing:
-            lines, self._unwritten = self._unwritten, []
-            # In a thread, so that a pager at the end of our pipe holds up no agent.
-            await trio.to_thread.run_sync(self._write, lines, abandon_on_cancel=True)
-
-    def _write(self, lines: list[tuple[TextIO, str, str, str]]) -> None:
-        for stream, prefix, label, text in lines:
-            try:
-                if self._live and stream is self._stream:
-                    self._live.print(prefix, label, text)
-                else:
-                    stream.write(f"{prefix}{label:<11} {text}\n" if label else f"{text}\n")
-                    stream.flush()
-            except OSError:  # the reader has gone, and the jobs matter more than the display
-                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    def _prefix(self, at: float | None) -> str:
+        if not self._many:
+            return "" if at is None else f"{clock(at):>7} "
+        now = time.localtime()
+        prefix = time.strftime("%H:%M:%S ", now)
+        date = time.strftime("%Y-%m-%d %Z", now)
+        if date != self._date:
+            self._date = date
+            self._printer.put(Line(prefix, "date", date))
+        return prefix
 
 
 def open_display(

@@ -34,11 +34,15 @@ class _Open:
 
 
 class LiveLines:
+    """The foot of a terminal: a bar for each open call, which Rich redraws from its own thread."""
+
     def __init__(
         self, stream: TextIO, footer: Callable[[], str], mask: Callable[[str], str], many: bool
     ) -> None:
         self._open: dict[tuple[str, str | None], _Open] = {}
-        self._footer, self._mask, self._many = footer, mask, many
+        self._footer = footer
+        self._mask = mask
+        self._many = many
         self.live = Live(
             console=Console(file=stream, highlight=False),
             get_renderable=self._render,
@@ -55,14 +59,18 @@ class LiveLines:
             case events.CallEnded(job=job):
                 self._open.pop((job, event.record.call.id), None)
             case Decision(job=job, due=float(due)) if line := self._open.get((job, event.call)):
-                line.began, line.due = now - (event.elapsed or 0), due
+                line.began = now - (event.elapsed or 0)
+                line.due = due
 
     def print(self, prefix: str, label: str, text: str) -> None:
-        line = Text.assemble((prefix, "dim"), (f"{label:<11} ", _STYLES.get(label, "bold")), text)
+        padded = f"{label:<11} " if label else ""
+        line = Text.assemble((prefix, "dim"), (padded, _STYLES.get(label, "bold")), text)
         self.live.console.print(line, soft_wrap=True)
 
     def _render(self) -> RenderableType:
-        table, now, lines = Table.grid(padding=(0, 1)), time.monotonic(), list(self._open.values())
+        table = Table.grid(padding=(0, 1))
+        now = time.monotonic()
+        lines = list(self._open.values())
         for line in lines[:MOST_LINES]:
             elapsed = now - line.began
             table.add_row(

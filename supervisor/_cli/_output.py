@@ -1,32 +1,22 @@
 """Put events and outcomes into words. An agent's text stays text in a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 
+from .._batch.summary import changed_nothing, size_of
 from .._core import events
 from .._core.decision import Decision
+from .._core.figures import clock, counted
+from .._core.figures import columns as columns
 from .._core.outcome import Outcome
-from .._core.text import one_line, plain
+from .._core.result import FileChange, Result
+from .._core.spending import spending
+from .._core.text import one_line
 
-_WIDEST = 60  # one long cell must not push every row off the screen
-
-
-def clock(seconds: float) -> str:
-    minutes, rest = divmod(int(seconds), 60)
-    return (
-        f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
-    )
+CHECK_LINES = 20  # of a failed check, as a job ends; `show` has the rest
 
 
 def figure(seconds: float | None) -> str:
     return "-" if seconds is None else f"{seconds:,.1f}"
-
-
-def columns(rows: Sequence[Sequence[str]], align: str) -> str:
-    """A table. `align` has a `<` or a `>` for each column."""
-    rows = [[" ".join(plain(cell).split()) for cell in row] for row in rows]
-    widths = [min(_WIDEST, max(map(len, column))) for column in zip(*rows, strict=True)]
-    formats = [f"{side}{width}" for side, width in zip(align, widths, strict=True)]
-    return "\n".join("  ".join(map(format, row, formats)).rstrip() for row in rows)
 
 
 def describe(event: events.Event, call: str | None = None) -> tuple[str, str] | None:
@@ -62,16 +52,55 @@ def explain(decision: Decision, call: str | None = None) -> str:
     return f"{subject}{decision.reason}{until}"
 
 
-def summary(outcome: Outcome) -> str:
-    parts = [_count(outcome.attempts, "attempt"), _count(outcome.calls, "call")]
+def summary(outcome: Outcome, *, timed: bool = False) -> str:
+    parts = [counted(outcome.attempts, "attempt"), counted(outcome.calls, "call")]
     if outcome.stops:
-        parts.append(_count(len(outcome.stops), "stop"))
+        parts.append(counted(len(outcome.stops), "stop"))
     if outcome.tokens.total:
-        parts.append(_count(outcome.tokens.total, "token"))
-    parts.append("cost unknown" if outcome.cost is None else f"${outcome.cost:.4f}")
+        parts.append(counted(outcome.tokens.total, "token"))
+    parts.append(spending([outcome]).price(places=4))
+    if timed:
+        parts.append(f"took {clock(outcome.elapsed)}")
     cause = f": {outcome.cause.message}" if outcome.cause else ""
     return f"{outcome.id} ({', '.join(parts)}){cause}"
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def postscript(outcome: Outcome) -> Iterator[tuple[str, str]]:
+    """Yield a label and a line for each thing, besides its status, to say as a single job ends."""
+    if outcome.cause and outcome.cause.kind == "check":
+        for line in outcome.check_output.splitlines()[-CHECK_LINES:]:
+            yield "check", line
+    for refusal in outcome.refusals:
+        yield "note", refusal
+    for line in result_lines(outcome):
+        yield "result", line
+
+
+def agent_and_model(outcome: Outcome) -> str:
+    if outcome.agent and outcome.model:
+        return f"{outcome.agent} with {outcome.model}"
+    return outcome.agent or ""
+
+
+def result_lines(outcome: Outcome, most_files: int | None = None) -> list[str]:
+    """Say what a job changed, and where that is kept. A job with no worktree gets no lines."""
+    result = outcome.result
+    if result is None:
+        return []
+    size = "it succeeded, but changed nothing" if changed_nothing(outcome) else size_of(result)
+    return [size, f"ref {result.ref}", f"path {result.path}", *file_lines(result, most_files)]
+
+
+def file_lines(result: Result, most: int | None = None) -> list[str]:
+    lines = [_file_line(change) for change in result.files[:most]]
+    if result.changed > len(lines):
+        lines.append(f"and {counted(result.changed - len(lines), 'more file')}")
+    return lines
+
+
+def _file_line(change: FileChange) -> str:
+    # A file's name may hold a line break, and the rest must not pass for a line of ours.
+    name = change.path.replace("\n", "\\n")
+    if change.added is None:
+        return f"{name} (binary)"
+    return f"{name} (+{change.added} -{change.removed})"

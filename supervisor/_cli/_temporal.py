@@ -24,18 +24,24 @@ def agent_named(name: str | None) -> Agent:
 
 @asynccontextmanager
 async def open_submitter(
-    address: str, config: Config, supervisor: Supervisor, jobs: Iterable[Job], *, say: Say
+    address: str,
+    config: Config,
+    supervisor: Supervisor,
+    jobs: Iterable[Job],
+    *,
+    say: Say,
+    settings: BatchSettings | None = None,
 ) -> AsyncIterator[Executor]:
     """Raises `InputError`, before anything is submitted, for a job that could not be."""
     for job in jobs:
         pack_order(order_for(job, config.limits, config.retry))
-    settings = config.section(TemporalSettings)
-    async with open_server(settings, address, say) as server:
+    temporal = config.section(TemporalSettings)
+    async with open_server(temporal, address, say) as server:
         with suppress(Unreachable):
             if not await server.has_workers():
-                queue = settings.task_queue
+                queue = temporal.task_queue
                 say("note", f"no worker serves the task queue {queue} yet, so jobs wait for one")
-        if (batch := config.section(BatchSettings)).cost or batch.tokens or batch.calls:
+        if (batch := settings or config.section(BatchSettings)).cost or batch.tokens or batch.calls:
             say("note", "the batch's caps stop no job that has been submitted; --jobs bounds those")
         submitter = Submitter(server, config.limits, config.retry, say)
         try:

@@ -8,8 +8,9 @@ from xml.etree import ElementTree
 
 import click
 
-from .._batch.summary import ORDER, count, spending
+from .._batch.summary import ORDER, count, totals
 from .._core.errors import InputError
+from .._core.figures import clock
 from .._core.secrets import Secrets
 from .._core.text import one_line, plain
 from .._store import history
@@ -17,7 +18,7 @@ from .._store.codec import to_data
 from .._store.history import JobRow
 from . import _options
 from ._config import look_back
-from ._output import clock, columns
+from ._output import columns
 
 CELL_LIMIT = 32_000  # a spreadsheet's cell holds 32,767 characters
 # Also after a separator: a spreadsheet that splits on semicolons would begin a cell there.
@@ -81,7 +82,7 @@ def outcome_data(row: JobRow) -> dict[str, Any]:
 
 def _page(batch: history.BatchRow | None, rows: list[JobRow]) -> str:
     lines = [f"Batch {batch.name}"] if batch else []
-    lines += [count(row.standing for row in rows), spending([row.outcome for row in rows])]
+    lines += [count(row.standing for row in rows), totals([row.outcome for row in rows])]
     if batch and batch.note:
         lines.append(batch.note[0].upper() + batch.note[1:])
     rows.sort(key=lambda row: ORDER.index(row.standing))

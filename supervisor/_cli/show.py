@@ -6,6 +6,7 @@ import click
 
 from .._core.calls import CallRecord, Deadline
 from .._core.decision import Decision
+from .._core.figures import clock
 from .._core.secrets import Secrets
 from .._core.text import one_line, plain
 from .._store import history, queries
@@ -13,7 +14,7 @@ from .._store.codec import to_data
 from .._store.history import AttemptRow
 from . import _options
 from ._config import look_back
-from ._output import clock, explain, summary
+from ._output import explain, summary
 from .report import outcome_data
 
 Line = tuple[float, int, str, str]  # when, its rank among those of that moment, label, text

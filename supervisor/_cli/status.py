@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from .._batch.summary import MOST_LINES, ORDER, count, spending
+from .._batch.summary import MOST_LINES, ORDER, count, totals
 from .._core.text import one_line, plain
 from .._store import history, queries
 from .._store.history import BatchRow, JobRow
@@ -51,7 +51,7 @@ def _page(batch: BatchRow | None, rows: Sequence[JobRow], diagnoses: dict[str, s
     if batch:
         running = f"running in process {batch.pid}" if batch.pid else "not running"
         title = f"Batch {batch.name} ({running})"
-    lines = [title, count(row.standing for row in rows), spending([row.outcome for row in rows])]
+    lines = [title, count(row.standing for row in rows), totals([row.outcome for row in rows])]
     if batch and batch.note:
         lines.append(batch.note[0].upper() + batch.note[1:])
     notable = [row for row in rows if row.standing not in ("succeeded", "queued", "pending")]
