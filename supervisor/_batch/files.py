@@ -6,6 +6,7 @@ import graphlib
 import logging
 import os
 import re
+import shlex
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,17 +17,29 @@ from .._core.settings import Limits
 from .._core.structure import structure
 from .._runtime.job_spec import Job, Path
 from ..agents import Agent
-from .formats import READERS, parse_json
+from ..agents._interface import with_settings
+from .formats import column_name, parse_json, read_records
+from .rows import READ_COLUMNS, Row, Templates, is_blank
 from .settings import is_command
+from .templates import as_text
+
+AgentNamed = Callable[[str | None], Agent]
+"""Gets a job's `agent`, or None if it names none."""
 
 MAX_SIZE = 128 << 20
 MAX_ID = 200
+NO_TEMPLATES = Templates()
 
-_FIELDS = ("id", "prompt", "cwd", "agent", "model", "limits", "attempts", "after", "check")
+_FIELDS = (
+    "id", "prompt", "cwd", "agent", "model", "limits", "attempts", "after", "check",
+    "permissions", "env", "args", "scrub_env", "sandbox",
+)  # fmt: skip
 _LIMITS = tuple(attrs.fields_dict(Limits))
 # Other tools' words for these. To pass over one would run the job in the wrong order or place.
 _MEANT = {
-    **dict.fromkeys(("depends", "depends_on", "dependencies", "deps", "needs"), "after"),
+    **dict.fromkeys(
+        ("depends", "depends_on", "dependson", "dependencies", "deps", "needs"), "after"
+    ),
     **dict.fromkeys(("dir", "directory", "workdir"), "cwd"),
     "timeout": "limits.total",
 }
@@ -35,44 +48,128 @@ _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 logger = logging.getLogger("supervisor")
 
 
-def read_jobs(path: Path, agent_named: Callable[[str | None], Agent]) -> list[Job]:
-    """`agent_named` gets each job's `agent`, or None if it names none."""
+def read_jobs(
+    path: Path, agent_named: AgentNamed, templates: Templates = NO_TEMPLATES
+) -> list[Job]:
+    """Read a job file. The name "-" stands for stdin."""
     path = os.fspath(path)
+    shown = "stdin" if path == "-" else path
     try:
-        with open(path, "rb") as file:
+        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
             data = file.read(MAX_SIZE + 1)
-        return parse_jobs(data, os.path.splitext(path)[1], agent_named)
+        return parse_jobs(data, os.path.splitext(path)[1], agent_named, templates)
     except OSError as error:
-        raise InputError(f"cannot read the job file {path}: {error.strerror}") from None
+        raise InputError(f"cannot read the job file {shown}: {error.strerror}") from None
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{shown}: {error}") from None
 
 
 def parse_jobs(
-    data: bytes, extension: str, agent_named: Callable[[str | None], Agent]
+    data: bytes, extension: str, agent_named: AgentNamed, templates: Templates = NO_TEMPLATES
 ) -> list[Job]:
-    if (reader := READERS.get(extension.lower())) is None:
-        raise InputError("its name must end in .jsonl, .csv or .toml, to say what it holds")
-    agent_named = functools.cache(agent_named)
-    places, jobs, ignored = [], [], dict[str, None]()
-    for place, pairs in reader(_decode(data)):
+    """Return the jobs that are still to do, which leaves out those that the file marks as done."""
+    records = read_records(_decode(data), extension, templates.lacking)
+    rows = [(place, Row(pairs)) for place, pairs in records]
+    if not rows:
+        raise InputError("it holds no jobs")
+    reader = _RowReader(agent_named, templates, all(row.has("id") for _, row in rows))
+    places = []
+    jobs = []
+    done = []
+    for place, row in rows:
+        id = ""
         try:
-            jobs.append(_job(_fields(pairs, ignored), agent_named))
+            id = reader.id(row)
+            if row.is_done:
+                done.append(id)
+            else:
+                jobs.append(reader.job(row, id))
+                places.append(place)
         except InputError as error:
-            given = (id for key, id in pairs if _name(key) == "id" and isinstance(id, str | int))
-            job = f" job {str(id).strip():.60}:" if (id := next(given, "")) != "" else ""
+            job = f" job {id:.60}:" if id else ""
             raise InputError(f"{place}:{job} {error}") from None
         except RecursionError:
             raise InputError(f"{place}: it is nested too deeply") from None
-        places.append(place)
-    if not jobs:
-        raise InputError("it holds no jobs")
-    ids = {job.id or "" for job in jobs}
-    jobs = [attrs.evolve(job, after=_split(job.after, ids)) if job.after else job for job in jobs]
+    jobs = _resolve_after(jobs, done)
     check_jobs(jobs, places)
-    if ignored:
-        logger.warning("these are no fields of a job, and are ignored: %.200r", list(ignored))
+    if ignored := list(reader.ignored):
+        logger.warning("these are no fields of a job, and are ignored: %.200r", ignored)
+    if done:
+        logger.warning("the file marks %d of its %d jobs as done already", len(done), len(rows))
     return jobs
+
+
+class _RowReader:
+    """Makes a job of each row of one file, and notes the columns that it passes over."""
+
+    def __init__(self, agent_named: AgentNamed, templates: Templates, all_have_ids: bool) -> None:
+        self._agent = functools.cache(functools.partial(_agent, functools.cache(agent_named)))
+        self._templates = templates
+        self._used = templates.columns
+        self._all_have_ids = all_have_ids
+        self.ignored: dict[str, None] = {}
+
+    def id(self, row: Row) -> str:
+        id = self._templates.id_of(row, all_have_ids=self._all_have_ids)
+        if is_blank(id):
+            self._fields(row)  # A misspelt name would be the better thing to say.
+            raise InputError("id is missing; --id can make one from other columns")
+        return _id(id, "id")
+
+    def job(self, row: Row, id: str) -> Job:
+        fields = self._fields(row)
+        fields["prompt"] = self._templates.prompt_of(row, id)
+        if is_blank(fields["prompt"]):
+            raise InputError("prompt is missing; --prompt can make one from other columns")
+        if check := self._templates.check_of(row, id):
+            fields["check"] = check
+        for name in ("prompt", "cwd", "agent", "model", "permissions"):
+            value = fields.get(name, "")
+            if not isinstance(value, str) or (name != "prompt" and not value.isprintable()):
+                raise InputError(f"{name} must be text, not {value!r:.60}")
+        sandbox = _flag(fields.get("sandbox", False), "sandbox")
+        return _job(
+            id, fields, self._agent(fields.get("agent"), fields.get("permissions"), sandbox)
+        )
+
+    def _fields(self, row: Row) -> dict[str, Any]:
+        """What is not blank, by our own names. A limit may also stand on its own, as a column."""
+        fields: dict[str, Any] = {}
+        for key, value in row.pairs:
+            name = column_name(key)
+            if name in _LIMITS and name not in _FIELDS:
+                name = f"limits.{name}"
+            elif name.startswith("env."):
+                name = f"env.{key.partition('.')[2].strip()}"
+            elif _MEANT.get(name) == "after" and not row.is_ours:
+                name = "after"
+            if name not in _FIELDS and not name.startswith(("limits.", "env.")):
+                self._pass_over(key, row)
+            elif not is_blank(value):
+                if name in fields:
+                    raise InputError(f"{name:.60} is given twice")
+                fields[name] = value
+        return fields
+
+    def _pass_over(self, key: str, row: Row) -> None:
+        name = column_name(key)
+        is_read = (
+            name in self._used or name == "passes" or (name in READ_COLUMNS and not row.is_ours)
+        )
+        if not is_read and key not in self.ignored:
+            _refuse_near_miss(name)
+            self.ignored[key] = None
+
+
+def _resolve_after(jobs: list[Job], done: Iterable[str]) -> list[Job]:
+    """Split each cell that names several jobs. A job that is done already holds up nothing."""
+    to_do = {job.id or "" for job in jobs}
+    known = to_do.union(done)
+    resolved = []
+    for job in jobs:
+        after = [id for id in _split(job.after, known) if id in to_do or id not in known]
+        resolved.append(attrs.evolve(job, after=after) if job.after else job)
+    return resolved
 
 
 def check_jobs(jobs: Sequence[Job], places: Sequence[str] | None = None) -> None:
@@ -116,41 +213,25 @@ def _decode(data: bytes) -> str:
     return before.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _name(key: str) -> str:
-    return "_".join(key.lower().replace("-", " ").split())
-
-
-def _fields(pairs: Iterable[tuple[str, Any]], ignored: dict[str, None]) -> dict[str, Any]:
-    """What is not blank, by our own names. A limit may also stand on its own, as a column."""
-    fields: dict[str, Any] = {}
-    for key, value in pairs:
-        if (name := _name(key)) in _LIMITS and name not in _FIELDS:
-            name = f"limits.{name}"
-        if name not in _FIELDS and not name.startswith("limits."):
-            if key not in ignored:
-                _refuse_near_miss(name)
-            ignored[key] = None
-        elif not (value is None or value == [] or (isinstance(value, str) and not value.strip())):
-            if name in fields:
-                raise InputError(f"{name:.60} is given twice")
-            fields[name] = value
-    return fields
-
-
 def _refuse_near_miss(name: str) -> None:
     close = difflib.get_close_matches(name[:60], _FIELDS + _LIMITS, n=1, cutoff=0.8)
     if meant := _MEANT.get(name) or next(iter(close), None):
         raise InputError(f"unknown field {name:.60}; did you mean {meant}?")
 
 
-def _job(fields: dict[str, Any], agent_named: Callable[[str | None], Agent]) -> Job:
-    for name in ("id", "prompt"):
-        if name not in fields:
-            raise InputError(f"{name} is missing")
-    for name in ("prompt", "cwd", "agent", "model"):
-        value = fields.get(name, "")
-        if not isinstance(value, str) or (name != "prompt" and not value.isprintable()):
-            raise InputError(f"{name} must be text, not {value!r:.60}")
+def _agent(
+    agent_named: AgentNamed, name: str | None, permissions: str | None, sandbox: bool
+) -> Agent:
+    agent = agent_named(name)
+    if permissions is not None:
+        if permissions.lower() not in ("allow", "deny", "ask"):
+            raise InputError(f"permissions must be allow, deny or ask, not {permissions!r:.60}")
+        agent = with_settings(agent, permissions=permissions.lower())
+    # A job can ask for the sandbox, but cannot leave one that its agent has.
+    return with_settings(agent, sandbox=True) if sandbox else agent
+
+
+def _job(id: str, fields: dict[str, Any], agent: Agent) -> Job:
     if "check" in fields and not is_command(fields["check"]):
         raise InputError("check must be a shell command or a list of strings")
     attempts = _number(fields.get("attempts"), "attempts")
@@ -161,15 +242,64 @@ def _job(fields: dict[str, Any], agent_named: Callable[[str | None], Agent]) -> 
         after = parse_json(after)
     return Job(
         fields["prompt"],
-        id=_id(fields["id"], "id"),
-        agent=agent_named(fields.get("agent")),
+        id=id,
+        agent=agent,
         cwd=fields.get("cwd"),
         model=fields.get("model"),
+        env=_env(fields),
+        scrub_env=_flag(fields.get("scrub_env", False), "scrub_env"),
+        args=_words(fields.get("args", []), "args"),
         limits=_limits(fields),
         attempts=attempts,
         check=fields.get("check"),
         after=[_id(id, "after") for id in (after if isinstance(after, list) else [after])],
     )
+
+
+def _flag(value: Any, field: str) -> bool:
+    word = as_text(value).strip().lower()
+    if word not in ("true", "yes", "1", "false", "no", "0"):
+        raise InputError(f"{field} must be true or false, not {value!r:.60}")
+    return word in ("true", "yes", "1")
+
+
+def _words(value: Any, field: str) -> list[str]:
+    """Take a list, or a cell that holds one as JSON or as a shell would split it."""
+    if isinstance(value, str) and value.startswith("["):
+        value = parse_json(value)
+    elif isinstance(value, str):
+        try:
+            value = shlex.split(value)
+        except ValueError as error:
+            raise InputError(f"{field} cannot be split into words: {error}") from None
+    if not isinstance(value, list) or not all(map(_is_word, value)):
+        raise InputError(f"{field} must be a list of strings")
+    return [str(word) for word in value]
+
+
+def _is_word(value: Any) -> bool:
+    return type(value) in (str, int, float) and "\0" not in str(value)
+
+
+def _env(fields: Mapping[str, Any]) -> dict[str, str]:
+    """No message here quotes a value, since it may be a secret."""
+    table = fields.get("env", {})
+    if isinstance(table, str) and table.startswith("{"):
+        table = parse_json(table)
+    elif isinstance(table, str | list):
+        pairs = [word.split("=", 1) for word in _words(table, "env")]
+        table = dict(pairs) if all(len(pair) == 2 for pair in pairs) else None
+    if not isinstance(table, dict):
+        raise InputError("env must be a table, or words of the form NAME=value")
+    alone = {k.removeprefix("env."): v for k, v in fields.items() if k.startswith("env.")}
+    env = {}
+    for name, value in (table | alone).items():
+        if not name or "=" in name or not name.isprintable():
+            raise InputError(f"env has a name that no variable can have: {name!r:.60}")
+        if not (_is_word(value) or isinstance(value, bool)):
+            raise InputError(f"env.{name:.60} must be text")
+        env[name] = value if isinstance(value, str) else as_text(value)
+    return env
 
 
 def _id(value: Any, field: str) -> str:
@@ -194,7 +324,7 @@ def _limits(fields: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"limits must be a table, not {table!r:.60}")
     alone = {k.removeprefix("limits."): v for k, v in fields.items() if k.startswith("limits.")}
     limits = {
-        _name(name): _number(value, f"limits.{name:.60}")
+        column_name(name): _number(value, f"limits.{name:.60}")
         for name, value in (table | alone).items()
         if value is not None
     }

@@ -95,7 +95,15 @@ REFUSED = [
     (".jsonl", lines(A) + '{"id": "b", "prompt": "Fix th', "line 2: job b: it is cut off"),
     (".jsonl", lines(A) + '{"id": "b", "x": ' + DEEP, "line 2: job b: it is nested too deeply"),
     (".jsonl", '{"id": "a", "id": "b"}', "line 1: job a: id is given twice"),
-    (".jsonl", json.dumps([A]), "line 1: job a: each line must be one JSON object"),
+    (".json", json.dumps([A, "b"]), "entry 2: a job must be a JSON object"),
+    (".json", json.dumps([A, B], indent=1)[:-9], "line 8: it is cut off"),
+    (".json", json.dumps({"now": [A], "later": [B]}), "it holds several lists, now and later"),
+    (".md", "# Plans\n- Fix it", 'it holds no checklist; begin each job with "- [ ] "'),
+    (".jsonl", lines({**A, "permissions": "never"}), "permissions must be allow, deny or ask"),
+    (".jsonl", lines({**A, "permission": "deny"}), "did you mean permissions?"),
+    (".jsonl", lines({**A, "env": "production"}), "env must be a table, or words of the form"),
+    (".jsonl", lines({**A, "args": "--name 'a"}), "args cannot be split into words"),
+    (".jsonl", lines({**A, "scrub_env": "maybe"}), "scrub_env must be true or false"),
     (".jsonl", lines({**A, "chek": "x"}), "job a: unknown field chek; did you mean check?"),
     (".jsonl", lines({**A, "depends_on": []}), "did you mean after?"),
     (".jsonl", lines({**A, "limits": {"totl": 1}}), "did you mean total?"),
@@ -120,7 +128,7 @@ REFUSED = [
     (".toml", TOML + "x = " + DEEP, "line 15: it is nested too deeply"),
     (".toml", TOML + "x." * 100_000 + "x = 1", "line 15: it is nested too deeply"),
     (".toml", 'id = "a"', "begin each with a line [[jobs]]"),
-    (".xlsx", "", "must end in .jsonl, .csv or .toml"),
+    (".xlsx", "", "must end in .jsonl, .json, .csv, .toml or .md"),
 ]
 
 
