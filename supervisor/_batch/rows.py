@@ -101,7 +101,7 @@ class Templates:
 
     def lacking(self, header: Collection[str]) -> list[str]:
         """Return the columns that a table would need besides those of `header`."""
-        lacking = []
+        lacking: list[str] = []
         has_prose = any(name in header for name in ("prompt", *_PROSE))
         if not any(name in header for name in ID_COLUMNS):
             lacking += _columns(self.id) if self.id else ["id"]
