@@ -1,15 +1,25 @@
-"""Keep the values of secret-looking environment variables out of what we write down."""
+"""Keep the values of secret-looking environment variables out of what we write down.
 
+Text that is only shown is masked: each secret becomes `[secret]`, for good. Text that is stored
+and later run, such as a prompt, is sealed: each secret becomes a marker, which a process that has
+the same secret can turn back. Names that are matched, such as ids and paths, are left as they are.
+"""
+
+import functools
+import hashlib
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
+
+from .errors import InputError
 
 MASK = "[secret]"
 # Masking a value such as "1" or "true" would ruin the text round it and hide nothing.
 MIN_LENGTH = 6
 _MAX_DEPTH = 50
+_MAX_BITS = 2_000
 
 _SECRET_NAME = re.compile(
     r"SECRET|TOKEN(?!S|IZER)|PASSW|PASSPHRASE|CREDENTIAL|COOKIE|AUTHORIZATION|BEARER"
@@ -18,6 +28,11 @@ _SECRET_NAME = re.compile(
 )
 _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|SOCK)$", re.IGNORECASE)
 _URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+
+_MARKER_START = "[secret:"
+# Where a text itself has the start of a marker, the colon is doubled. So nobody can obtain a
+# secret by writing its marker into a message.
+_MARKER = re.compile(r"\[secret:(?::|([0-9a-f]{12})\])")
 
 
 def looks_secret(name: str, value: str) -> bool:
@@ -28,7 +43,21 @@ def _has_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not _NAMES_A_PLACE.search(name)
 
 
+def hide(sealed: str) -> str:
+    """Turn sealed text into masked text, which is fit to show."""
+    return _MARKER.sub(lambda marker: MASK if marker[1] else _MARKER_START, sealed)
+
+
+@functools.lru_cache(maxsize=1024)
+def _digest(secret: str) -> str:
+    # A slow hash, since whoever reads the store can test guesses against it.
+    data = secret.encode(errors="surrogatepass")
+    return hashlib.pbkdf2_hmac("sha256", data, b"supervisor", 10_000).hex()[:12]
+
+
 class Secrets:
+    """The secret values that this process knows of."""
+
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         self._values: list[str] = []
         self.add(environment or {})
@@ -44,6 +73,9 @@ class Secrets:
             self._values = sorted(found.union(self._values), key=len, reverse=True)
 
     def mask(self, text: str) -> str:
+        """Replace each secret, and each marker of a sealed one, with `[secret]`."""
+        if _MARKER_START in text:
+            text = _MARKER.sub(lambda marker: MASK if marker[1] else marker[0], text)
         for value in self._values:
             if value in text:
                 text = text.replace(value, MASK)
@@ -52,21 +84,52 @@ class Secrets:
             text = "…".join([*map(self._mask_ending, pieces), last])
         return text
 
-    def mask_data(self, data: Any, depth: int = 0) -> Any:
+    def mask_data(self, data: Any) -> Any:
         """A masked copy that JSON can hold. What it could not hold becomes its repr."""
-        if isinstance(data, str):
-            return self.mask(data)
-        if data is None or isinstance(data, int):
-            return data
-        if isinstance(data, float) and math.isfinite(data):
-            return data
-        if depth > _MAX_DEPTH:
-            return "[nested too deeply]"
-        if isinstance(data, Mapping):
-            return {self.mask(str(k)): self.mask_data(v, depth + 1) for k, v in data.items()}
-        if isinstance(data, list | tuple):
-            return [self.mask_data(item, depth + 1) for item in data]
-        return self.mask(repr(data))
+        return _convert_strings(data, self.mask)
+
+    def seal(self, text: str) -> str:
+        """Replace each secret with a marker that `unseal` can turn back."""
+        present = [re.escape(value) for value in self._values if value in text]
+        if not present:
+            return text.replace(_MARKER_START, f"{_MARKER_START}:")
+
+        def replacement(match: re.Match[str]) -> str:
+            if match[0] == _MARKER_START:
+                return f"{_MARKER_START}:"
+            return f"{_MARKER_START}{_digest(match[0])}]"
+
+        # One pass, or a secret could be found inside the marker of another.
+        return re.sub("|".join([re.escape(_MARKER_START), *present]), replacement, text)
+
+    def unseal(self, sealed: str, *, strict: bool = False) -> str:
+        """Undo `seal`. A secret that we lack is masked or, if `strict`, raises `InputError`."""
+
+        def replacement(marker: re.Match[str]) -> str:
+            if marker[1] is None:
+                return _MARKER_START
+            for value in self._values:
+                if _digest(value) == marker[1]:
+                    return value
+            if strict:
+                raise InputError(
+                    "it holds a secret that is not stored, and that no environment variable has now"
+                )
+            return MASK
+
+        return _MARKER.sub(replacement, sealed)
+
+    def seal_data(self, data: Any) -> Any:
+        return _convert_strings(data, self.seal)
+
+    def unseal_data(self, data: Any, *, strict: bool = False) -> Any:
+        return _convert_strings(data, functools.partial(self.unseal, strict=strict))
+
+    def unseal_state(self, state: Any) -> Any:
+        """Unseal an agent's saved state. One that never was in the store is returned as it is."""
+        if _MARKER_START in json.dumps(_convert_strings(state, str)):
+            return self.unseal_data(state)
+        return state
 
     def mask_stream(self, text: str) -> tuple[str, str]:
         """Split streamed text into what is safe to write, and a tail that may begin a secret."""
@@ -88,3 +151,29 @@ class Secrets:
             if start >= 0:
                 cut = min(cut, start)
         return cut
+
+
+def _convert_strings(data: Any, convert: Callable[[str], str], depth: int = 0) -> Any:
+    """Return a copy that JSON can hold, with `convert` applied to each of its strings."""
+    if isinstance(data, str):
+        return convert(data)
+    # Python refuses to write an integer of thousands of digits.
+    if data is None or (isinstance(data, int) and data.bit_length() <= _MAX_BITS):
+        return data
+    if isinstance(data, float) and math.isfinite(data):
+        return data
+    if depth > _MAX_DEPTH:
+        return "[nested too deeply]"
+    try:
+        if isinstance(data, Mapping):
+            return {
+                convert(str(key)): _convert_strings(value, convert, depth + 1)
+                for key, value in data.items()
+            }
+        if isinstance(data, list | tuple):
+            return [_convert_strings(item, convert, depth + 1) for item in data]
+        return convert(repr(data))
+    except InputError:
+        raise
+    except Exception:  # An app's own object must not fail the commit that it is part of.
+        return f"[a value of the type {type(data).__name__}, which cannot be shown]"

@@ -15,6 +15,7 @@ from .._core.checkpoint import Checkpoint, with_calls
 from .._core.decision import STOPS, Action, Decision
 from .._core.errors import StoreError
 from .._core.evidence import Evidence
+from .._core.launch_record import LaunchRecord
 from .._core.outcome import Cause, Outcome, Status, Tokens
 from .._core.result import Result
 from .._core.settings import Limits
@@ -44,6 +45,7 @@ class Recorder:
         self, services: Services, place: JobPlace, limits: Limits, start: Checkpoint
     ) -> None:
         """`start` says what was done before we took the job on, which is usually nothing."""
+        known = services.store.secrets
         self.id = start.job
         self.limits = limits
         self.log = JobLog(services.store, place)
@@ -63,10 +65,10 @@ class Recorder:
         self.conversation_id = start.conversation_id
         self.agent = start.agent
         self.model: str | None = None
-        self.answer = start.answer
+        self.answer = start.answer and known.unseal(start.answer)
         """The agent's answer, from when it is given until the job's check has judged it."""
         self.check_output = ""
-        self.saved: Any = start.state
+        self.saved: Any = known.unseal_state(start.state)
         self.text = Tail(start.text)
         self.new_paragraph = bool(start.text)
         self.running: dict[int, CallRecord] = {}
@@ -270,9 +272,14 @@ class Recorder:
         self.attempt_is_open = True
         self.new_paragraph = True
         self._attempt_began = self.at, self.text.length, self._thinking.length
-        self.log.attempt_started(self.at, self.attempt, resumed)
+        self.log.attempt_started(self.at, self.attempt, resumed, self.agent)
         self.set_state("working")
         self.changed()
+
+    def launched(self, launch: LaunchRecord) -> None:
+        """Say how the agent of the open attempt was started."""
+        if self.attempt_is_open:
+            self.log.launched(launch)
 
     def attempt_ended(self, pid: int | None, cause: Cause | None) -> None:
         self.attempt_is_open = False

@@ -1,11 +1,13 @@
-"""Values to JSON and back. Secrets are masked on the way in."""
+"""Values to JSON and back. Secrets are masked on the way in, except in names."""
 
 import functools
 import json
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_origin
 
 import attrs
 
+from .._core.errors import StoreError
 from .._core.secrets import Secrets
 
 if TYPE_CHECKING:
@@ -13,7 +15,17 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_encode = json.JSONEncoder(separators=(",", ":")).encode
+to_json = json.JSONEncoder(separators=(",", ":")).encode
+
+# These fields are matched or run, so they stay whole even if a secret is spelt like part of one.
+_NAMES = frozenset(
+    {"id", "job", "call", "parent", "cwd", "conversation_id", "agent", "model"}
+    | {"ref", "commit", "base", "repository", "path"}
+)
+
+
+class DamagedRowError(StoreError):
+    """One row cannot be read, although the rest of the store may be sound."""
 
 
 def to_data(value: Any, secrets: Secrets) -> Any:
@@ -28,10 +40,12 @@ def to_data(value: Any, secrets: Secrets) -> Any:
     data = {}
     for name, how in fields:
         item = getattr(value, name)
-        if item is None or how == "fixed":
+        if item is None or how == "fixed" or (how == "name" and isinstance(item, str)):
             data[name] = item
+        elif how == "foreign":
+            data[name] = secrets.mask_data(item)
         else:
-            data[name] = secrets.mask_data(item) if how == "foreign" else to_data(item, secrets)
+            data[name] = to_data(item, secrets)
     return data
 
 
@@ -39,21 +53,35 @@ def to_data(value: Any, secrets: Secrets) -> Any:
 def _fields(cls: type) -> list[tuple[str, str]] | None:
     if not attrs.has(cls):
         return None
+    return [(field.name, _treatment(field.name, field.type)) for field in attrs.fields(cls)]
 
-    def how(annotation: object) -> str:
-        if annotation in (int, float, bool) or get_origin(annotation) is Literal:
-            return "fixed"
-        return "foreign" if annotation is Any else "ours"
 
-    return [(field.name, how(field.type)) for field in attrs.fields(cls)]
+def _treatment(name: str, annotation: object) -> str:
+    if annotation in (int, float, bool) or get_origin(annotation) is Literal:
+        return "fixed"
+    if annotation is Any:
+        return "foreign"
+    if name in _NAMES:
+        return "name"
+    return "ours"
 
 
 def encode(value: Any, secrets: Secrets) -> str:
-    return _encode(to_data(value, secrets))
+    return to_json(to_data(value, secrets))
 
 
 def decode(text: str, cls: type[T]) -> T:
-    return _converter().structure(json.loads(text), cls)
+    try:
+        return _converter().structure(json.loads(text), cls)
+    except Exception as error:  # cattrs passes on whatever a bad value makes a class raise
+        raise DamagedRowError(f"the store has a damaged record of a {cls.__name__}") from error
+
+
+def decode_mapping(text: str) -> dict[str, Any]:
+    with suppress(ValueError, TypeError):
+        if isinstance(data := json.loads(text), dict):
+            return data
+    raise DamagedRowError("the store has a damaged record")
 
 
 @functools.cache

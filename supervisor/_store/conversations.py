@@ -6,8 +6,10 @@ from typing import Any
 
 from .._core.errors import InputError
 from .._core.outcome import Outcome
-from .codec import decode, storable
-from .history import is_alive
+from .._core.secrets import Secrets
+from . import queries
+from .codec import storable
+from .locks import is_alive
 from .store import Store
 
 
@@ -30,10 +32,10 @@ def claim(
         (name,),
     ).fetchone()
     # Two would resume one history, and each would end the other's agent as a leftover.
-    if row and is_alive(row[0], row[1]):
+    if row and is_alive(db, row[0], row[1]):
         raise InputError(f"the conversation {name} is open in another supervisor (pid {row[0]})")
     db.execute(
-        "INSERT INTO conversations VALUES (?, ?, NULL, ?, ?, ?) ON CONFLICT DO UPDATE SET"
+        "INSERT INTO conversations VALUES (?, ?, NULL, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET"
         " record = excluded.record, owner_pid = excluded.owner_pid,"
         " owner_started = excluded.owner_started",
         (name, record, now, *owner),
@@ -54,28 +56,43 @@ def remember(store: Store, name: str, conversation_id: str | None) -> None:
     store.write("UPDATE conversations SET conversation_id = ? WHERE name = ?", id, name)
 
 
-def recent_turns(db: Connection, name: str, count: int) -> list[tuple[str, Outcome | None]]:
-    """Prompts with their outcomes, oldest first. A turn that never finished has none."""
+def recent_turns(
+    db: Connection, name: str, count: int, secrets: Secrets | None = None
+) -> list[tuple[str, Outcome | None]]:
+    """Prompts with their outcomes, oldest first. A turn that never finished has none.
+
+    Each of `secrets` that they held is put back into them.
+    """
     rows = db.execute(
-        "SELECT prompt, outcome FROM jobs WHERE conversation = ? ORDER BY rowid DESC LIMIT ?",
+        "SELECT key FROM jobs WHERE conversation = ? ORDER BY rowid DESC LIMIT ?",
         (name, count),
     ).fetchall()
-    return [(prompt, outcome and decode(outcome, Outcome)) for prompt, outcome in reversed(rows)]
+    known = secrets or Secrets()
+    return [
+        (queries.prompt_to_run(db, key, known, strict=False), queries.outcome(db, key, known))
+        for (key,) in reversed(rows)
+    ]
 
 
-def cut_off_turns(db: Connection, name: str) -> list[tuple[str, str, str]]:
-    """The key, id and prompt of each turn that a shutdown or a kill left unfinished, in order."""
+def cut_off_turns(
+    db: Connection, name: str, secrets: Secrets | None = None
+) -> list[tuple[str, str, str]]:
+    """The key, id and prompt of each turn that a shutdown or a kill left unfinished, in order.
+
+    Each of `secrets` that a prompt held is put back into it.
+    """
     rows = db.execute(
-        "SELECT key, id, prompt FROM jobs WHERE conversation = ?"
+        "SELECT key, id FROM jobs WHERE conversation = ?"
         " AND coalesce(status, 'interrupted') = 'interrupted' ORDER BY rowid",
         (name,),
-    )
-    return [(key, id, prompt) for key, id, prompt in rows]
+    ).fetchall()
+    known = secrets or Secrets()
+    return [(key, id, queries.prompt_to_run(db, key, known, strict=False)) for key, id in rows]
 
 
-def outcome_of(db: Connection, key: str) -> Outcome | None:
+def outcome_of(db: Connection, key: str, secrets: Secrets | None = None) -> Outcome | None:
     """None if the turn was cut off, or never began."""
-    row = db.execute(
-        "SELECT outcome FROM jobs WHERE key = ? AND status != 'interrupted'", (key,)
-    ).fetchone()
-    return decode(row[0], Outcome) if row else None
+    outcome = queries.outcome(db, key, secrets)
+    if outcome is None or outcome.status == "interrupted":
+        return None
+    return outcome

@@ -3,43 +3,66 @@
 import os
 import sqlite3
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from sqlite3 import Connection
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from sqlite3 import Connection, Row
+from typing import Any, Literal, TypeVar
 
 import attrs
-import psutil
 
-from .._core.checkpoint import Checkpoint
+from .._core.checkpoint import Checkpoint, clip
 from .._core.errors import InputError, StoreError
+from .._core.launch_record import LaunchRecord
 from .._core.outcome import Cause, Outcome, Tally
 from .._core.secrets import Secrets
-from .codec import decode, encode, storable
-from .log import NEXT_REV
+from . import locks, queries
+from .codec import DamagedRowError, decode, decode_mapping, encode, storable
+from .log import BRIEF_ANSWER, NEXT_REV
 from .schema import connect
 from .store import Store
 
+T = TypeVar("T")
+Hold = Literal["paused", "halted"]
+
 UNFINISHED = (None, "pending", "interrupted")
-_DETAILS = ("attempts", "calls", "texts", "decisions", "checkpoints")
+_DETAILS = (
+    *("attempts", "calls", "texts", "decisions", "checkpoints"),
+    *("labels", "whole_answers", "requests"),
+)
 _SELECT = """
-    SELECT key, id, batch, digest, agent, state, status, head, outcome, owner_pid, owner_started,
-        updated, replaced, cancel_requested, EXISTS (SELECT 1 FROM attempts WHERE job = key) began
+    SELECT key, id, batch, conversation, digest, agent, state, status, head, outcome, at,
+        owner_pid, owner_started, created, started, updated, finished, note, note_until,
+        replaced, cancel_requested, EXISTS (SELECT 1 FROM attempts WHERE job = key) began,
+        (SELECT json_group_object(name, value) FROM labels WHERE job = key) labels
     FROM jobs WHERE
 """
 
 
-@attrs.frozen
+@attrs.frozen(kw_only=True)
 class JobRow:
+    """One run of a job. Its times are in seconds since the epoch, except for `at`."""
+
     key: str
     batch: str | None
+    conversation: str | None
     digest: str
     agent: str
+    """The kind of its agent."""
+    labels: Mapping[str, str]
     state: str | None
     """What it is doing, if a live supervisor has it."""
+    note: str | None
+    """Why it waits, if it is live and does."""
+    note_until: float | None
     outcome: Outcome
     """For a job that has not ended, this is how it would stand if it were cut off now."""
     tally: Tally
+    at: float
+    """How many seconds from its start the job had come, at the time `updated`."""
+    created: float
+    started: float | None
     updated: float
+    finished: float | None
     replaced: bool
     cancel_requested: bool
 
@@ -60,15 +83,25 @@ class BatchRow:
     note: str | None
     """Why nothing starts."""
     started: float
+    hold: Hold | None = None
+    until: float | None = None
+    """When its pause is expected to end."""
+    ended: float | None = None
 
 
 @attrs.frozen
 class AttemptRow:
+    """`at` and `ended_at` count from the job's start, and `started` and `ended` from the epoch."""
+
     number: int
     at: float
     ended_at: float | None
     resumed: str | None
     cause: Cause | None
+    agent: str | None = None
+    started: float | None = None
+    ended: float | None = None
+    launch: LaunchRecord | None = None
 
 
 @contextmanager
@@ -83,42 +116,77 @@ def open_history(path: str | None) -> Iterator[Connection]:
         raise StoreError(f"cannot use the store {path}: {error}") from error
 
 
-def is_alive(pid: int | None, started: float | None) -> bool:
-    if pid is None or started is None:
-        return False
-    try:
-        process = psutil.Process(pid)
-        # A start time is worked out from the boot time, which moves when the clock is adjusted.
-        return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
+def is_alive(pid: int, started: float) -> bool:
+    return locks.process_exists(pid, started)
 
 
-def _jobs(db: Connection, where: str, *parameters: object) -> Iterator[JobRow]:
-    alive: dict[tuple[int, float], bool] = {}
+def brief(outcome: Outcome) -> Outcome:
+    """Clip a long answer, for whoever holds many outcomes at once. The store has all of it."""
+    # Clipping adds a few words, and an answer that has been clipped is left as it is.
+    if len(outcome.text) <= BRIEF_ANSWER + 50:
+        return outcome
+    return attrs.evolve(outcome, text=clip(outcome.text, BRIEF_ANSWER))
+
+
+def _jobs(
+    db: Connection, where: str, *parameters: object, answers: bool = True
+) -> Iterator[JobRow]:
+    alive: dict[locks.Owner, bool] = {}
     for row in db.execute(_SELECT + where, parameters):
-        if (owner := (row["owner_pid"], row["owner_started"])) not in alive:
-            alive[owner] = is_alive(*owner)
-        head = decode(row["head"], Checkpoint) if row["head"] and row["began"] else None
-        if row["outcome"]:
-            outcome = decode(row["outcome"], Outcome)
-        elif head:
-            outcome = _cut_off(row["id"], head)
-        else:
-            outcome = Outcome(row["id"], "pending")
-        cost, tokens = outcome.cost, outcome.tokens
+        owner = row["owner_pid"], row["owner_started"]
+        if row["status"] is None and owner not in alive:
+            alive[owner] = locks.is_alive(db, *owner)
+        is_live = row["status"] is None and alive[owner]
+        head = _decode_if_sound(row["head"], Checkpoint) if row["began"] else None
+        outcome = _outcome(row, head, is_live)
+        if not answers:
+            outcome = brief(outcome)
+        elif row["outcome"] and len(outcome.text) > BRIEF_ANSWER:
+            outcome = queries.with_whole_answer(db, row["key"], outcome)
+        tally = Tally(outcome.calls, outcome.tool_timeouts, outcome.tokens, outcome.cost)
         yield JobRow(
-            row["key"],
-            row["batch"],
-            row["digest"],
-            row["agent"],
-            row["state"] if row["status"] is None and alive[owner] else None,
-            outcome,
-            head.tally if head else Tally(outcome.calls, outcome.tool_timeouts, tokens, cost),
-            row["updated"],
-            bool(row["replaced"]),
-            bool(row["cancel_requested"]),
+            key=row["key"],
+            batch=row["batch"],
+            conversation=row["conversation"],
+            digest=row["digest"],
+            agent=row["agent"],
+            labels=decode_mapping(row["labels"]),
+            state=row["state"] if is_live else None,
+            note=row["note"] if is_live else None,
+            note_until=row["note_until"] if is_live else None,
+            outcome=outcome,
+            tally=head.tally if head else tally,
+            at=row["at"],
+            created=row["created"],
+            started=row["started"],
+            updated=row["updated"],
+            finished=row["finished"],
+            replaced=bool(row["replaced"]),
+            cancel_requested=bool(row["cancel_requested"]),
         )
+
+
+def _decode_if_sound(text: str | None, cls: type[T]) -> T | None:
+    if text is not None:
+        with suppress(DamagedRowError):
+            return decode(text, cls)
+    return None
+
+
+def _outcome(row: Row, head: Checkpoint | None, is_live: bool) -> Outcome:
+    if stored := _decode_if_sound(row["outcome"], Outcome):
+        return attrs.evolve(stored, id=row["id"])  # Version 1 masked the id inside an outcome.
+    if row["status"] is not None:
+        # The status has a column of its own, so a job that has finished still stays finished.
+        cause = Cause("error", "its record in the store is damaged, so only its status is known")
+        return Outcome(row["id"], row["status"], cause=cause)
+    if head is None:
+        return Outcome(row["id"], "pending")
+    outcome = _cut_off(row["id"], head)
+    if is_live and row["state"] not in ("queued", "paused"):
+        since = max(0.0, time.time() - row["updated"])
+        return attrs.evolve(outcome, elapsed=round(outcome.elapsed + since, 3))
+    return outcome
 
 
 def _cut_off(id: str, head: Checkpoint) -> Outcome:
@@ -133,12 +201,50 @@ def _cut_off(id: str, head: Checkpoint) -> Outcome:
         cost=None if tally.unpriced else tally.cost,
         conversation_id=head.conversation_id,
         elapsed=head.elapsed,
+        agent=head.agent,
+        known_cost=tally.cost or 0.0,
+        refusals=head.refusals,
     )
 
 
-def jobs_of(db: Connection, batch: str | None, *, replaced: bool = False) -> Iterator[JobRow]:
-    """A batch's jobs, or those of no batch. With `replaced`, their earlier runs too."""
-    return _jobs(db, "batch IS ? AND replaced <= ? ORDER BY rowid", batch, replaced)
+def jobs_of(
+    db: Connection, batch: str | None, *, replaced: bool = False, answers: bool = True
+) -> Iterator[JobRow]:
+    """A batch's jobs, or those of no batch. With `replaced`, their earlier runs too.
+
+    Without `answers`, each outcome is `brief`.
+    """
+    where = "batch IS ? AND replaced <= ? ORDER BY rowid"
+    return _jobs(db, where, batch, replaced, answers=answers)
+
+
+def select_jobs(
+    db: Connection,
+    *,
+    id: str | None = None,
+    batch: str | None = None,
+    labels: Mapping[str, str] | None = None,
+    single: bool = False,
+    limit: int | None = None,
+    answers: bool = True,
+) -> Iterator[JobRow]:
+    """The jobs that match all that is given, the latest first.
+
+    With `single`, those of batches and conversations are left out.
+    """
+    conditions = ["NOT replaced"]
+    if single:
+        conditions.append("batch IS NULL AND conversation IS NULL")
+    values = []
+    for column, wanted in (("id", id), ("batch", batch)):
+        if wanted is not None:
+            conditions.append(f"{column} = ?")
+            values.append(storable(wanted))
+    for name, value in (labels or {}).items():
+        conditions.append("key IN (SELECT job FROM labels WHERE name = ? AND value = ?)")
+        values += [storable(name), storable(value)]
+    where = f"{' AND '.join(conditions)} ORDER BY rowid DESC LIMIT ?"
+    return _jobs(db, where, *values, -1 if limit is None else limit, answers=answers)
 
 
 def unfinished_jobs(db: Connection) -> Iterator[JobRow]:
@@ -168,24 +274,31 @@ def prompt(db: Connection, key: str) -> str:
 
 
 def attempts(db: Connection, key: str) -> list[AttemptRow]:
-    rows = db.execute(
-        "SELECT number, at, ended_at, resumed, cause FROM attempts WHERE job = ? ORDER BY rowid",
-        (key,),
-    )
     return [
-        AttemptRow(number, at, ended_at, resumed, cause and decode(cause, Cause))
-        for number, at, ended_at, resumed, cause in rows
+        AttemptRow(
+            number=row["number"],
+            at=row["at"],
+            ended_at=row["ended_at"],
+            resumed=row["resumed"],
+            cause=_decode_if_sound(row["cause"], Cause),
+            agent=row["agent"],
+            started=row["started"],
+            ended=row["ended"],
+            launch=_decode_if_sound(row["launch"], LaunchRecord),
+        )
+        for row in db.execute("SELECT * FROM attempts WHERE job = ? ORDER BY rowid", (key,))
     ]
 
 
 def batches(db: Connection) -> list[BatchRow]:
     """The one that was started last comes last."""
     rows = db.execute(
-        "SELECT name, owner_pid, owner_started, note, started FROM batches ORDER BY started"
+        "SELECT name, owner_pid, owner_started, note, started, hold, until, ended FROM batches"
+        " ORDER BY started"
     )
     return [
-        BatchRow(name, pid if is_alive(pid, since) else None, note, started)
-        for name, pid, since, note, started in rows
+        BatchRow(name, pid if locks.is_alive(db, pid, since) else None, *rest)
+        for name, pid, since, *rest in rows
     ]
 
 
@@ -194,24 +307,70 @@ def find_batch(db: Connection, name: str) -> BatchRow:
     known = {batch.name: batch for batch in batches(db)}
     if batch := known.get(name) or known.get(storable(os.path.abspath(name))):
         return batch
+    real_path = storable(os.path.realpath(name))
+    for batch in reversed(known.values()):
+        if os.path.isabs(batch.name) and os.path.realpath(batch.name) == real_path:
+            return batch
     raise InputError(f"there is no batch {name} in the store; `supervisor status` lists them")
 
 
 def claim_batch(db: Connection, name: str, owner: tuple[int, float], now: float) -> None:
     db.execute(
-        "INSERT OR REPLACE INTO batches (name, owner_pid, owner_started, started)"
-        " VALUES (?, ?, ?, ?)",
+        "INSERT INTO batches (name, owner_pid, owner_started, started) VALUES (?, ?, ?, ?)"
+        " ON CONFLICT (name) DO UPDATE SET owner_pid = excluded.owner_pid,"
+        " owner_started = excluded.owner_started, started = excluded.started,"
+        " note = NULL, hold = NULL, until = NULL, ended = NULL",
         (name, *owner, now),
     )
     db.execute("UPDATE jobs SET retry_requested = 0 WHERE retry_requested AND batch = ?", (name,))
 
 
+def claim_job(db: Connection, key: str, owner: locks.Owner) -> int:
+    """Make a job's row live and ours, and return how often that has been done to it."""
+    row = find_jobs(db, key)[0]
+    if row.state is not None:
+        raise InputError(f"the job {row.id} is running already")
+    db.execute(
+        "UPDATE jobs SET state = 'queued', status = NULL, outcome = NULL, finished = NULL,"
+        " cancel_requested = 0, owner_pid = ?, owner_started = ?, resumes = resumes + 1,"
+        f" rev = {NEXT_REV} WHERE key = ?",
+        (*owner, key),
+    )
+    return int(db.execute("SELECT resumes FROM jobs WHERE key = ?", (key,)).fetchone()[0])
+
+
 def release_batch(store: Store, name: str) -> None:
-    store.write("UPDATE batches SET owner_pid = NULL WHERE name = ?", name)
+    now = store.wall_clock()
+    store.write("UPDATE batches SET owner_pid = NULL, ended = ? WHERE name = ?", now, name)
 
 
-def note_batch(store: Store, name: str, note: str | None) -> None:
-    store.write("UPDATE batches SET note = ? WHERE name = ?", note and store.text(note), name)
+def note_batch(
+    store: Store,
+    name: str,
+    note: str | None,
+    *,
+    hold: Hold | None = None,
+    until: float | None = None,
+) -> None:
+    """Say why a batch starts no jobs, and until when. With None, it starts them again."""
+    store.write(
+        "UPDATE batches SET note = ?, hold = ?, until = ? WHERE name = ?",
+        *(note and store.text(note), hold, until, name),
+    )
+
+
+def plan_batch(store: Store, name: str, plan: Mapping[str, Any]) -> None:
+    """Keep what a later command must know of a batch, such as the order of its jobs."""
+    store.write("UPDATE batches SET plan = ? WHERE name = ?", store.encode_sealed(plan), name)
+
+
+def batch_plan(db: Connection, name: str, secrets: Secrets) -> dict[str, Any]:
+    """Return what `plan_batch` kept. An unknown secret in it raises `InputError`."""
+    (plan,) = db.execute("SELECT plan FROM batches WHERE name = ?", (name,)).fetchone()
+    try:
+        return dict(secrets.unseal_data(decode_mapping(plan or "{}"), strict=True))
+    except InputError as error:
+        raise InputError(f"cannot restore the settings of the batch {name}: {error}") from None
 
 
 def replace(store: Store, key: str) -> None:
@@ -231,10 +390,11 @@ def request_cancel(db: Connection, key: str) -> None:
         raise InputError(f"the job {row.id} is on Temporal: attach its batch, and then cancel it")
     db.execute(f"UPDATE jobs SET cancel_requested = 1, rev = {NEXT_REV} WHERE key = ?", (key,))
     if row.state is None:
+        now = time.time()
         db.execute(
-            "UPDATE jobs SET state = 'done', status = 'cancelled', outcome = ?, updated = ?"
-            " WHERE key = ?",
-            (encode(cancelled(row.outcome), Secrets()), time.time(), key),
+            "UPDATE jobs SET state = 'done', status = 'cancelled', outcome = ?, updated = ?,"
+            " finished = ? WHERE key = ?",
+            (encode(brief(cancelled(row.outcome)), Secrets()), now, now, key),
         )
 
 
@@ -275,7 +435,7 @@ def prune(db: Connection, before: float, only: str | None = None) -> tuple[int, 
             gone.append(batch.name)
             keys += [(key,) for key, _ in rows]
     if only is None:
-        old = _jobs(db, "batch IS NULL AND updated < ?", before)
+        old = _jobs(db, "batch IS NULL AND updated < ?", before, answers=False)
         resumable = "SELECT job FROM tasks WHERE state = 'running' UNION SELECT job FROM mailboxes"
         needed = {key for (key,) in db.execute(resumable)}  # by a team that is started again
         keys += [(row.key,) for row in old if row.state is None and row.key not in needed]

@@ -2,22 +2,30 @@
 
 import hashlib
 import secrets
-from typing import Literal
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import attrs
 
 from .._core.calls import CallRecord
-from .._core.checkpoint import Checkpoint
+from .._core.checkpoint import Checkpoint, clip
 from .._core.decision import Decision
 from .._core.events import State
+from .._core.launch_record import LaunchRecord
 from .._core.outcome import Cause, Outcome
-from .codec import storable
+from .codec import storable, to_data, to_json
 from .store import Store
 
 TextKind = Literal["text", "thinking", "diagnostic"]
 
+BRIEF_ANSWER = 4_000  # characters; a longer answer has a row of its own
+
 # Readers follow `rev` to learn which jobs have changed.
 NEXT_REV = "(SELECT coalesce(max(rev), 0) + 1 FROM jobs)"
+# The test of a row of `calls`. One damaged record must not fail the statement.
+IS_RUNNING = "iif(json_valid(record), json_extract(record, '$.status') = 'running', 0)"
+
+KILLED = Cause("cancelled", "its supervisor ended without warning")
 
 
 def digest(prompt: str) -> str:
@@ -35,6 +43,8 @@ class JobPlace:
 
 
 class JobLog:
+    """Queues the statements that keep one job's rows up to date."""
+
     def __init__(self, store: Store, place: JobPlace) -> None:
         self.place = place
         self._store = store
@@ -43,18 +53,56 @@ class JobLog:
         self._unsaved: list[tuple[TextKind, str | None, float, list[str]]] = []
         self._held: dict[tuple[TextKind, str | None], str] = {}
 
-    def open(self, id: str, prompt: str, agent: str) -> None:
-        store, place, now = self._store, self.place, self._store.wall_clock()
+    def open(
+        self,
+        id: str,
+        prompt: str,
+        agent: str,
+        *,
+        labels: Mapping[str, str] | None = None,
+        spec: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Give the job a row, or queue it again. `spec` is whatever else it takes to run it."""
+        store = self._store
+        place = self.place
+        now = store.wall_clock()
+        shown = store.text(prompt)
+        sealed = store.seal(prompt) if shown != prompt else None
+        self._close_earlier_run()
         store.write(
-            "INSERT INTO jobs (key, id, batch, conversation, prompt, digest, agent, state,"
-            " owner_pid, owner_started, created, updated, rev)"
-            f" VALUES (?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?, ?, {NEXT_REV})"
+            "INSERT INTO jobs (key, id, batch, conversation, prompt, sealed_prompt, digest, agent,"
+            " spec, state, owner_pid, owner_started, created, updated, rev)"
+            f" VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?, ?, {NEXT_REV})"
             " ON CONFLICT (key) DO UPDATE SET state = 'queued', status = NULL, outcome = NULL,"
+            " finished = NULL, note = NULL, note_until = NULL,"
             " cancel_requested = cancel_requested AND status IS NULL, agent = excluded.agent,"
+            " spec = coalesce(excluded.spec, spec),"
             " owner_pid = excluded.owner_pid, owner_started = excluded.owner_started,"
             " updated = excluded.updated, rev = excluded.rev",
-            *(self._key, storable(id), place.batch, place.conversation, store.text(prompt)),
-            *(digest(prompt), agent, *store.owner, now, now),
+            *(self._key, storable(id), place.batch, place.conversation, shown, sealed),
+            *(digest(prompt), agent, store.encode_sealed(spec) if spec else None),
+            *(*store.owner, now, now),
+        )
+        for name, value in (labels or {}).items():
+            store.write(
+                "INSERT OR REPLACE INTO labels VALUES (?, ?, ?)",
+                *(self._key, storable(name), storable(value)),
+            )
+
+    def _close_earlier_run(self) -> None:
+        """End the calls and the attempt that a kill left open, when the job was last heard of."""
+        last_heard = "(SELECT at FROM jobs WHERE key = job)"
+        self._store.write(
+            "UPDATE calls SET record = json_set(record, '$.status', 'cut_off', '$.duration',"
+            f" max(0, round({last_heard} - json_extract(record, '$.start'), 3)))"
+            f" WHERE job = ? AND {IS_RUNNING}",
+            self._key,
+        )
+        self._store.write(
+            f"UPDATE attempts SET ended_at = max(at, {last_heard}),"
+            f" ended = started + max(0, {last_heard} - at), cause = ?"
+            " WHERE job = ? AND ended_at IS NULL",
+            *(self._store.encode(KILLED), self._key),
         )
 
     def progress(self, at: float, state: State, head: Checkpoint) -> None:
@@ -62,36 +110,69 @@ class JobLog:
         self._store.write(
             f"UPDATE jobs SET at = ?, state = ?, head = ?, updated = ?, rev = {NEXT_REV}"
             " WHERE key = ?",
-            *(at, state, self._store.encode(head), self._store.wall_clock(), self._key),
+            *(at, state, self._encode_head(head), self._store.wall_clock(), self._key),
             expendable=state != "done",
         )
 
-    def finish(self, outcome: Outcome) -> None:
+    def note(self, reason: str | None, seconds: float | None = None) -> None:
+        """Say why the job waits and for how long, or with None that it waits no more."""
+        until = None if seconds is None else self._store.wall_clock() + seconds
         self._store.write(
-            "UPDATE jobs SET state = 'done', status = ?, outcome = ?, cancel_requested = 0,"
-            f" updated = ?, rev = {NEXT_REV} WHERE key = ?",
-            *(outcome.status, self._store.encode(outcome), self._store.wall_clock(), self._key),
+            f"UPDATE jobs SET note = ?, note_until = ?, rev = {NEXT_REV} WHERE key = ?",
+            *(reason and self._store.text(reason), until, self._key),
         )
 
-    def attempt_started(self, at: float, number: int, resumed: str | None) -> None:
+    def finish(self, outcome: Outcome) -> None:
+        store = self._store
+        answer = store.secrets.mask(outcome.text)
+        brief = attrs.evolve(outcome, text=clip(answer, BRIEF_ANSWER))
+        now = store.wall_clock()
+        store.write(
+            "UPDATE jobs SET state = 'done', status = ?, outcome = ?, cancel_requested = 0,"
+            f" note = NULL, note_until = NULL, updated = ?, finished = ?, rev = {NEXT_REV}"
+            " WHERE key = ?",
+            *(outcome.status, store.encode(brief), now, now, self._key),
+        )
+        store.write("DELETE FROM whole_answers WHERE job = ?", self._key)
+        if brief.text != outcome.text:
+            sealed = store.encode_sealed(outcome.text)
+            store.write("INSERT INTO whole_answers VALUES (?, ?)", self._key, sealed)
+
+    def attempt_started(
+        self, at: float, number: int, resumed: str | None, agent: str | None
+    ) -> None:
         # Not `number`: an attempt that is not spent hands its number to the next.
         self._attempt = secrets.token_hex(4)
+        now = self._store.wall_clock()
         self._store.write(
-            "INSERT INTO attempts (job, token, number, resumed, at) VALUES (?, ?, ?, ?, ?)",
+            "INSERT INTO attempts (job, token, number, resumed, at, agent, started)"
+            " VALUES (?, ?, ?, ?, ?, ?, ?)",
             *(self._key, self._attempt, number, resumed and storable(resumed), at),
+            *(agent and storable(agent), now),
+        )
+        self._store.write(
+            "UPDATE jobs SET started = ? WHERE key = ? AND started IS NULL", now, self._key
+        )
+
+    def launched(self, launch: LaunchRecord) -> None:
+        self._store.write(
+            "UPDATE attempts SET launch = ? WHERE job = ? AND token = ?",
+            *(self._store.encode(launch), self._key, self._attempt),
         )
 
     def attempt_ended(self, at: float, pid: int | None, cause: Cause | None) -> None:
         self.save_text(at, whole=True)
         self._store.write(
-            "UPDATE attempts SET ended_at = ?, pid = ?, cause = ? WHERE job = ? AND token = ?",
-            *(at, pid, cause and self._store.encode(cause), self._key, self._attempt),
+            "UPDATE attempts SET ended_at = ?, ended = ?, pid = ?, cause = ?"
+            " WHERE job = ? AND token = ?",
+            *(at, self._store.wall_clock(), pid, cause and self._store.encode(cause)),
+            *(self._key, self._attempt),
         )
 
     def call(self, seq: int, record: CallRecord) -> None:
         self._store.write(
             "INSERT INTO calls VALUES (?, ?, ?, ?)"
-            " ON CONFLICT DO UPDATE SET record = excluded.record",
+            " ON CONFLICT (job, seq) DO UPDATE SET record = excluded.record",
             *(self._key, seq, self._store.wall_clock(), self._store.encode(record)),
             expendable=record.status == "running",
         )
@@ -101,7 +182,7 @@ class JobLog:
         self._store.write("INSERT INTO decisions VALUES (?, ?)", self._key, record)
 
     def checkpoint(self, at: float, head: Checkpoint) -> None:
-        record = self._store.encode(head)
+        record = self._encode_head(head)
         self._store.write("INSERT INTO checkpoints VALUES (?, ?, ?)", self._key, at, record)
 
     def text(self, at: float, kind: TextKind, text: str, parent: str | None = None) -> None:
@@ -132,6 +213,14 @@ class JobLog:
             "UPDATE texts SET discarded = 1 WHERE job = ? AND attempt = ? AND kind != 'diagnostic'",
             *(self._key, self._attempt),
         )
+
+    def _encode_head(self, head: Checkpoint) -> str:
+        # A job that resumes is given its saved state and its answer back, so those are sealed.
+        known = self._store.secrets
+        data = to_data(attrs.evolve(head, state=None, answer=None), known)
+        data["state"] = known.seal_data(head.state)
+        data["answer"] = known.seal_data(head.answer)
+        return to_json(data)
 
     def _insert_text(self, at: float, kind: TextKind, parent: str | None, text: str) -> None:
         if text:

@@ -1,34 +1,128 @@
 """Reading a job back. Each query takes the connection that `Store.read` lends it."""
 
-from sqlite3 import Connection
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from sqlite3 import Connection, Row
+from typing import Any, TypeVar
 
 import attrs
 
 from .._core.calls import CallRecord
 from .._core.checkpoint import TEXT_TAIL, Checkpoint, with_calls
 from .._core.decision import STOPS, Decision
-from .codec import decode
+from .._core.errors import InputError
+from .._core.outcome import Outcome
+from .._core.secrets import Secrets
+from .codec import DamagedRowError, decode, decode_mapping
+from .locks import is_alive
+from .log import IS_RUNNING
+
+T = TypeVar("T")
 
 
 def calls(db: Connection, key: str) -> list[CallRecord]:
+    """A job's calls, in the order in which they began. An open one has its duration so far."""
     rows = db.execute("SELECT record FROM calls WHERE job = ? ORDER BY seq", (key,))
-    return [decode(record, CallRecord) for (record,) in rows]
+    return _bring_up_to_date(db, key, list(_readable(rows, CallRecord)))
+
+
+def open_calls(db: Connection, key: str) -> list[CallRecord]:
+    """The calls that are running now. The `evidence` of each is its latest diagnosis."""
+    rows = db.execute(
+        f"SELECT record FROM calls WHERE job = ? AND {IS_RUNNING} ORDER BY seq", (key,)
+    )
+    records = _bring_up_to_date(db, key, list(_readable(rows, CallRecord)))
+    return [record for record in records if record.status == "running"]
+
+
+def _bring_up_to_date(db: Connection, key: str, records: list[CallRecord]) -> list[CallRecord]:
+    """A call's row is written when it begins, and a kill leaves it saying that the call runs."""
+    job = db.execute(
+        "SELECT at, updated, status, owner_pid, owner_started FROM jobs WHERE key = ?", (key,)
+    ).fetchone()
+    if job is None:
+        return records
+    is_live = job["status"] is None and is_alive(db, job["owner_pid"], job["owner_started"])
+    at = job["at"]
+    if is_live:
+        at += max(0.0, time.time() - job["updated"])
+
+    def update(record: CallRecord) -> CallRecord:
+        if record.status != "running":
+            return record
+        duration = round(max(0.0, at - record.start), 3)
+        return attrs.evolve(record, status="running" if is_live else "cut_off", duration=duration)
+
+    return [update(record) for record in records]
+
+
+def _readable(rows: Iterable[Row], cls: type[T]) -> Iterator[T]:
+    """Leave out damaged rows, so that one of them does not hide the rest of its job."""
+    for (record,) in rows:
+        with suppress(DamagedRowError):
+            yield decode(record, cls)
 
 
 def diagnosis(db: Connection, key: str) -> str:
     """Say what the latest of a job's late calls is doing, if one is open."""
-    row = db.execute(
-        "SELECT record FROM calls WHERE job = ? AND json_extract(record, '$.status') = 'running'"
-        " AND json_extract(record, '$.evidence') IS NOT NULL ORDER BY seq DESC LIMIT 1",
-        (key,),
-    ).fetchone()
-    record = decode(row[0], CallRecord) if row else None
-    return f"{record.call}: {record.evidence.reason}" if record and record.evidence else ""
+    for record in reversed(open_calls(db, key)):
+        if record.evidence:
+            return f"{record.call}: {record.evidence.reason}"
+    return ""
 
 
 def decisions(db: Connection, key: str) -> list[Decision]:
     rows = db.execute("SELECT record FROM decisions WHERE job = ? ORDER BY rowid", (key,))
-    return [decode(record, Decision) for (record,) in rows]
+    return list(_readable(rows, Decision))
+
+
+def outcome(db: Connection, key: str, secrets: Secrets | None = None) -> Outcome | None:
+    """A job's outcome with its whole answer, or None if it has not ended.
+
+    Each of `secrets` that the answer held is put back into it.
+    """
+    row = db.execute("SELECT id, outcome FROM jobs WHERE key = ?", (key,)).fetchone()
+    if row is None or row["outcome"] is None:
+        return None
+    # Version 1 masked the id inside an outcome.
+    brief = attrs.evolve(decode(row["outcome"], Outcome), id=row["id"])
+    return with_whole_answer(db, key, brief, secrets)
+
+
+def with_whole_answer(
+    db: Connection, key: str, brief: Outcome, secrets: Secrets | None = None
+) -> Outcome:
+    rows = db.execute("SELECT record FROM whole_answers WHERE job = ?", (key,))
+    for sealed in _readable(rows, str):
+        return attrs.evolve(brief, text=(secrets or Secrets()).unseal(sealed))
+    return brief
+
+
+def answer(db: Connection, key: str, secrets: Secrets | None = None) -> str:
+    """The whole text of a job's outcome."""
+    found = outcome(db, key, secrets)
+    return found.text if found else ""
+
+
+def prompt_to_run(db: Connection, key: str, secrets: Secrets, *, strict: bool = True) -> str:
+    """A job's prompt as it was given. If `strict`, an unknown secret raises `InputError`."""
+    row = db.execute("SELECT id, prompt, sealed_prompt FROM jobs WHERE key = ?", (key,)).fetchone()
+    if row["sealed_prompt"] is None:
+        return str(row["prompt"])
+    try:
+        return secrets.unseal(row["sealed_prompt"], strict=strict)
+    except InputError as error:
+        raise InputError(f"cannot restore the prompt of the job {row['id']}: {error}") from None
+
+
+def spec(db: Connection, key: str, secrets: Secrets) -> dict[str, Any]:
+    """The `spec` that a job's row was opened with. An unknown secret raises `InputError`."""
+    row = db.execute("SELECT id, spec FROM jobs WHERE key = ?", (key,)).fetchone()
+    try:
+        return dict(secrets.unseal_data(decode_mapping(row["spec"] or "{}"), strict=True))
+    except InputError as error:
+        raise InputError(f"cannot restore the settings of the job {row['id']}: {error}") from None
 
 
 def said(db: Connection, key: str, kind: str = "text") -> str:
@@ -46,7 +140,10 @@ def said(db: Connection, key: str, kind: str = "text") -> str:
 
 
 def checkpoint(db: Connection, key: str) -> Checkpoint | None:
-    """All that a job had done when it was last heard of, or None if it never began."""
+    """All that a job had done when it was last heard of, or None if it never began.
+
+    Its `state` and `answer` are sealed. The `Recorder` of the job that resumes restores them.
+    """
     row = db.execute("SELECT id, prompt, head FROM jobs WHERE key = ?", (key,)).fetchone()
     began = db.execute("SELECT 1 FROM attempts WHERE job = ?", (key,)).fetchone()
     if row is None or row["head"] is None or began is None:

@@ -3,12 +3,13 @@
 import os
 import sqlite3
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from .._core.errors import StoreError
 
 APPLICATION_ID = 0x53555056  # "SUPV"
 BUSY_SECONDS = 2.0
+OLDEST_SQLITE = (3, 32)
 _OPEN_TRIES = 5
 _IN_MEMORY_KIB = 32 << 10  # past this, a store with no path spills to a file with no name
 _CHECKED_UP_TO = 64 << 20  # bytes; checking reads the whole file
@@ -159,12 +160,73 @@ MIGRATIONS = [
     );
     CREATE INDEX tasks_by_state ON tasks (state);
     CREATE INDEX tasks_by_job ON tasks (job);
+    """,
+    # A version 1 process may still have the store open. It names its columns in these three
+    # tables and in no other that it shares with us, so only these may gain any.
+    # `started`, `finished`, `ended`, `asked` and `until` are seconds since the epoch.
     """
+    ALTER TABLE jobs ADD COLUMN sealed_prompt TEXT;
+    ALTER TABLE jobs ADD COLUMN spec TEXT;
+    ALTER TABLE jobs ADD COLUMN terms TEXT;
+    ALTER TABLE jobs ADD COLUMN resumes INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD COLUMN started REAL;
+    ALTER TABLE jobs ADD COLUMN finished REAL;
+    ALTER TABLE jobs ADD COLUMN note TEXT;
+    ALTER TABLE jobs ADD COLUMN note_until REAL;
+
+    ALTER TABLE attempts ADD COLUMN agent TEXT;
+    ALTER TABLE attempts ADD COLUMN launch TEXT;
+    ALTER TABLE attempts ADD COLUMN started REAL;
+    ALTER TABLE attempts ADD COLUMN ended REAL;
+
+    ALTER TABLE batches ADD COLUMN hold TEXT;
+    ALTER TABLE batches ADD COLUMN until REAL;
+    ALTER TABLE batches ADD COLUMN ended REAL;
+    ALTER TABLE batches ADD COLUMN plan TEXT;
+
+    CREATE TABLE labels (
+        job TEXT NOT NULL,
+        name TEXT NOT NULL,
+        value TEXT NOT NULL,
+        PRIMARY KEY (job, name)
+    );
+    CREATE INDEX labels_by_value ON labels (name, value);
+
+    CREATE TABLE whole_answers (job TEXT PRIMARY KEY, record TEXT NOT NULL);
+
+    CREATE TABLE requests (
+        id TEXT PRIMARY KEY,
+        job TEXT NOT NULL,
+        batch TEXT NOT NULL,
+        tool TEXT,
+        text TEXT NOT NULL,
+        command TEXT NOT NULL,
+        asked REAL NOT NULL,
+        answer TEXT
+    );
+
+    CREATE TABLE recoveries (writer TEXT PRIMARY KEY, serial INTEGER NOT NULL);
+    """,
 ]
+
+
+def sqlite_problem() -> str | None:
+    """Say why the SQLite that this Python uses cannot hold a store, if it cannot."""
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        oldest = ".".join(map(str, OLDEST_SQLITE))
+        return f"this Python has SQLite {sqlite3.sqlite_version}, and {oldest} or later is needed"
+    with closing(sqlite3.connect(":memory:")) as db:
+        try:
+            db.execute("SELECT json_valid('1')")
+        except sqlite3.OperationalError:
+            return "this Python's SQLite was built without its JSON functions, which are needed"
+    return None
 
 
 def connect(path: str | None) -> sqlite3.Connection:
     """Open a store, making it if need be. A file that is not ours to use is left as it was."""
+    if problem := sqlite_problem():
+        raise StoreError(problem)
     try:
         if path is not None:
             os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
@@ -184,6 +246,8 @@ def connect(path: str | None) -> sqlite3.Connection:
         reason = error.strerror if isinstance(error, OSError) else error
         raise StoreError(f"cannot use the store {path}: {reason}") from error
     db.row_factory = sqlite3.Row
+    # Queries get only a connection, and some must find the lock files that are beside the store.
+    db.create_function("store_path", 0, lambda: path and os.fsencode(path))
     return db
 
 

@@ -16,6 +16,7 @@ from .._core.secrets import Secrets
 from .._watchdog.clock import Clock
 from .._watchdog.nursery import open_services
 from . import codec
+from .locks import OwnerLock
 from .schema import connect
 
 T = TypeVar("T")
@@ -57,6 +58,13 @@ class Store:
 
     def text(self, text: str) -> str:
         return codec.storable(self.secrets.mask(text))
+
+    def seal(self, text: str) -> str:
+        """Prepare text that will be read back and run. `secrets.unseal` restores it."""
+        return codec.storable(self.secrets.seal(text))
+
+    def encode_sealed(self, data: Any) -> str:
+        return codec.to_json(self.secrets.seal_data(data))
 
     def write(self, sql: str, *parameters: Any, expendable: bool = False) -> None:
         """Queue a statement. An `expendable` one is dropped when the backlog is at its limit."""
@@ -158,7 +166,10 @@ async def open_store(
     with trio.CancelScope(shield=True):  # or the connection could leak
         db = connect(None) if where is None else await clock.run_blocking(lambda: connect(where))
     store = Store(db, where, secrets or Secrets(os.environ), wall_clock, clock)
+    lock = OwnerLock(where, store.owner) if where else None
     try:
+        if lock:
+            await clock.run_blocking(lock.hold)
         async with open_services(store.keep_writing):
             yield store
     finally:
@@ -169,3 +180,5 @@ async def open_store(
                 logger.error("%s; the last records are lost", error)
             finally:
                 await clock.run_blocking(db.close)
+                if lock:
+                    lock.release()

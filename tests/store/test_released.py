@@ -12,7 +12,6 @@ from click.testing import CliRunner
 
 from supervisor import Job, Tokens, open_supervisor
 from supervisor._cli import cli
-from supervisor._store.schema import MIGRATIONS
 from supervisor.agents import Codex
 from supervisor.batch import run_batch
 from supervisor.team import open_team
@@ -22,9 +21,9 @@ from tests.store import sample
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
-@pytest.fixture(params=range(1, len(MIGRATIONS) + 1), ids="v{}".format)
+@pytest.fixture(params=sorted(FIXTURES.glob("v*.db")), ids=lambda path: path.stem)
 def store(request, tmp_path):
-    return shutil.copy(FIXTURES / f"v{request.param}.db", tmp_path / "store.db")
+    return shutil.copy(request.param, tmp_path / "store.db")
 
 
 def look(store, *arguments):

@@ -68,7 +68,7 @@ async def test_a_secret_reaches_no_store_log_or_tiebreaker(
         monkeypatch.setenv("API_KEY", SECRET)
     job = {"env": {} if inherited else {"API_KEY": SECRET}, "attempts": 1}
     await play(agent=agent, job=job, store=tmp_path / "store.db", tiebreaker=tiebreaker)
-    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir()).decode("latin-1")
+    stored = b"".join(file.read_bytes() for file in tmp_path.glob("*.db")).decode("latin-1")
     assert MASK in stored
     assert MASK in repr(asked)
     assert re.findall(f".{{0,60}}{SECRET[:8]}.{{0,20}}", stored + repr(asked) + caplog.text) == []

@@ -27,6 +27,7 @@ async def test_a_store_is_private_versioned_and_in_wal_mode(path):
     async with open_supervisor(store=path) as supervisor:
         await supervisor.run(Job("Work", agent=Scripted(say("Done."))))
         modes = {file.name: stat.S_IMODE(file.stat().st_mode) for file in path.parent.iterdir()}
+    assert modes.pop("store.db-locks") == 0o700
     assert modes == dict.fromkeys(["store.db", "store.db-wal", "store.db-shm"], 0o600)
     assert ask(path, "PRAGMA journal_mode") == [("wal",)]
     assert ask(path, "PRAGMA user_version") == [(len(schema.MIGRATIONS),)]
