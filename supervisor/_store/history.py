@@ -27,7 +27,7 @@ Hold = Literal["paused", "halted"]
 UNFINISHED = (None, "pending", "interrupted")
 _DETAILS = (
     *("attempts", "calls", "texts", "decisions", "checkpoints"),
-    *("labels", "whole_answers", "requests"),
+    *("labels", "whole_answers", "requests", "submissions"),
 )
 _SELECT = """
     SELECT key, id, batch, conversation, digest, agent, state, status, head, outcome, at,

@@ -205,6 +205,17 @@ MIGRATIONS = [
         answer TEXT
     );
 
+    CREATE TABLE submissions (
+        job TEXT PRIMARY KEY,
+        address TEXT NOT NULL,
+        namespace TEXT NOT NULL,
+        workflow TEXT NOT NULL,
+        run TEXT NOT NULL,
+        submitted REAL NOT NULL,
+        ended INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX submissions_by_run ON submissions (run);
+
     CREATE TABLE recoveries (writer TEXT PRIMARY KEY, serial INTEGER NOT NULL);
     """,
 ]
