@@ -6,6 +6,7 @@ import attrs
 
 from .calls import Deadline
 from .evidence import Evidence
+from .stamped import Stamped
 from .tiebreak import Verdict
 
 Action = Literal[
@@ -29,7 +30,7 @@ STOPS = ("stop", "interrupt", "end_process")
 
 
 @attrs.frozen
-class Decision:
+class Decision(Stamped):
     """One decision. `at` is in seconds from the start of the job."""
 
     job: str

@@ -123,6 +123,8 @@ class JobLoop:
         # A job that had fallen back is carried on by the agent whose conversation it has.
         while record.agent != _name(self._job) and record.agent in [*map(_name, self._fallbacks)]:
             self._use_next_agent()
+            # How many attempts the earlier agents used is not stored, so assume the most.
+            self._allowed = min(self._allowed, record.spent) + self._attempts_each
         self._note_agent()
         record.conversation_id = self._slot.conversation_id
         record.begin()
@@ -162,6 +164,8 @@ class JobLoop:
     # Before an attempt.
 
     def _nothing_left(self) -> Cause | None:
+        if self._record.spent >= self._allowed and self._fallbacks:
+            self._fall_back("its attempts were spent before it was resumed")
         if self._record.spent >= self._allowed:
             return Cause("crash", f"its {self._allowed} attempts were spent before it was resumed")
         return self._record.over_cap(reached=True)

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from functools import partial
 from typing import Literal
 
 import attrs
@@ -10,11 +11,14 @@ import trio
 
 from .._core.checkpoint import Checkpoint, quote_output
 from .._core.events import State
+from .._core.outcome import Outcome
 from .._os.project import project_of
 from .._store import conversations
 from .._store.log import JobPlace
+from .._watchdog.context import run_in_context
 from .._watchdog.timer import Countdown
-from .agent import Assignment
+from ..agents import Agent, Launch
+from .agent import Assignment, LiveAgent
 from .handle import JobHandle
 from .job import JobLoop
 from .job_spec import Job, launch_for, preflight
@@ -24,6 +28,7 @@ from .runner import RESTARTED, Runner
 from .slot import AgentSlot
 
 RECAP_TURNS = 10
+HISTORY_TURNS = 100
 UNPROMPTED = "Deal with the background work that has just reported back."
 
 
@@ -180,6 +185,13 @@ class PooledSlot(AgentSlot):
             await self._is_next.setdefault(handle, trio.Event()).wait()
         await self._pool.admit(self)
 
+    async def occupy(
+        self, agent: Agent, launch: Launch, project: str, assignment: Assignment
+    ) -> LiveAgent:
+        # The agent outlives this job, so it must not keep the context variables of its sender.
+        occupy = partial(super().occupy, agent, launch, project, assignment)
+        return await run_in_context(self._services.context, occupy)
+
     def release(self, handle: JobHandle) -> None:
         self.queue.remove(handle)
         self._is_next.pop(handle, None)
@@ -203,6 +215,13 @@ class PooledSlot(AgentSlot):
         if not lines:
             return ""
         return " Its latest turns follow, as JSON strings." + "".join(lines)
+
+    async def history(self) -> tuple[tuple[str, Outcome], ...]:
+        count = HISTORY_TURNS + len(self.queue)
+        turns = await self._services.store.read(
+            lambda db: conversations.recent_turns(db, self.name, count)
+        )
+        return tuple((prompt, outcome) for prompt, outcome in turns if outcome)
 
     def remember(self, conversation_id: str) -> None:
         if conversation_id != self.conversation_id:

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Awaitable, Callable
+from contextvars import Context, copy_context
 
 import attrs
 
@@ -31,6 +32,8 @@ class Services:
     on_checkpoint: CheckpointHook | None
     seed: int
     bus: Bus = attrs.Factory(Bus)
+    context: Context = attrs.Factory(copy_context)
+    """The context variables of whoever opened the supervisor, for work that is no one caller's."""
     _providers: dict[str, Provider] = attrs.field(factory=dict, init=False)
 
     def provider(self, name: str) -> Provider:

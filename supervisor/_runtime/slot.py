@@ -3,6 +3,7 @@
 import attrs
 import trio
 
+from .._core.outcome import Outcome
 from .._os import tree
 from .._os.child import mark_for
 from ..agents import Agent, Launch, ProcessAgent
@@ -53,6 +54,10 @@ class AgentSlot:
     async def recap(self) -> str:
         """Return what an agent that starts without its history should know of earlier jobs."""
         return ""
+
+    async def history(self) -> tuple[tuple[str, Outcome], ...]:
+        """Return the earlier jobs' prompts with their outcomes, oldest first."""
+        return ()
 
     async def end_leftovers(self, agent: Agent) -> None:
         is_real = isinstance(agent, ProcessAgent) and not self._services.clock.simulated

@@ -6,6 +6,7 @@ import trio
 from .._core.secrets import Secrets
 from .._core.text import one_line
 from .._core.tiebreak import Overdue, Tiebreaker, Verdict
+from .logs import log_failure
 from .timer import Timer
 
 SECONDS = 30.0
@@ -36,6 +37,7 @@ class BoundedTiebreaker:
                 async with self._limiter:
                     verdict = await self._tiebreaker(overdue)
             except Exception as error:
+                log_failure(self._secrets, overdue.job, "the tiebreaker failed", error)
                 return one_line(mask(f"failed with {type(error).__name__}: {error}"), 200)
             if not isinstance(verdict, Verdict):
                 return "gave no verdict"

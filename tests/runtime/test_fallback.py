@@ -4,7 +4,7 @@ import attrs
 import pytest
 import trio
 
-from supervisor import InputError, Job, Limits, open_supervisor
+from supervisor import Checkpoint, InputError, Job, Limits, open_supervisor
 from supervisor._cli._config import parse_config
 from supervisor.agents import AgentError, Function
 from supervisor.agents._interface import with_settings
@@ -67,6 +67,15 @@ async def test_a_job_that_was_stopped_goes_on_with_the_agent_that_had_it(autojum
         await run.wait()
         outcome = await supervisor.run(run.job, checkpoint=await run.checkpoint())
     assert (outcome.agent, seen) == ("two", ["first", "second", "second"])
+
+
+@pytest.mark.parametrize("had_it", ["one", "two"])
+async def test_a_resumed_job_gives_the_fallback_its_own_attempts(autojump_clock, had_it):
+    agent, seen = pair("error")
+    checkpoint = Checkpoint("job", "Work", attempts=3, agent=had_it)
+    async with open_supervisor() as supervisor:
+        outcome = await supervisor.run(Job("Work", agent=agent), checkpoint=checkpoint)
+    assert (outcome.status, outcome.agent, seen) == ("succeeded", "two", ["second"])
 
 
 def test_the_config_names_fallbacks_and_an_override_reaches_them():
