@@ -9,12 +9,13 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import psutil
 import trio
 
 from . import tree
+from .lease import current_lease
 
 REAPER = os.path.join(os.path.dirname(__file__), "reaper.py")
 USE_SUBREAPER = True
@@ -55,6 +56,7 @@ class Child:
         self._mark = mark or mark_for(secrets.token_hex(8))
         self._env = {str(name): str(value) for name, value in {**env, self._mark: 1}.items()}
         self._cwd = cwd
+        self._lease = current_lease()
         # Unbounded, so that no task of ours ever waits on a child that does not read.
         self._stdin, self._unwritten = trio.open_memory_channel[bytes](math.inf)
         self._stderr = b""
@@ -75,6 +77,11 @@ class Child:
         """The end of what it wrote there."""
         return self._stderr.decode(errors="replace").strip()
 
+    @property
+    def is_gone(self) -> bool:
+        """Whether it has exited. This may be known a little before `exited` is set."""
+        return self.pid is not None and not psutil.pid_exists(self.pid)
+
     def write(self, data: bytes) -> None:
         with suppress(*_PIPE_CLOSED):
             self._stdin.send_nowait(data)
@@ -83,16 +90,22 @@ class Child:
         """Close it once everything written so far has gone out."""
         self._stdin.close()
 
+    def give_file(self, path: str, data: bytes) -> str:
+        """Before it runs, let it read one of our files. Return the path at which it finds that."""
+        return path
+
     async def processes(
         self, selector: tree.Selector | None = None, *, max_age: float = 0.0
-    ) -> list[psutil.Process]:
+    ) -> list[tree.Process]:
         """Its whole tree, or the part that `selector` picks."""
         reaper, agent = self._reaper, self.pid
         if reaper is None or agent is None:
             return []
         if selector is None:
             return await tree.in_thread(lambda: [p for p, _ in tree.below(reaper, max_age)])
-        return await tree.in_thread(lambda: tree.select(reaper, agent, selector, max_age))
+        return await tree.in_thread(
+            lambda: tree.select(tree.below(reaper, max_age), agent, selector)
+        )
 
     async def run(
         self,
@@ -103,11 +116,12 @@ class Child:
 
         Raises `OSError` if it cannot be started.
         """
+        wrapper = await self._wrapper()
         ours, theirs = socket.socketpair()
         with trio.socket.from_stdlib_socket(ours) as sock:
             with theirs:
                 process = await trio.lowlevel.open_process(
-                    [sys.executable, "-I", "-S", REAPER, str(theirs.fileno())],
+                    [*wrapper, sys.executable, "-I", "-S", REAPER, str(theirs.fileno())],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
@@ -127,6 +141,10 @@ class Child:
                     pipe.close()
         if self._error is not None:
             raise OSError(self._error, os.strerror(self._error), self.argv[0])
+
+    async def _wrapper(self) -> list[str]:
+        """Return the command, if any, to which the reaper's own is appended."""
+        return []
 
     async def _attend(
         self,
@@ -150,11 +168,7 @@ class Child:
             try:
                 async with trio.open_nursery() as writer:
                     writer.start_soon(self._feed, process.stdin)
-                    order = marshal.dumps((self.argv, self._env, self._cwd, USE_SUBREAPER))
-                    with suppress(trio.BrokenResourceError):
-                        await lifeline.send_all(len(order).to_bytes(8, "big") + order)
-                    while self.returncode is None and await self._hear(lifeline):
-                        pass
+                    await self._direct_reaper(lifeline)
                     writer.cancel_scope.cancel()
             finally:
                 with trio.CancelScope(shield=True):
@@ -162,6 +176,24 @@ class Child:
                 # Exit and end-of-file are separate facts: a survivor may hold a pipe for ever.
                 for reader in readers:
                     reader.relative_deadline = DRAIN_SECONDS
+
+    async def _direct_reaper(self, lifeline: trio.SocketStream) -> None:
+        """Give the reaper its order, and renew its lease until the child exits."""
+        ends_at = self._lease.ends_at if self._lease else None
+        order = marshal.dumps((self.argv, self._env, self._cwd, USE_SUBREAPER, ends_at))
+        with suppress(trio.BrokenResourceError):
+            await lifeline.send_all(len(order).to_bytes(8, "big") + order)
+
+        def renew(ends_at: float) -> None:
+            # The socket never blocks, and takes so short a line whole or not at all.
+            with suppress(OSError):
+                os.write(lifeline.socket.fileno(), b"%f\n" % ends_at)
+
+        with ExitStack() as stack:
+            if self._lease:
+                stack.enter_context(self._lease.telling(renew))
+            while self.returncode is None and await self._hear(lifeline):
+                pass
 
     async def _feed(self, stdin: trio.abc.SendStream) -> None:
         with self._unwritten, suppress(*_PIPE_CLOSED):
@@ -181,6 +213,7 @@ class Child:
         for word, *numbers in map(bytes.split, bytes(said).splitlines()):
             if word == b"pid":
                 self.pid, self.has_subreaper = int(numbers[0]), numbers[1] == b"1"
+                self._reaper = int(numbers[2])  # In a sandbox it is not our own child.
                 self.started.set()
             elif word == b"exit":
                 self.returncode = int(numbers[0])
@@ -192,7 +225,7 @@ class Child:
         return bool(said)
 
     async def _end_tree(self, process: trio.Process, lifeline: trio.SocketStream) -> None:
-        known: list[psutil.Process] = []
+        known: list[tree.Process] = []
         with trio.move_on_after(REAPER_SECONDS):
             if not self.has_subreaper:
                 known = await self.processes()  # while their parents still link them to us
@@ -209,7 +242,7 @@ class Child:
                     known += await self.processes()
             finally:
                 process.kill()
-            left = await tree.end(known) + await tree.end_marked(self._mark)
+            left = [*await tree.end(known), *await tree.end_marked(self._mark)]
             self.survivors = sorted({survivor.pid for survivor in left})
             await process.wait()
         if self.returncode is None and self._error is None:

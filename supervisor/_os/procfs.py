@@ -8,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
+from . import reaper
+
 T = TypeVar("T")
 
 Holder = tuple[int, int]  # This is a pid, and one of its descriptors.
@@ -78,8 +80,17 @@ def read_holders() -> dict[str, list[Holder]]:
     return holders
 
 
-def children(pid: int) -> list[int]:
-    """Return a process's children. Not every kernel lists them: see `LISTS_CHILDREN`."""
+def read_stat(pid: int) -> tuple[str, list[str]]:
+    """Return a process's name, and the fields of /proc/PID/stat that follow it."""
+    head, _, rest = read_text(f"/proc/{pid}/stat").rpartition(") ")
+    return head.partition("(")[2], rest.split()
+
+
+def children_of(pid: int, max_age: float) -> list[int]:
+    # The kernel's own list is far cheaper than a scan, but may miss a child while others exit. So
+    # it serves for a look, which is repeated, and not for a kill, which has a `max_age` of 0.
+    if not (max_age and LISTS_CHILDREN):
+        return CHILDREN.get(max_age).get(pid, [])
     found: list[int] = []
     with suppress(OSError):
         for thread in os.listdir(f"/proc/{pid}/task"):
@@ -88,4 +99,5 @@ def children(pid: int) -> list[int]:
     return found
 
 
+CHILDREN = SharedTable(reaper.children)
 LISTS_CHILDREN = os.path.exists("/proc/thread-self/children")

@@ -3,14 +3,18 @@
 Agents run each shell command in a session of its own, so no signal to a group reaches them all.
 As a subreaper this process inherits every orphan below it, and once it has no child left, the
 whole tree is gone. It ends the tree when the agent exits or the lifeline closes, which the kernel
-does for us however the supervisor dies.
+does for us however the supervisor dies. If it has a lease, it also ends the tree when that runs
+out, as it does if the supervisor is suspended or the link to it has gone silent.
 
-It runs as a script under `python -I -S`, so it imports nothing of ours, and little else.
+It runs as a script under `python -I -S`, so it imports nothing of ours, and little else. It also
+runs on other hosts, whose Python may be as old as 3.9.
 
-    in:   8 bytes of length, then marshal of (argv, environment, directory, use a subreaper)
-    out:  "pid N SUBREAPER" or "error ERRNO", then "exit CODE", then "gone"
+    in:   8 bytes of length, then marshal of (argv, environment, directory, use a subreaper, the
+          lease's end or None), then a line with the new end for each renewal
+    out:  "pid N SUBREAPER REAPER" or "error ERRNO", then "exit CODE", then "gone"
 """
 
+import errno
 import marshal
 import os
 import select
@@ -23,6 +27,12 @@ import _signal as signal  # type: ignore[import-not-found]  # isort: skip
 PR_SET_CHILD_SUBREAPER = 36
 TERM_GRACE = 2.0
 KILL_GRACE = 2.0
+LEASE_POLL = 1.0  # A timeout stands still while the machine sleeps, and a lease must not.
+
+
+def lease_clock() -> float:
+    """This is the same in every process of a machine, and counts the time that it spends asleep."""
+    return time.clock_gettime(getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
 
 def become_subreaper() -> bool:
@@ -79,9 +89,9 @@ def spawn(argv: list[str], environment: dict[str, str], directory: str) -> int:
         finally:
             os._exit(127)
     os.close(report)
-    if errno := os.read(failure, 16):
+    if number := os.read(failure, 16):
         os.waitpid(pid, 0)
-        raise OSError(int(errno), "")
+        raise OSError(int(number), "")
     os.close(failure)
     return pid
 
@@ -93,6 +103,8 @@ class Reaper:
         self.agent_lives = False
         self.subreaper = False
         self.told_to_end = False
+        self.lease_ends: float | None = None
+        self.unread = b""
         self.woken, wake = os.pipe()
         os.set_blocking(wake, False)
         os.set_inheritable(lifeline, False)
@@ -123,7 +135,7 @@ class Reaper:
                 self.agent_lives = False
                 self.say(f"exit {os.waitstatus_to_exitcode(status)}")
 
-    def wait(self, seconds: float | None, *others: int) -> None:
+    def wait(self, seconds: "float | None", *others: int) -> None:
         poll = select.poll()  # select() refuses descriptors above 1,023
         for fd in (self.woken, *others):
             poll.register(fd, select.POLLIN)
@@ -131,7 +143,28 @@ class Reaper:
             if fd == self.woken:
                 os.read(fd, 4096)
             else:
-                self.told_to_end = True
+                self.hear()
+
+    def hear(self) -> None:
+        try:
+            said = os.read(self.lifeline, 1 << 16)
+        except OSError:
+            said = b""
+        self.told_to_end |= not said
+        *renewals, self.unread = (self.unread + said).split(b"\n")
+        if renewals:
+            self.lease_ends = float(renewals[-1])
+
+    def lease_left(self) -> float:
+        return float("inf") if self.lease_ends is None else self.lease_ends - lease_clock()
+
+    def wait_for_end(self) -> None:
+        while self.reap() and self.agent_lives and not self.told_to_end:
+            if self.lease_ends is None:
+                self.wait(None, self.lifeline)
+            else:
+                self.wait(max(0.0, min(self.lease_left(), LEASE_POLL)), self.lifeline)
+                self.told_to_end |= self.lease_left() <= 0
 
     def signal_all(self, *numbers: int) -> None:
         for pid in descendants() if self.subreaper else [-self.agent]:
@@ -157,7 +190,11 @@ class Reaper:
 
     def run(self) -> None:
         size = int.from_bytes(read_exactly(self.lifeline, 8), "big")
-        argv, environment, directory, adopt = marshal.loads(read_exactly(self.lifeline, size))
+        order = marshal.loads(read_exactly(self.lifeline, size))
+        argv, environment, directory, adopt, self.lease_ends = order
+        if self.lease_left() <= 0:
+            self.say(f"error {errno.ETIMEDOUT}\ngone")
+            return
         self.subreaper = adopt and become_subreaper()
         try:
             self.agent = spawn(argv, environment, directory)
@@ -169,9 +206,8 @@ class Reaper:
         null = os.open(os.devnull, os.O_RDWR)
         for fd in (0, 1, 2):
             os.dup2(null, fd)
-        self.say(f"pid {self.agent} {self.subreaper:d}")
-        while self.reap() and self.agent_lives and not self.told_to_end:
-            self.wait(None, self.lifeline)
+        self.say(f"pid {self.agent} {self.subreaper:d} {os.getpid()}")
+        self.wait_for_end()
         if self.end_tree():
             self.say("gone")
 

@@ -2,23 +2,30 @@
 
 Everything here blocks. Whatever cannot be read becomes a wait that we cannot see, which makes the
 call doubtful and never stuck.
+
+This module and those that it imports are also sent to other hosts. So they need nothing but attrs
+and the standard library, and they keep to the syntax of Python 3.9.
 """
 
 import os
 import signal
 import stat
 import struct
+import sys
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import attrs
-import psutil
 
 from .._core.novelty import TAIL
 from .._core.snapshot import ProcessState, Snapshot, Thread
-from . import procfs, syscalls, tree
+from . import procfs, syscalls
 from .sources import Sources, socket_of, unseen
+
+if TYPE_CHECKING:
+    import psutil
 
 MOST_OTHERS = 200
 MOST_THREADS = 512
@@ -30,17 +37,24 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 _BLANKET = sum(1 << (number - 1) for number in (signal.SIGXCPU, signal.SIGSYS, signal.SIGVTALRM))
 
 
-def take(processes: Sequence[psutil.Process], max_age: float = 0.0) -> Snapshot:
+def take(processes: Sequence["psutil.Process"], max_age: float = 0.0) -> Snapshot:
     """`max_age` is how old a machine-wide table, such as that of sockets, may be."""
-    if not psutil.LINUX:
+    if sys.platform != "linux":
+        from . import tree
+
         samples = [attrs.asdict(sample) for sample in tree.measure(processes)]
         return Snapshot(tuple(ProcessState(**s, name=s["command"][:15]) for s in samples))
-    return _Reader([process.pid for process in processes], max_age).read()
+    return read([process.pid for process in processes], max_age)
+
+
+def read(pids: list[int], max_age: float) -> Snapshot:
+    """Take a snapshot on Linux."""
+    return _Reader(pids, max_age).read()
 
 
 def why_waits_are_hidden(pid: int) -> str | None:
     """Try to read the wait of a sleeping descendant, and say what is in the way, if anything."""
-    if not psutil.LINUX:
+    if sys.platform != "linux":
         return "only Linux shows what a thread waits for"
     if os.uname().machine not in syscalls.TABLES:
         return f"the system calls of {os.uname().machine} are not known to us"
@@ -73,10 +87,10 @@ class _Reader:
         """Return the processes between the call and us, which are the agent and its reaper."""
         found: set[int] = set()
         with suppress(*_UNREADABLE):
-            pid = int(_stat(self._pids[0])[1][1])
+            pid = int(procfs.read_stat(self._pids[0])[1][1])
             while pid > 1 and pid != os.getpid():
                 found.add(pid)
-                pid = int(_stat(pid)[1][1])
+                pid = int(procfs.read_stat(pid)[1][1])
         return found
 
     def _follow(self, own: list[ProcessState]) -> list[ProcessState]:
@@ -96,14 +110,14 @@ class _Reader:
                 queue += _peers(state)
                 # Everything descends from init, and every other job descends from us.
                 if pid not in (1, os.getpid()):
-                    children = tree.children_of(pid, self._max_age)
+                    children = procfs.children_of(pid, self._max_age)
                     queue += (child for child in children if child != os.getpid())
         return others
 
     def _process(self, pid: int) -> ProcessState | None:
         """Return None for a process that has gone."""
         try:
-            name, fields = _stat(pid)
+            name, fields = procfs.read_stat(pid)
         except _UNREADABLE:
             return None
         if fields[0] in "ZX" and fields[17] == "1":
@@ -196,12 +210,6 @@ class _Reader:
         return [output, *tails.values()]
 
 
-def _stat(pid: int) -> tuple[str, list[str]]:
-    """Return a process's name, and the fields of /proc/PID/stat that follow it."""
-    head, _, rest = procfs.read_text(f"/proc/{pid}/stat").rpartition(") ")
-    return head.partition("(")[2], rest.split()
-
-
 def _thread(pid: int, id: int, status: dict[str, str], sources: Sources) -> Thread:
     folder = f"/proc/{pid}/task/{id}"
     runnable = 0.0
@@ -210,13 +218,13 @@ def _thread(pid: int, id: int, status: dict[str, str], sources: Sources) -> Thre
         runnable = (int(on_processor) + int(in_queue)) / 1e9
     thread = Thread(id, int(status["voluntary_ctxt_switches"]), runnable)
 
-    match status["State"][0]:
-        case "R":
-            return attrs.evolve(thread, is_running=True)
-        case "T" | "t":
-            return attrs.evolve(thread, sources=(unseen("a signal to go on, having been stopped"),))
-        case "D":
-            return attrs.evolve(thread, sources=(unseen("a disk or a device"),))
+    state = status["State"][0]
+    if state == "R":
+        return attrs.evolve(thread, is_running=True)
+    if state in ("T", "t"):
+        return attrs.evolve(thread, sources=(unseen("a signal to go on, having been stopped"),))
+    if state == "D":
+        return attrs.evolve(thread, sources=(unseen("a disk or a device"),))
     with suppress(*_UNREADABLE):
         line = procfs.read_text(f"{folder}/syscall")
         if wait := syscalls.decode(line, syscalls.Memory(pid)):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
 from .._core.snapshot import Source, SourceKind, Timeout
-from . import procfs, tree
+from . import procfs
 from .procfs import Holder, SharedTable
 from .sockets import Socket, read_sockets
 from .syscalls import Wait
@@ -51,20 +51,19 @@ class Sources:
         return tuple(sources), min(timeouts, key=lambda timeout: timeout.seconds, default=None)
 
     def _follow(self, wait: Wait) -> Iterator[Source | Timeout]:
-        match wait.on:
-            case "futex":
-                yield _OWN
-            case "shared futex":
-                yield unseen("a lock or a semaphore that it shares with other processes")
-            case "child" | "pause" | "signal":
-                yield self._children()
-            case "lock":
-                yield self._lock(wait.reads[0])
-            case "descriptors":
-                for fd in wait.reads:
-                    yield from self._descriptor(fd, reading=True, is_direct=wait.is_direct)
-                for fd in wait.writes:
-                    yield from self._descriptor(fd, reading=False, is_direct=wait.is_direct)
+        if wait.on == "futex":
+            yield _OWN
+        elif wait.on == "shared futex":
+            yield unseen("a lock or a semaphore that it shares with other processes")
+        elif wait.on in ("child", "pause", "signal"):
+            yield self._children()
+        elif wait.on == "lock":
+            yield self._lock(wait.reads[0])
+        elif wait.on == "descriptors":
+            for fd in wait.reads:
+                yield from self._descriptor(fd, reading=True, is_direct=wait.is_direct)
+            for fd in wait.writes:
+                yield from self._descriptor(fd, reading=False, is_direct=wait.is_direct)
 
     def _descriptor(
         self, fd: int, *, reading: bool, is_direct: bool = False, depth: int = 0
@@ -100,7 +99,7 @@ class Sources:
 
     def _children(self) -> Source:
         """A process that waits for a signal and has children is a shell that waits for them."""
-        children = [pid for pid in tree.children_of(self._pid, self._max_age) if _is_alive(pid)]
+        children = [pid for pid in procfs.children_of(self._pid, self._max_age) if _is_alive(pid)]
         if not children:
             return unseen("a signal")
         return Source("child", "waits for", tuple(children), sealed=True)

@@ -80,41 +80,41 @@ def decode(line: str, memory: Memory, machine: str = os.uname().machine) -> Wait
         return None
     first, second, third, fourth, fifth, _ = arguments
 
-    match TABLES.get(machine, {}).get(int(number)):
-        case "read":
-            return Wait("descriptors", reads=(first,), is_direct=True)
-        case "write":
-            return Wait("descriptors", writes=(first,), is_direct=True)
-        case "poll":
-            return _poll(memory, first, second, _milliseconds(third))
-        case "ppoll":
-            return _poll(memory, first, second, _relative(memory, third))
-        case "select":
-            return _select(memory, first, second, third, _relative(memory, fifth, unit=1e-6))
-        case "pselect":
-            return _select(memory, first, second, third, _relative(memory, fifth))
-        case "epoll":
-            return Wait("descriptors", reads=(first,), timeout=_milliseconds(fourth))
-        case "epoll_timespec":
-            return Wait("descriptors", reads=(first,), timeout=_relative(memory, fourth))
-        case "nanosleep":
-            return _sleep(_relative(memory, first))
-        case "clock_nanosleep" if second & _TIMER_ABSTIME:
-            return _sleep(_absolute(memory, third, clock=first))
-        case "clock_nanosleep":
-            return _sleep(_relative(memory, third))
-        case "futex":
-            return _futex(memory, first, second, fourth)
-        case "wait":
-            return Wait("child")
-        case "pause":
-            return Wait("pause")
-        case "sigtimedwait":
-            return Wait("signal", timeout=_relative(memory, third))
-        case "flock":
-            return Wait("lock", reads=(first,))
-        case "fcntl" if second in (_F_SETLKW, _F_OFD_SETLKW):
-            return Wait("lock", reads=(first,))
+    call = TABLES.get(machine, {}).get(int(number))
+    if call == "read":
+        return Wait("descriptors", reads=(first,), is_direct=True)
+    if call == "write":
+        return Wait("descriptors", writes=(first,), is_direct=True)
+    if call == "poll":
+        return _poll(memory, first, second, _milliseconds(third))
+    if call == "ppoll":
+        return _poll(memory, first, second, _relative(memory, third))
+    if call == "select":
+        return _select(memory, first, second, third, _relative(memory, fifth, unit=1e-6))
+    if call == "pselect":
+        return _select(memory, first, second, third, _relative(memory, fifth))
+    if call == "epoll":
+        return Wait("descriptors", reads=(first,), timeout=_milliseconds(fourth))
+    if call == "epoll_timespec":
+        return Wait("descriptors", reads=(first,), timeout=_relative(memory, fourth))
+    if call == "nanosleep":
+        return _sleep(_relative(memory, first))
+    if call == "clock_nanosleep" and second & _TIMER_ABSTIME:
+        return _sleep(_absolute(memory, third, clock=first))
+    if call == "clock_nanosleep":
+        return _sleep(_relative(memory, third))
+    if call == "futex":
+        return _futex(memory, first, second, fourth)
+    if call == "wait":
+        return Wait("child")
+    if call == "pause":
+        return Wait("pause")
+    if call == "sigtimedwait":
+        return Wait("signal", timeout=_relative(memory, third))
+    if call == "flock":
+        return Wait("lock", reads=(first,))
+    if call == "fcntl" and second in (_F_SETLKW, _F_OFD_SETLKW):
+        return Wait("lock", reads=(first,))
     return None
 
 

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
@@ -11,11 +11,13 @@ import trio
 
 from .._core.evidence import ProcessSample, Sample
 from .._watchdog.nursery import open_quiet_nursery
-from . import procfs, reaper
+from . import procfs
+from .host_process import HostProcess
 from .procfs import SharedTable
 
 T = TypeVar("T")
-Selector = Callable[[psutil.Process], bool]
+Process = psutil.Process | HostProcess
+Selector = Callable[[Process], bool]
 
 VANISHED = (psutil.Error, OSError)
 # A process can start before we read of its call, and Linux gives its start only to the second.
@@ -60,14 +62,12 @@ def _children_by_psutil() -> dict[int, list[int]]:
     return children
 
 
-_children = SharedTable(reaper.children if psutil.LINUX else _children_by_psutil)
+_children = procfs.CHILDREN if psutil.LINUX else SharedTable(_children_by_psutil)
 
 
 def children_of(pid: int, max_age: float) -> list[int]:
-    # The kernel's own list is far cheaper than a scan, but may miss a child while others exit. So
-    # it serves for a look, which is repeated, and not for a kill, which has a `max_age` of 0.
-    if max_age and procfs.LISTS_CHILDREN:
-        return procfs.children(pid)
+    if psutil.LINUX:
+        return procfs.children_of(pid, max_age)
     return _children.get(max_age).get(pid, [])
 
 
@@ -96,26 +96,46 @@ def family(pid: int, max_age: float) -> list[psutil.Process]:
     return []
 
 
-def select(root: int, agent: int, selector: Selector, max_age: float) -> list[psutil.Process]:
+def select(
+    everything: Iterable[tuple[Process, int]], agent: int, selector: Selector
+) -> list[Process]:
     """The processes that `selector` picks, with their POSIX sessions and their descendants.
 
-    The agent's own session is never taken, whatever is picked.
+    `everything` is as `below` gives it. The agent's own session is never taken, whatever is picked.
     """
     tree, picked = [], set()
-    for process, parent in below(root, max_age):
+    for process, parent in everything:
         with suppress(*VANISHED):
-            session = os.getsid(process.pid)
+            session = session_of(process)
             tree.append((process, parent, session))
             if session != agent and selector(process):
                 picked.add(session)
-    owned: dict[int, psutil.Process] = {}
+    owned: dict[int, Process] = {}
     for process, parent, session in tree:
         if session in picked or parent in owned:
             owned[process.pid] = process
     return list(owned.values())
 
 
-def stdout_path(process: psutil.Process) -> str:
+def with_descendants(pid: int, everything: Iterable[Process]) -> list[Process]:
+    """Pick a process and its descendants out of a tree that is listed parents first."""
+    found: dict[int, Process] = {}
+    for process in everything:
+        with suppress(*VANISHED):
+            if process.pid == pid or process.ppid() in found:
+                found[process.pid] = process
+    return list(found.values())
+
+
+def session_of(process: Process) -> int:
+    if isinstance(process, HostProcess):
+        return process.session
+    return os.getsid(process.pid)
+
+
+def stdout_path(process: Process) -> str:
+    if isinstance(process, HostProcess):
+        return process.stdout
     if psutil.LINUX:
         return os.readlink(f"/proc/{process.pid}/fd/1")
     return next((file.path for file in process.open_files() if file.fd == 1), "")
@@ -162,8 +182,19 @@ def marked(mark: str) -> list[psutil.Process]:
     return list(found.values())
 
 
-async def end(processes: list[psutil.Process]) -> list[psutil.Process]:
+async def end(processes: Sequence[Process]) -> list[Process]:
     """SIGTERM, then SIGKILL. Returns the survivors."""
+    on_host = [process for process in processes if isinstance(process, HostProcess)]
+    if on_host:
+        return list(await on_host[0].link.end(on_host))
+    return list(await _end_here(local(processes)))
+
+
+def local(processes: Iterable[Process]) -> list[psutil.Process]:
+    return [process for process in processes if not isinstance(process, HostProcess)]
+
+
+async def _end_here(processes: list[psutil.Process]) -> list[psutil.Process]:
     for numbers, grace in (
         ((signal.SIGTERM, signal.SIGCONT), TERM_GRACE),
         ((signal.SIGKILL,), KILL_GRACE),
@@ -202,5 +233,5 @@ async def end_marked(mark: str) -> list[psutil.Process]:
         found = await trio.to_thread.run_sync(marked, mark, abandon_on_cancel=True)
         if not found:
             break
-        found = await end(found)
+        found = await _end_here(found)
     return found

@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 import attrs
-import psutil
 import trio
 
 from .._core.errors import InputError
@@ -17,9 +16,12 @@ from .._core.snapshot import Ownership, Snapshot
 from .._core.text import one_line
 from .._os import tree
 from .._os.child import Child, find_program
-from .._os.environment import child_environment
+from .._os.host_process import HostProcess
 from .._os.lines import MAX_LINE, LineSplitter
+from .._os.place import Place
+from .._os.sandbox import Sandbox, find_bubblewrap
 from ._interface import Agent, AgentError, Launch, Report, Session
+from ._state_paths import state_paths
 
 # What reading a message of the wrong shape raises.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
@@ -36,6 +38,13 @@ def _argv(command: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) ->
     if not words or not words[0]:
         raise InputError("command must name a program")
     return tuple(os.fspath(word) for word in words)
+
+
+def _paths(paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
+    several = [paths] if isinstance(paths, str | os.PathLike) else paths
+    if not all(several):
+        raise InputError("a path of the sandbox is empty")
+    return tuple(os.fspath(path) for path in several)
 
 
 def need_real_time(what: str, clock_jumps: bool) -> None:
@@ -82,19 +91,22 @@ def with_output(sample: Sample | None, output: str) -> Sample | None:
 
 
 async def measure(
-    processes: list[psutil.Process], ownership: Ownership = "certain"
+    processes: Sequence[tree.Process], ownership: Ownership = "certain"
 ) -> Snapshot | None:
     if not processes:
         return None
     from .._os import snapshot  # Most jobs have no late call, and need not wait for this import.
 
-    taken = await tree.in_thread(lambda: snapshot.take(processes, TABLE_AGE))
+    if on_host := [process for process in processes if isinstance(process, HostProcess)]:
+        taken = await on_host[0].link.snapshot(on_host, TABLE_AGE)
+    else:
+        taken = await tree.in_thread(lambda: snapshot.take(tree.local(processes), TABLE_AGE))
     return attrs.evolve(taken, ownership=ownership) if taken.own else None
 
 
 @attrs.frozen(kw_only=True)
 class ProcessAgent(Agent):
-    """An agent that is a program on this machine."""
+    """An agent that is a program. It runs here, in a sandbox here, or on another host."""
 
     default_command: ClassVar[tuple[str, ...]] = ()
     tested_versions: ClassVar[tuple[str, ...]] = ()
@@ -108,28 +120,43 @@ class ProcessAgent(Agent):
     )
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False, hash=False)
     scrub_env: bool = False
+    sandbox: bool = False
+    """Whether it, its tools, the setup and the check can write only where the job needs to."""
+    sandbox_writable: Sequence[str] = attrs.field(default=(), converter=_paths)
+    """More paths that they may write to. A relative one starts at the job's directory."""
+    sandbox_hidden: Sequence[str] = attrs.field(default=(), converter=_paths)
+    """Paths or patterns that they cannot read."""
+    ssh: str | None = None
+    """The host to run on, as `ssh` knows it."""
+
+    @property
+    def place(self) -> Place:
+        """Where its jobs' setups and checks run."""
+        sandbox = None
+        if self.sandbox:
+            writable = tuple(self.sandbox_writable)
+            sandbox = Sandbox(writable=writable, hidden=tuple(self.sandbox_hidden))
+        return Place(host=self.ssh, sandbox=sandbox, scrub_env=self.scrub_env)
 
     def environment(self, launch: Launch) -> dict[str, str]:
-        return child_environment(
-            {**self.env, **launch.env},
-            scrub=self.scrub_env or launch.scrub_env,
-            keep=self.needs,
-            drop=self.nesting,
-        )
+        return self._own_place(launch).environment({**self.env, **launch.env}, drop=self.nesting)
 
     def child(self, launch: Launch, *arguments: str) -> Child:
         argv = [*self.command, *arguments, *launch.args]
-        return Child(
+        return self._own_place(launch).child(
             argv,
             env=self.environment(launch),
             cwd=launch.cwd,
             mark=launch.mark,
             clock_jumps=launch.clock_jumps,
+            is_agent=True,
         )
 
     def check(self, launch: Launch) -> None:
         if find_program(self.command[0], self.environment(launch), launch.cwd) is None:
             raise InputError(f"no such program, or not executable: {self.command[0]}")
+        if self.sandbox:
+            find_bubblewrap()
 
     @property
     def provider(self) -> str:
@@ -138,6 +165,19 @@ class ProcessAgent(Agent):
     @property
     def secrets(self) -> Mapping[str, str]:
         return self.env
+
+    def _own_place(self, launch: Launch) -> Place:
+        """Unlike a check, the agent needs its own state and the variables that reach its model."""
+        place = self.place
+        sandbox = place.sandbox
+        if sandbox:
+            paths = state_paths(self.kind, self.command, {**os.environ, **self.env, **launch.env})
+            writable = (*sandbox.writable, *paths.folders)
+            sandbox = attrs.evolve(
+                sandbox, writable=writable, state=paths.others, settings=paths.settings
+            )
+        scrub_env = self.scrub_env or launch.scrub_env
+        return attrs.evolve(place, sandbox=sandbox, scrub_env=scrub_env, keep=self.needs)
 
 
 class ProcessSession(Session):
@@ -200,7 +240,7 @@ class ProcessSession(Session):
         found = await self.child.processes(selector, max_age=TABLE_AGE)
         return await measure(found or await self.child.processes(selector))
 
-    async def processes(self, id: str) -> list[psutil.Process]:
+    async def processes(self, id: str) -> Sequence[tree.Process]:
         selector = self.selector(id)
         return await self.child.processes(selector) if selector else []
 
@@ -221,17 +261,17 @@ class ProcessSession(Session):
 
         `is_shell` picks the agent's shell commands, and `since` leaves out older processes.
         """
-        agent = self.pid
+        everything = await self.child.processes(max_age=TABLE_AGE)
+        agent = next((process for process in everything if process.pid == self.pid), None)
         if agent is None:
             return None
-        everything = await self.child.processes(max_age=TABLE_AGE)
         shells = await self.child.processes(is_shell, max_age=TABLE_AGE)
 
-        def helpers() -> list[psutil.Process]:
+        def helpers() -> list[tree.Process]:
             found = []
             with suppress(*tree.VANISHED):
                 # An agent may be a launcher and a worker, and both of those write to us.
-                to_us = tree.stdout_path(psutil.Process(agent))
+                to_us = tree.stdout_path(agent)
                 for process in everything:
                     with suppress(*tree.VANISHED):
                         is_helper = process not in shells and tree.stdout_path(process) != to_us

@@ -1,0 +1,54 @@
+"""A process on another host, as it was when that host last listed it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol
+
+import attrs
+
+from .._core.snapshot import Snapshot
+
+
+class HostLink(Protocol):
+    """What can be asked of the host that a process is on."""
+
+    async def end(self, processes: Sequence["HostProcess"]) -> list["HostProcess"]:
+        """Send SIGTERM and then SIGKILL, and return the survivors. This bounds itself."""
+
+    async def snapshot(self, processes: Sequence["HostProcess"], max_age: float) -> Snapshot: ...
+
+
+@attrs.frozen
+class HostProcess:
+    """Answers what selectors ask of a `psutil.Process`.
+
+    Its pid means another process here, so it is no `psutil.Process`, and has no way to send a
+    signal but through its link.
+    """
+
+    link: HostLink = attrs.field(repr=False)
+    pid: int
+    start: int
+    """In the host's clock ticks. It tells this process from a later one with the same pid."""
+    session: int = attrs.field(eq=False)
+    stdout: str = attrs.field(eq=False)
+    _parent: int = attrs.field(eq=False)
+    _name: str = attrs.field(eq=False)
+    _created: float = attrs.field(eq=False)
+    _argv: Sequence[str] = attrs.field(eq=False, repr=False)
+    _env: Mapping[str, str] = attrs.field(eq=False, repr=False)
+
+    def ppid(self) -> int:
+        return self._parent
+
+    def name(self) -> str:
+        return self._name
+
+    def create_time(self) -> float:
+        """This is on our clock, whatever the host's says."""
+        return self._created
+
+    def cmdline(self) -> list[str]:
+        return list(self._argv)
+
+    def environ(self) -> dict[str, str]:
+        return dict(self._env)

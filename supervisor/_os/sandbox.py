@@ -1,0 +1,201 @@
+"""Run a tree under bubblewrap, in which the file system is read-only but for a few paths.
+
+The reaper runs inside, and there is no PID or network namespace. So the tree looks from outside
+just as it does without a sandbox, and is read and ended by the same code. The user namespace is
+what keeps it from reaching our view of the files through /proc/PID/root.
+"""
+
+import errno
+import functools
+import glob
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from enum import IntEnum
+
+import attrs
+import trio
+
+from .._core.errors import InputError
+from .._core.text import one_line
+from .child import REAPER, Child
+from .git_layout import paths_for_commits
+
+PROBE_SECONDS = 20.0
+TEMPORARY = "/tmp"
+
+_BASE = (
+    "--unshare-user", "--cap-drop", "ALL", "--chdir", "/", "--ro-bind", "/", "/",
+    "--dev", "/dev", "--proc", "/proc", "--tmpfs", TEMPORARY,
+)  # fmt: skip
+_TEMPORARY_VARIABLES = ("TMPDIR", "TMP", "TEMP", "CLAUDE_CODE_TMPDIR")
+_IN_TEMPORARY = re.compile(r"(?<![\w.-])/tmp/[^/\s:;,'\"]+")
+
+
+@attrs.frozen(kw_only=True)
+class Sandbox:
+    """What a sandbox allows, besides the job's directory, git's files and its own /tmp."""
+
+    writable: tuple[str, ...] = ()
+    """The user's paths. One that is missing is made, as a folder."""
+    hidden: tuple[str, ...] = ()
+    state: tuple[str, ...] = ()
+    """Where the agent keeps its conversations and its login. Those that exist are writable."""
+    settings: tuple[str, ...] = ()
+    """The parts of `state` that later runs would obey, which stay read-only."""
+
+
+class Access(IntEnum):
+    """If two rules name the same path, the later one here holds."""
+
+    VISIBLE = 0
+    WRITABLE = 1
+    READ_ONLY = 2
+    HIDDEN = 3
+
+
+def find_bubblewrap() -> str:
+    """Return a `bwrap` that works here, or raise `InputError`. This blocks."""
+    if sys.platform != "linux":
+        raise InputError("the sandbox needs Linux, with bubblewrap")
+    program = shutil.which("bwrap")
+    if program is None:
+        raise InputError("the sandbox needs bubblewrap, and there is no bwrap on PATH")
+    _try_bubblewrap(program)
+    return program
+
+
+@functools.cache  # A failure is raised, and so is not remembered.
+def _try_bubblewrap(program: str) -> None:
+    try:
+        done = subprocess.run(
+            [program, *_BASE, "/bin/sh", "-c", ":"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env={},
+            timeout=PROBE_SECONDS,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise InputError(f"the sandbox cannot start bubblewrap: {error}") from None
+    if done.returncode:
+        said = one_line(done.stderr.decode(errors="replace"), 300)
+        raise InputError(f"this machine cannot give a sandbox, which needs user namespaces: {said}")
+
+
+class SandboxedChild(Child):
+    """A child whose whole tree can write only to `cwd`, and to what `sandbox` lists."""
+
+    def __init__(
+        self,
+        sandbox: Sandbox,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str],
+        cwd: str,
+        mark: str | None = None,
+        clock_jumps: bool = False,
+    ) -> None:
+        moved = {name: TEMPORARY for name in _TEMPORARY_VARIABLES if name in env}
+        super().__init__(argv, env={**env, **moved}, cwd=cwd, mark=mark, clock_jumps=clock_jumps)
+        self._sandbox = sandbox
+        self._given: list[str] = []
+
+    def give_file(self, path: str, data: bytes) -> str:
+        self._given.append(path)
+        return path
+
+    async def run(
+        self,
+        on_stdout: Callable[[bytes], object],
+        on_stderr: Callable[[bytes], object] | None = None,
+    ) -> None:
+        await super().run(on_stdout, on_stderr)
+        if self.pid is None:
+            raise OSError(errno.EPERM, f"the sandbox failed: {one_line(self.stderr, 300)}")
+
+    async def _wrapper(self) -> list[str]:
+        try:
+            return await trio.to_thread.run_sync(self._bubblewrap, abandon_on_cancel=True)
+        except InputError as error:
+            raise OSError(errno.EPERM, str(error)) from None
+        except OSError as error:
+            reason = f"the sandbox cannot prepare {error.filename}: {error.strerror}"
+            raise OSError(error.errno, reason) from None
+
+    def _bubblewrap(self) -> list[str]:
+        program = find_bubblewrap()
+        os.stat(self._cwd)  # A missing directory must not be made as some other path's parent.
+        rules = _rules(self._sandbox, self._cwd)
+        # The reaper has to start, whatever is hidden.
+        needed = [sys.prefix, sys.base_prefix, sys.executable, REAPER, *self._given]
+        for path in map(os.path.realpath, needed):
+            if _access_to(path, rules) is Access.HIDDEN:
+                rules.setdefault(path, Access.VISIBLE)
+        paths = [self._cwd, *rules, *needed, *map(os.path.realpath, needed)]
+        shown = _entries_of_temporary(paths, [*self.argv, *self._env.values()])
+        return [program, *_BASE, *shown, *_mounts(rules), "--"]
+
+
+def _rules(sandbox: Sandbox, cwd: str) -> dict[str, Access]:
+    """Return what may be done below each path. The rule with the longest path holds."""
+    rules: dict[str, Access] = {}
+
+    def add(paths: Iterable[str | os.PathLike[str]], access: Access) -> None:
+        # Bubblewrap can mount only on what exists, and not on a symbolic link.
+        for path in map(os.path.realpath, map(str, paths)):
+            if os.path.exists(path):
+                rules[path] = max(access, rules.get(path, access))
+
+    listed = [os.path.join(cwd, os.path.expanduser(path)) for path in sandbox.writable]
+    for path in listed:
+        if not os.path.lexists(path) and not path.startswith("/dev/"):
+            os.makedirs(path, mode=0o700, exist_ok=True)
+    git = paths_for_commits(cwd)
+    add([cwd, *listed, *git.writable, *sandbox.state], Access.WRITABLE)
+    for pattern in map(os.path.expanduser, sandbox.hidden):
+        matches = glob.glob(pattern, root_dir=cwd, recursive=True, include_hidden=True)
+        add((os.path.join(cwd, path) for path in (pattern, *matches)), Access.HIDDEN)
+    # Elsewhere such a rule would only show what is hidden, and a user may lift one by its name.
+    lifted = set(map(os.path.realpath, listed))
+    for path in map(os.path.realpath, [*map(str, git.read_only), *sandbox.settings]):
+        if path not in lifted and _access_to(path, rules) is Access.WRITABLE:
+            add([path], Access.READ_ONLY)
+    return rules
+
+
+def _access_to(path: str, rules: Mapping[str, Access]) -> Access:
+    while path not in rules and path != os.sep:
+        path = os.path.dirname(path)
+    return rules.get(path, Access.VISIBLE)
+
+
+def _entries_of_temporary(paths: Iterable[str], texts: Iterable[str]) -> Iterator[str]:
+    """The tree has a /tmp of its own. Show it those entries of ours that it is known to need."""
+    entries = {entry for text in texts for entry in _IN_TEMPORARY.findall(text)}
+    for path in paths:
+        if path.startswith(TEMPORARY + os.sep):
+            entries.add(os.sep.join(path.split(os.sep)[:3]))
+    for entry in sorted(entries):
+        if os.path.dirname(os.path.normpath(entry)) == TEMPORARY:
+            yield from ("--ro-bind-try", entry, entry)
+
+
+def _mounts(rules: Mapping[str, Access]) -> Iterator[str]:
+    """Yield the options that apply `rules`, parents first."""
+    emptied = []
+    for path, access in sorted(rules.items()):
+        if access is Access.WRITABLE:
+            yield from ("--dev-bind" if path.startswith("/dev/") else "--bind", path, path)
+        elif access is not Access.HIDDEN:
+            yield from ("--ro-bind", path, path)
+        elif os.path.isdir(path):
+            emptied.append(path)
+            yield from ("--tmpfs", path)
+        else:
+            yield from ("--ro-bind", os.devnull, path)  # A device cannot be opened on this mount.
+    # This comes last, since the mounts below a hidden folder have to make their places in it.
+    for path in emptied:
+        yield from ("--remount-ro", path)
