@@ -201,10 +201,14 @@ class PooledSlot(AgentSlot):
         self._idle.start(self._pool.settings.idle)
         self.changed()
 
-    async def recap(self) -> str:
-        turns = await self._services.store.read(
-            lambda db: conversations.recent_turns(db, self.name, RECAP_TURNS)
+    async def _recent_turns(self, count: int) -> list[tuple[str, Outcome | None]]:
+        store = self._services.store
+        return await store.read(
+            lambda db: conversations.recent_turns(db, self.name, count, store.secrets)
         )
+
+    async def recap(self) -> str:
+        turns = await self._recent_turns(RECAP_TURNS)
         lines: list[str] = []
         for prompt, outcome in turns:
             if outcome and outcome.status == "succeeded" and prompt.strip() == "/clear":
@@ -217,10 +221,7 @@ class PooledSlot(AgentSlot):
         return " Its latest turns follow, as JSON strings." + "".join(lines)
 
     async def history(self) -> tuple[tuple[str, Outcome], ...]:
-        count = HISTORY_TURNS + len(self.queue)
-        turns = await self._services.store.read(
-            lambda db: conversations.recent_turns(db, self.name, count)
-        )
+        turns = await self._recent_turns(HISTORY_TURNS + len(self.queue))
         return tuple((prompt, outcome) for prompt, outcome in turns if outcome)
 
     def remember(self, conversation_id: str) -> None:

@@ -117,6 +117,9 @@ class Client:
                 self._watching = _Watching(id, key, cursor)
             case messages.Tools():
                 await self._send("tools", {"id": id, **await self._source.tools()})
+            case messages.Compare(batch):
+                scores = await self._source.read(lambda db: view.comparison(db, batch))
+                await self._send("comparison", {"id": id, **scores})
             case _:
                 await self._source.act(message)
 

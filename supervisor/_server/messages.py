@@ -38,6 +38,11 @@ class Tools:
 
 
 @attrs.frozen
+class Compare:
+    batch: str
+
+
+@attrs.frozen
 class Approve:
     request: str
 
@@ -101,7 +106,7 @@ class Send:
 Action = (
     Approve | Deny | Answer | OpenGate | RefuseGate | Extend | Stop | Cancel | Retry | Tell | Send
 )
-Message = Follow | Watch | Tools | Action
+Message = Follow | Watch | Tools | Compare | Action
 
 TYPES: dict[str, type[Message]] = {
     re.sub(r"\B([A-Z])", r"_\1", cls.__name__).lower(): cls for cls in Message.__args__

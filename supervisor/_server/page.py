@@ -12,7 +12,7 @@ from sqlite3 import Connection
 from .._core import learned
 from .._core.policy import Policy
 from .._core.settings import Profile
-from .._store import estimates, history, view
+from .._store import estimates, locks, view
 from .._store.view import Cursor, Data
 
 REPORT_TEXT = 100_000  # characters from the end of each job's text
@@ -76,7 +76,7 @@ def report_html(
 ) -> str:
     """Every job in the store, or one batch's, as a page that needs no server."""
     jobs = view.summaries(db, batch)
-    gone = [owner for owner in view.owners(db, 0)[0] if not history.is_alive(*owner)]
+    gone = [owner for owner in view.owners(db, 0)[0] if not locks.is_alive(db, *owner)]
     status = view.status(db, gone)
     if batch is not None:
         status |= {
@@ -94,6 +94,8 @@ def report_html(
         {"type": "jobs", "jobs": jobs, "total": len(jobs), "more": False},
         {"type": "tools", "calls": view.recent_calls(db, batch), "estimates": rows},
     ]
+    if batch is not None:
+        recording.append({"type": "comparison", **view.comparison(db, batch)})
     room = REPORT_SIZE
     for job in sorted(jobs, key=_interest):
         pages, size = _pages(db, job["key"], room)

@@ -11,7 +11,7 @@ import trio
 from .._core import learned
 from .._core.errors import InputError, StoreError
 from .._core.policy import Policy
-from .._store import estimates, history, retries, view
+from .._store import estimates, history, locks, retries, view
 from .._store.store import Store
 from .._store.view import Data
 from . import messages
@@ -68,7 +68,7 @@ class ViewSource:
     def _stored_status(self, db: Connection) -> Data:
         found, self._rev = view.owners(db, self._rev)
         self._owners |= found - self._gone
-        self._gone |= {owner for owner in self._owners if not history.is_alive(*owner)}
+        self._gone |= {owner for owner in self._owners if not locks.is_alive(db, *owner)}
         self._owners -= self._gone
         path = self._store.path
         reopen = path and shlex.join(["supervisor", "ui", "--store", path])

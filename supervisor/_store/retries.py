@@ -19,6 +19,6 @@ def withdraw(db: Connection, key: str) -> str | None:
     batch = history.find_batch(db, history.find_jobs(db, key)[0].batch or "")
     if batch.pid is None:
         return "its batch has ended; run the batch again with --rerun-failed"
-    if batch.note and batch.note.startswith("it halted"):
+    if batch.hold == "halted":
         return f"its batch starts nothing more, since {batch.note}"
     return "its batch has not taken it up: a job that it comes after may not have succeeded"

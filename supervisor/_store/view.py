@@ -9,6 +9,7 @@ import attrs
 
 from .._core.calls import as_text
 from .._core.checkpoint import clip
+from .._core.comparison import compare
 from . import history
 from .mail import PERSON
 
@@ -104,7 +105,6 @@ def _summary(db: Connection, row: Row) -> Data:
         "attempts": attempts,
         "agent_name": outcome.get("agent"),
         "model": outcome.get("model"),
-        "elapsed": outcome.get("elapsed"),
         "changed": result and result["changed"],
         "answer": _answer(db, row["key"]) if is_turn else None,
         "call": _open_call(db, row["key"]) if row["state"] not in ("done", "queued") else None,
@@ -187,6 +187,24 @@ def status(db: Connection, gone: Iterable[tuple[int, float]]) -> Data:
             for batch in history.batches(db)[: -PAGE_ROWS - 1 : -1]
         ],
     }
+
+
+def comparison(db: Connection, batch: str) -> Data:
+    """Compare the agents that a batch gave the same tasks, as its report does."""
+    outcomes = (row.outcome for row in history.jobs_of(db, batch, answers=False))
+    agents = [
+        {
+            "agent": score.agent,
+            "jobs": score.jobs,
+            "passed": score.passed,
+            "seconds": score.seconds,
+            "tokens": score.spent.tokens,
+            "price": score.spent.price(),
+            "stops": score.stops,
+        }
+        for score in compare(outcomes)
+    ]
+    return {"batch": batch, "agents": agents}
 
 
 def revision(db: Connection, key: str) -> int | None:

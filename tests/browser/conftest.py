@@ -12,6 +12,7 @@ import trio
 from playwright.sync_api import expect, sync_playwright
 
 from supervisor import Job, Profile, Retry, Verdict, open_supervisor
+from supervisor.batch import BatchSettings, run_batch
 from supervisor.live import open_live_view
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
@@ -49,8 +50,11 @@ async def tiebreaker(overdue):
 class Live:
     """The browser reaches the view through a relay, which a test can cut."""
 
-    def __init__(self, supervisor, view, relay_port):
+    def __init__(self, supervisor, view, relay_port, nursery):
         self.supervisor = supervisor
+        self.is_silent = False
+        """While this is set, the link stays open and carries nothing."""
+        self._nursery = nursery
         self._port = urlsplit(view.url).port
         self.url = view.url.replace(f":{self._port}/", f":{relay_port}/")
         self.finish = trio.Event()
@@ -63,6 +67,21 @@ class Live:
     def start(self, id, agent, prompt="A task", **options):
         return self.call(self.supervisor.start, Job(prompt, id=id, agent=agent, **options))
 
+    def finish_job(self, id, agent, **options):
+        return self.run(self.start(id, agent, **options).wait)
+
+    def start_batch(self, name, jobs, /, **settings):
+        """Return a function that interrupts the batch, as Ctrl-C does."""
+        scope = trio.CancelScope()
+
+        async def batch():
+            with scope:
+                chosen = BatchSettings(stagger=0, **settings)
+                await run_batch(self.supervisor, jobs, name=name, settings=chosen)
+
+        self.call(self._nursery.start_soon, batch)
+        return lambda: self.call(scope.cancel)
+
     def set_network(self, up):
         self._up = up
         self.call(lambda: [link.cancel() for link in self._links if not up])
@@ -70,6 +89,8 @@ class Live:
     async def relay(self, near):
         async def pump(source, sink):
             async for data in source:
+                while self.is_silent:  # noqa: ASYNC110
+                    await trio.sleep(0.05)
                 await sink.send_all(data)
             nursery.cancel_scope.cancel()
 
@@ -95,16 +116,18 @@ def live(tmp_path):
     async def main():
         listeners = await trio.open_tcp_listeners(0, host="127.0.0.1")
         async with trio.open_nursery() as nursery, open_supervisor(**options) as supervisor:
-            async with open_live_view(supervisor) as view:
-                live = Live(supervisor, view, listeners[0].socket.getsockname()[1])
+            async with open_live_view(supervisor) as view, trio.open_nursery() as batches:
+                live = Live(supervisor, view, listeners[0].socket.getsockname()[1], batches)
                 await nursery.start(trio.serve_listeners, live.relay, listeners)
                 ready.put(live)
                 await live.finish.wait()
+                batches.cancel_scope.cancel()
             nursery.cancel_scope.cancel()
 
     thread = threading.Thread(target=trio.run, args=[main], daemon=True)
     thread.start()
     live = ready.get(timeout=60)
+    live.store = options["store"]
     yield live
     with contextlib.suppress(trio.RunFinishedError):
         live.call(live.finish.set)

@@ -1,6 +1,5 @@
 """The page, against a live run."""
 
-import re
 import signal
 import subprocess
 import sys
@@ -10,21 +9,9 @@ from playwright.sync_api import expect
 
 from supervisor.agents import AgentError, Function
 from supervisor.testing import Scripted, call, crash, hang, say, spend
+from tests.browser.support import button, expect_state, open_job
 
 MARKUP = '<script>alert(1)</script><img src=x onerror="alert(2)">'
-
-
-def button(page, name):
-    return page.get_by_role("button", name=re.compile(f"^{name}"))
-
-
-def open_job(page, live, id):
-    page.goto(live.url)
-    page.locator("tbody").get_by_role("link", name=id, exact=True).click()
-
-
-def expect_state(page, state):
-    expect(page.locator("h1 .badge")).to_have_text(state)
 
 
 def test_a_hang_is_seen_to_be_stopped_and_the_reason_can_be_read(page, live):

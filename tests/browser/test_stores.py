@@ -1,10 +1,6 @@
 """The page on a store from an earlier run: served, and as a report."""
 
-import signal
-import subprocess
-import sys
 import time
-from contextlib import contextmanager
 
 import pytest
 import trio
@@ -15,6 +11,7 @@ from supervisor import Job, open_supervisor
 from supervisor._server.page import report_html
 from supervisor._store import history
 from supervisor.testing import Scripted, call, fail, hang, say, spend
+from tests.browser.support import served
 
 JOBS = 10_000
 MARKUP = "</script><script>alert(1)</script>"
@@ -54,16 +51,6 @@ def large_store(tmp_path_factory):
     return fill(tmp_path_factory.mktemp("large") / "store.db", JOBS)
 
 
-@contextmanager
-def served(store):
-    command = [sys.executable, "-m", "supervisor", "ui", "--store", store]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
-        try:
-            yield server.stderr.readline().removeprefix("Live view: ").strip()
-        finally:
-            server.send_signal(signal.SIGINT)
-
-
 def look_round(page, url):
     began = time.monotonic()
     page.goto(url)
@@ -89,7 +76,8 @@ def look_round(page, url):
     expect(page.locator(".timeline li")).to_have_count(101)
     expect(page.get_by_role("button", name="Stopped at")).to_be_visible()
     page.get_by_role("link", name="Tools").click()
-    expect(page.locator("figcaption")).to_contain_text("2,000 calls")
+    expect(page.locator("figcaption").first).to_contain_text("shell: step")
+    expect(page.locator("figcaption").first).to_contain_text("the last 150 of 1,999 calls")
 
 
 def test_the_page_stays_quick_with_ten_thousand_jobs(page, large_store):

@@ -202,7 +202,7 @@ async def test_the_token_comes_from_a_variable_and_stays_out_of_the_store(tmp_pa
         await until(lambda: run.text_so_far)
         await peer.say("result", 3, turn=turn)
         assert ((await run.wait()).status, peer.path) == ("succeeded", "/agents/a?b=c")
-    stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    stored = b"".join(file.read_bytes() for file in tmp_path.glob("*.db*") if file.is_file())
     assert b"your token is" in stored
     assert TOKEN.encode() not in stored
 

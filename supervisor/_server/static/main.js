@@ -118,6 +118,7 @@ if (recording) {
 } else {
   connect();
   setInterval(checkLink, 500);
+  setInterval(() => document.hidden || refreshComparison(), 2000);
   setInterval(() => document.hidden || redraw(), 1000);
   setInterval(() => route[0] === "tools" && !document.hidden && request("tools"), 5000);
 }

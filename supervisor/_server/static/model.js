@@ -21,6 +21,7 @@ const model = {
   missing: null,
   tools: null,
   estimates: [],
+  comparison: { batch: null, agents: [] },
 };
 const replies = new Map();
 let socket = null;
@@ -111,6 +112,8 @@ function receive(message) {
   } else if (message.type === "tools") {
     model.tools = message.calls;
     model.estimates = message.estimates;
+  } else if (message.type === "comparison") {
+    model.comparison = message;
   }
 }
 

@@ -49,7 +49,7 @@ function overviewPage() {
     needsYou(requests, gates, asks - requests.length),
     mailForYou(),
     lateCalls(jobs),
-    comparison(jobs),
+    comparison(),
     conversationList(all),
     h(
       "section.jobs",

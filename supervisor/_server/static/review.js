@@ -19,18 +19,28 @@ function diffLine(line) {
   return tone ? h("span", { class: tone }, line) : line;
 }
 
-function comparison(jobs) {
-  const ran = jobs.filter((job) => isFinished(job) && job.agent_name);
-  const byAgent = groupBy(ran, (job) => [job.agent_name, job.model].filter(Boolean).join(DOT));
-  if (byAgent.size < 2) return null;
-  const row = ([name, its]) => {
-    const sum = (field) => NUMBER.format(its.reduce((total, job) => total + job[field], 0));
-    const passed = its.filter((job) => job.status === "succeeded").length;
-    const cells = [`${passed} of ${its.length}`, clock(median(its.map((job) => job.elapsed))), sum("tokens"), cost(its), sum("stops")];
-    return h("tr", { key: name }, h("th", { scope: "row" }, name), cells.map((cell, index) => h("td.number", { "data-label": COMPARED[index] }, cell)));
-  };
-  const head = h("tr", h("th", { scope: "col" }, "Agent"), COMPARED.map((name) => h("th.number", { scope: "col" }, name)));
-  return h("section.agents", h("h2", "Agents"), h("table.card", h("thead", head), h("tbody", [...byAgent].map(row))));
+const COMPARED = ["Passed", "Mean time", "Tokens", "Cost", "Stops"];
+const compared = { batch: null, cursor: null };
+
+// With no batch chosen, the latest one is compared.
+const comparedBatch = () => chosenBatch() || model.status.batches[0]?.name;
+
+// The supervisor works out the figures, so that they are those of `supervisor report`.
+function refreshComparison() {
+  const batch = comparedBatch();
+  if (model.link !== "live" || (batch === compared.batch && model.cursor === compared.cursor)) return;
+  Object.assign(compared, { batch, cursor: model.cursor });
+  // A batch that compares agents has the agent's name in each id, after an "@".
+  if (currentJobs().some((job) => job.batch === batch && job.id.includes("@"))) request("compare", { batch });
 }
 
-const COMPARED = ["Passed", "Median time", "Tokens", "Cost", "Stops"];
+function comparison() {
+  const { batch, agents } = model.comparison;
+  if (batch !== comparedBatch() || !agents.length) return null;
+  const row = ({ agent, jobs, passed, seconds, tokens, price, stops }) => {
+    const cells = [`${passed} of ${jobs}`, clock(seconds), NUMBER.format(tokens), price, NUMBER.format(stops)];
+    return h("tr", { key: agent }, h("th", { scope: "row" }, agent), cells.map((cell, index) => h("td.number", { "data-label": COMPARED[index] }, cell)));
+  };
+  const head = h("tr", h("th", { scope: "col" }, "Agent"), COMPARED.map((name) => h("th.number", { scope: "col" }, name)));
+  return h("section.agents", h("h2", "Agents"), !chosenBatch() && h("p.dim", `In the batch ${batch}`), h("table.card", h("thead", head), h("tbody", agents.map(row))));
+}
