@@ -7,15 +7,16 @@ from ._core.lazy import lazy_exports
 if TYPE_CHECKING:
     from ._core.checkpoint import Checkpoint
     from ._core.errors import BusyError, InputError, StoreError
-    from ._core.outcome import Cause, Outcome, Tokens
+    from ._core.outcome import Cause, Outcome, Tally, Tokens
     from ._core.requests import Request
     from ._core.settings import Limits, PoolSettings, Profile, Retry
     from ._core.tiebreak import Overdue, Verdict
     from ._runtime.conversation import Conversation
     from ._runtime.job_spec import Job
+    from ._runtime.pooled_slot import ConversationStatus
     from ._runtime.run import Run
     from ._runtime.supervisor import Supervisor, open_supervisor
-    from ._watchdog.watchdog import CallTooSlowError, Watchdog, open_watchdog
+    from ._watchdog.watchdog import CallTooSlowError, Watchdog, WatchedCall, open_watchdog
 else:
     # Every command imports this package, and a team's verbs need none of it.
     __getattr__, __dir__ = lazy_exports(
@@ -24,15 +25,16 @@ else:
             ".": ["agents"],
             "._core.checkpoint": ["Checkpoint"],
             "._core.errors": ["BusyError", "InputError", "StoreError"],
-            "._core.outcome": ["Cause", "Outcome", "Tokens"],
+            "._core.outcome": ["Cause", "Outcome", "Tally", "Tokens"],
             "._core.requests": ["Request"],
             "._core.settings": ["Limits", "PoolSettings", "Profile", "Retry"],
             "._core.tiebreak": ["Overdue", "Verdict"],
             "._runtime.conversation": ["Conversation"],
             "._runtime.job_spec": ["Job"],
+            "._runtime.pooled_slot": ["ConversationStatus"],
             "._runtime.run": ["Run"],
             "._runtime.supervisor": ["Supervisor", "open_supervisor"],
-            "._watchdog.watchdog": ["CallTooSlowError", "Watchdog", "open_watchdog"],
+            "._watchdog.watchdog": ["CallTooSlowError", "Watchdog", "WatchedCall", "open_watchdog"],
         },
     )
 
@@ -42,6 +44,7 @@ __all__ = [
     "Cause",
     "Checkpoint",
     "Conversation",
+    "ConversationStatus",
     "InputError",
     "Job",
     "Limits",
@@ -54,9 +57,11 @@ __all__ = [
     "Run",
     "StoreError",
     "Supervisor",
+    "Tally",
     "Tokens",
     "Verdict",
     "Watchdog",
+    "WatchedCall",
     "open_supervisor",
     "open_watchdog",
 ]

@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import attrs
 
 from .calls import CallRecord
 from .decision import Decision
+from .errors import InputError
 from .outcome import Tally
+from .plain import as_json_data
 
 TEXT_TAIL = 1 << 20  # characters of text and of thinking; the store has the rest
 NOTE_LIMIT = 60_000  # characters, apart from the task, which is never cut
@@ -45,11 +47,33 @@ class Checkpoint:
     """The agent's answer, if it has given one and only the job's check is left to run."""
     refusals: tuple[str, ...] = ()
     """The calls that were denied, and the questions that nobody answered."""
+    at: float = 0.0
+    """How many seconds from its start the job had come. Unlike `elapsed`, this counts pauses."""
 
     @property
     def hung(self) -> CallRecord | None:
         """The last call that we stopped."""
         return next((r for r in reversed(self.cut_off) if r.status == "stopped"), None)
+
+    def to_json(self) -> str:
+        """Return text that `from_json` reads, in this release or a later one.
+
+        Secrets are not masked, since the job could not be carried on without them.
+        """
+        return json.dumps(as_json_data(self))
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        """Raises `InputError` if the text is not from `to_json`."""
+        import cattrs  # A job that is never resumed need not wait for this.
+
+        try:
+            return cattrs.structure(json.loads(text), cls)
+        except cattrs.BaseValidationError as error:
+            reason = cattrs.transform_error(error)[0]
+        except (TypeError, ValueError) as error:
+            reason = str(error)
+        raise InputError(f"that is not a checkpoint: {reason}")
 
 
 def with_calls(checkpoint: Checkpoint, records: Sequence[CallRecord]) -> Checkpoint:
@@ -99,7 +123,7 @@ def _list(records: tuple[CallRecord, ...], room: int) -> str:
     plenty = room // 2
     for record in reversed(records):
         call = record.call
-        given = call.command or json.dumps(call.input, ensure_ascii=False, default=repr)
+        given = call.command or json.dumps(as_json_data(call.input), ensure_ascii=False)
         status = "hung, and was stopped" if record.status == "stopped" else record.status
         entry = {"tool": call.tool, "input": clip(given, _INPUT_LIMIT if room > plenty else 150)}
         entry["status"] = status

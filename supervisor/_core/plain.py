@@ -4,6 +4,8 @@ import copy
 import math
 from typing import Any
 
+import attrs
+
 _MAX_DEPTH = 50
 _MAX_BITS = 10_000  # Python refuses to write an integer of much more than this as text.
 
@@ -13,6 +15,25 @@ def safe_repr(value: object) -> str:
         return repr(value)
     except Exception:
         return f"<{type(value).__name__} with no repr>"
+
+
+def as_json_data(value: Any, depth: int = 0) -> Any:
+    """Return what JSON can hold. Any other value, and any key, becomes text."""
+    if _is_scalar(value):
+        return value
+    if depth > _MAX_DEPTH:
+        return "[nested too deeply]"
+    if attrs.has(type(value)):
+        value = attrs.asdict(value, recurse=False)
+    if isinstance(value, dict):
+        return {_as_key(key): as_json_data(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json_data(item, depth + 1) for item in value]
+    return safe_repr(value)
+
+
+def _as_key(key: object) -> str:
+    return key if isinstance(key, str) else safe_repr(key)
 
 
 def snapshot(value: Any) -> tuple[Any, str | None]:

@@ -13,17 +13,22 @@ import trio
 from .._core.calls import Deadline, Kind
 from .._core.decision import Decision
 from .._core.errors import InputError
+from .._core.evidence import Sample
 from .._core.policy import Policy
 from .._core.secrets import Secrets
 from .._core.settings import Mode, Profile, check_mode
 from .._core.tiebreak import Tiebreaker
 from .clock import Clock
+from .logs import log_event, masked_traceback
 from .nursery import open_services
 from .tiebreak import BoundedTiebreaker
 from .timer import Timer
 from .watch import Watch, Watcher
 
 logger = logging.getLogger("supervisor")
+
+# Another machine does the work of such a call, so that we see nothing is no sign of a hang.
+REMOTE_KINDS = ("web", "mcp")
 
 OnDecision = Callable[[Decision], object]
 
@@ -75,7 +80,11 @@ class _Call(Watch):
             assert self.stopped is not None
             raise CallTooSlowError(f"{self.tool} was stopped: {self.stopped.reason}") from error
 
+    async def inspect(self) -> Sample | None:
+        return None if self.kind in REMOTE_KINDS else ()
+
     def decided(self, decision: Decision) -> None:
+        log_event(self._watcher.secrets, decision)
         if decision.action == "stop":
             self._body.cancel()
         if self._on_decision is not None:
@@ -83,7 +92,8 @@ class _Call(Watch):
                 self._on_decision(decision)
             except Exception as error:
                 # Raising here would end the nursery that every other call depends on.
-                logger.error("on_decision failed: %s", self._watcher.secrets.mask(repr(error)))
+                traceback = masked_traceback(error, self._watcher.secrets)
+                logger.error("on_decision failed:\n%s", traceback)
 
 
 class Watchdog:
