@@ -6,7 +6,6 @@ Each step is confirmed by what follows from it, and never by an acknowledgement.
 import signal
 from collections.abc import Callable, Iterable
 
-import psutil
 import trio
 
 from .._core.evidence import Sample
@@ -68,7 +67,7 @@ class AgentControl:
         session = self.session
         with self._timer.move_on_after(RUNG_SECONDS):
             # These are noted first: once their leader is gone, nothing may tie them to the call.
-            processes = await session.processes(id)
+            processes = list(await session.processes(id))
             if not (go_ahead() and await session.stop_call(id, note)):
                 return
             with self._timer.move_on_after(AGENT_FIRST):
@@ -83,7 +82,7 @@ class AgentControl:
         """Ask for the turn to end, and end the processes of `calls`. False if the agent cannot."""
         session = self.session
         # Some agents leave the turn's commands running.
-        processes = []
+        processes: list[tree.Process] = []
         for id in calls:
             processes += await session.processes(id)
         if not await session.interrupt():
@@ -109,7 +108,7 @@ class AgentControl:
         return Cause("startup", f"the agent {how} before it took the prompt{detail}")
 
 
-async def _end(processes: list[psutil.Process], record: Recorder) -> None:
+async def _end(processes: list[tree.Process], record: Recorder) -> None:
     # The shield lets a process that ignores SIGTERM get its SIGKILL. `tree.end` bounds itself.
     with trio.CancelScope(shield=True):
         if survivors := await tree.end(list(set(processes))):

@@ -5,7 +5,6 @@ import os
 from typing import ClassVar
 
 import attrs
-import psutil
 import trio
 
 from .._core.evidence import Sample
@@ -54,7 +53,7 @@ class Acp(ProcessAgent):
 @attrs.define
 class _Turn:
     calls: Calls
-    earlier: frozenset[psutil.Process]
+    earlier: frozenset[tree.Process]
     """The agent's processes as the turn began."""
     priced: bool
     """Whether we know what the session had cost by then."""
@@ -196,11 +195,11 @@ class AcpSession(RpcSession):
         sample = await measure(found, "certain" if certain else "guessed")
         return with_output(sample, calls.output(id))
 
-    async def processes(self, id: str) -> list[psutil.Process]:
+    async def processes(self, id: str) -> list[tree.Process]:
         found, certain = await self._find(id, 0.0)
         return found if certain else []
 
-    async def _find(self, id: str, max_age: float) -> tuple[list[psutil.Process], bool]:
+    async def _find(self, id: str, max_age: float) -> tuple[list[tree.Process], bool]:
         turn = self._turn
         running = turn.calls.running.get(id) if turn else None
         if turn is None or running is None or running.call.kind != "shell":
@@ -267,7 +266,7 @@ class AcpSession(RpcSession):
             case "tool_call" | "tool_call_update":
                 turn.message = turn.retold = None
                 # A worker that outlives its launcher reports the commands that the reaper ends.
-                turn.calls.cancelled |= self.pid is not None and not psutil.pid_exists(self.pid)
+                turn.calls.cancelled |= self.child.is_gone
                 turn.calls.update(update)
             case "plan":
                 self.report.activity()

@@ -1,12 +1,10 @@
 """The tool calls of an ACP turn: when each one runs, and which processes are its own."""
 
-import os
 import time
 from collections.abc import Set
 from contextlib import suppress
 
 import attrs
-import psutil
 
 from .._core.calls import CallStatus, ToolCall
 from .._core.novelty import TAIL
@@ -95,20 +93,20 @@ class Calls:
 
 
 def processes_of(
-    running: Running, everything: list[psutil.Process], earlier: Set[psutil.Process]
-) -> tuple[list[psutil.Process], bool]:
+    running: Running, everything: list[tree.Process], earlier: Set[tree.Process]
+) -> tuple[list[tree.Process], bool]:
     """A shell call's processes, and whether that is certain. It blocks.
 
     The protocol does not say, so they are those that began with the call. If one of these has the
     command among its arguments, they are that one, its POSIX session and its descendants.
     `everything` is the agent's tree, parents first, and `earlier` is what it was before the turn.
     """
-    young, roots, owned, sessions = [], 0, dict[int, psutil.Process](), set[int]()
+    young, roots, owned, sessions = [], 0, dict[int, tree.Process](), set[int]()
     for process in everything:
         with suppress(*tree.VANISHED):
             if process in earlier or process.create_time() < running.since - tree.START_SLACK:
                 continue
-            session = os.getsid(process.pid)
+            session = tree.session_of(process)
             young.append((process, process.ppid(), session))
             is_named = (running.call.command or "\0") in " ".join(process.cmdline())
             if process.ppid() in owned or is_named:

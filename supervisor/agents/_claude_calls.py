@@ -5,7 +5,6 @@ import time
 from typing import Any
 
 import attrs
-import psutil
 import trio
 
 from .._core.background import Task, TaskKind
@@ -234,11 +233,11 @@ class Calls:
         self._changed.unpark_all()
 
 
-def is_shell(process: psutil.Process) -> bool:
+def is_shell(process: tree.Process) -> bool:
     return _task_of(process) is not None
 
 
-def _task_of(process: psutil.Process) -> str | None:
+def _task_of(process: tree.Process) -> str | None:
     folder, file = os.path.split(tree.stdout_path(process).removesuffix(" (deleted)"))
     name, extension = os.path.splitext(file)
     return name if os.path.basename(folder) == "tasks" and extension == ".output" else None

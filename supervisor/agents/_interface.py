@@ -7,11 +7,10 @@ scope, so none of them needs a timeout of its own.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Protocol, get_args
 
 import attrs
-import psutil
 
 from .._core.background import Task, TaskStatus
 from .._core.calls import CallStatus, ToolCall
@@ -19,6 +18,7 @@ from .._core.checkpoint import Checkpoint
 from .._core.errors import InputError, check_type
 from .._core.evidence import Sample
 from .._core.outcome import Cause, CauseKind, Tokens
+from .._os import tree
 
 Permissions = Literal["allow", "deny", "ask", "forward"]
 
@@ -201,7 +201,7 @@ class Session(ABC):
         """Measure a call's or a task's processes, or with None the whole agent's."""
         return None
 
-    async def processes(self, id: str) -> list[psutil.Process]:
+    async def processes(self, id: str) -> Sequence[tree.Process]:
         """The processes that certainly belong to a call. They will be ended with it."""
         return []
 

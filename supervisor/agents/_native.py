@@ -3,7 +3,6 @@
 from typing import ClassVar, NoReturn
 
 import attrs
-import psutil
 
 from .._core.evidence import Sample
 from .._os import tree
@@ -49,10 +48,10 @@ class NativeSession(NativeProtocol, ProcessSession):
             return await super().inspect(None)
         return await measure(await self._find(id, TABLE_AGE) or await self._find(id, 0.0))
 
-    async def processes(self, id: str) -> list[psutil.Process]:
+    async def processes(self, id: str) -> list[tree.Process]:
         return await self._find(id, 0.0)
 
-    async def _find(self, id: str, max_age: float) -> list[psutil.Process]:
+    async def _find(self, id: str, max_age: float) -> list[tree.Process]:
         """We take the agent's word for a pid only if it is below the agent."""
         pid = self.turn.pids.get(id) if self.turn else None
         if pid is None or pid == self.pid:
@@ -60,9 +59,8 @@ class NativeSession(NativeProtocol, ProcessSession):
         if found := await self.child.processes(lambda p: p.pid == pid, max_age=max_age):
             return found
         # It shares the agent's POSIX session, so only its descendants are certainly its own.
-        found = [p for p in await self.child.processes(max_age=max_age) if p.pid == pid]
-        below = await tree.in_thread(lambda: tree.below(pid, max_age)) if found else []
-        return found + [process for process, _ in below]
+        everything = await self.child.processes(max_age=max_age)
+        return await tree.in_thread(lambda: tree.with_descendants(pid, everything))
 
 
 async def _fail(error: AgentError) -> NoReturn:
