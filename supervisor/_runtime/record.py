@@ -23,8 +23,9 @@ from .._core.tail import Tail
 from .._core.text import one_line
 from .._store import queries
 from .._store.log import JobLog, JobPlace
+from .._watchdog.logs import masked_traceback
 from .._watchdog.timer import Alarm
-from .bus import Bus
+from .bus import JobBus
 from .services import Services
 
 HOOK_SECONDS = 2.0
@@ -32,6 +33,7 @@ SAVE_TEXT_AFTER = 0.5
 CALLS_IN_MEMORY = 500  # older ones are read back from the store
 RESULTS_IN_MEMORY = 4 << 20
 STORED_DIAGNOSTICS = 200
+STORED_TRACEBACK = 4_000  # characters
 MOST_REFUSALS = 20
 
 
@@ -49,7 +51,7 @@ class Recorder:
         self.id = start.job
         self.limits = limits
         self.log = JobLog(services.store, place)
-        self.bus = Bus()
+        self.bus = JobBus(services.bus, services.store.wall_clock)
         self.state: events.State = "queued"
         self.spent = start.attempts
         """How many attempts have been used up."""
@@ -147,11 +149,8 @@ class Recorder:
         for decision in start.stops:
             self.log.decision(decision)
 
-    def emit(self, event: events.Event) -> None:
-        for listener in self._services.bus.listeners:
-            listener(event)
-        for listener in self.bus.listeners:
-            listener(event)
+    def emit(self, event: events.JobEvent) -> None:
+        self.bus.publish(event)
 
     def set_state(self, state: events.State) -> None:
         if self.state not in (state, "done"):
@@ -178,13 +177,15 @@ class Recorder:
         self.log.text(self.at, "thinking", text, parent)
         self._save_later()
 
-    def diagnostic(self, message: str) -> None:
+    def diagnostic(self, message: str, error: BaseException | None = None) -> None:
         # Masked before it is cut short, or half of a secret could stay.
         message = one_line(self._store.secrets.mask(message), 500)
-        self.emit(events.Diagnostic(self.id, self.at, message))
+        traceback = masked_traceback(error, self._store.secrets)
+        self.emit(events.Diagnostic(self.id, self.at, message, traceback))
         self._diagnostics += 1
         if self._diagnostics <= STORED_DIAGNOSTICS and self.state != "done":
-            self.log.text(self.at, "diagnostic", message)
+            whole = f"{message}\n{traceback[-STORED_TRACEBACK:]}"
+            self.log.text(self.at, "diagnostic", whole.rstrip())
             self._save_later()
 
     def call_started(self, call: ToolCall, deadline: Deadline) -> int:
@@ -250,8 +251,8 @@ class Recorder:
         decision = attrs.evolve(decision, job=self.id, at=self.at)
         if decision.action in STOPS:
             self.stops.append(decision)
+        self.emit(decision)  # This gives it its number and its time, so it is stored afterwards.
         self.log.decision(decision)
-        self.emit(decision)
         self.changed()
 
     def refused(self, what: str) -> None:
@@ -274,6 +275,7 @@ class Recorder:
         self._attempt_began = self.at, self.text.length, self._thinking.length
         self.log.attempt_started(self.at, self.attempt, resumed, self.agent)
         self.set_state("working")
+        self.emit(events.AttemptStarted(self.id, self.at, self.attempt, self.agent, self.model))
         self.changed()
 
     def launched(self, launch: LaunchRecord) -> None:
@@ -285,6 +287,7 @@ class Recorder:
         self.attempt_is_open = False
         self.tally.unpriced |= self._awaiting_price
         self.log.attempt_ended(self.at, pid, cause)
+        self.emit(events.AttemptEnded(self.id, self.at, self.attempt, cause))
         self.changed()
 
     def discard_attempt(self) -> None:
@@ -347,7 +350,7 @@ class Recorder:
                 if inspect.isawaitable(result := hook(checkpoint)):
                     await result
             except Exception as error:
-                self.diagnostic(f"on_checkpoint failed: {error!r}")
+                self.diagnostic(f"on_checkpoint failed: {error!r}", error)
         if scope.cancelled_caught:
             self.diagnostic(f"on_checkpoint did not return in {HOOK_SECONDS:g} s")
 
