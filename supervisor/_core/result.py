@@ -27,3 +27,5 @@ class Result:
     changed: int = 0
     added: int = 0
     removed: int = 0
+    branch: str = ""
+    """The branch that the worktree began on. It has only what the agent itself committed."""

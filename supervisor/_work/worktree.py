@@ -1,0 +1,285 @@
+"""Run a job in a git worktree of its own. `open_worktree` is the way in."""
+
+import functools
+import os
+import secrets
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
+
+import attrs
+import trio
+
+from .._core import events
+from .._core.checkpoint import Checkpoint
+from .._core.decision import Decision
+from .._core.errors import InputError
+from .._core.outcome import Cause
+from .._core.result import Result
+from .._core.text import one_line
+from .._runtime.check import CheckResult
+from .._runtime.handle import JobHandle, WhilePaused
+from .._runtime.job_spec import Job, with_fallbacks
+from .._runtime.place import refuse_on_host
+from .._runtime.runner import RESTARTED, Runner
+from .._store.log import JobPlace
+from .checkout import Checkout
+from .commands import Command, Commands
+from .conflicts import quote_names, what_is_unresolved
+from .prepare import Preparation, commit_setup, keep_start
+from .protect import protected
+from .record import WorktreeRecord, write_record
+from .repository import InUseError, Repository, find_repository, slug, worktree_name
+from .results import current_tree, find_record, keep_work, save_result
+
+LOCK_SECONDS = 10.0  # A supervisor that is stopping lets go of a worktree within this.
+FILES_LOST = (
+    "Your working directory is a new one, without the changes that you had made to files. "
+    "Make them again, even where the record below says that a call finished."
+)
+
+
+@attrs.frozen(kw_only=True)
+class Rules:
+    """What a job's work is held to, besides its own check."""
+
+    setup: Command | None = None
+    protect: Sequence[str] = ()
+    whole_check: Command | None = None
+
+
+class Worktree:
+    """One job's worktree, inside the block of `open_worktree`. It is the job's `Workspace`."""
+
+    def __init__(
+        self,
+        runner: Runner,
+        job: Job,
+        checkout: Checkout,
+        record: WorktreeRecord,
+        rules: Rules,
+        stack: AsyncExitStack,
+        *,
+        is_new: bool,
+    ) -> None:
+        """`job` has its directory in the worktree. `stack` is closed when the block ends."""
+        self.id = job.id or ""
+        self.cwd = job.cwd or checkout.path
+        self.branch = record.branch
+        self._runner = runner
+        self._job = job
+        self._checkout = checkout
+        self._record = record
+        self._rules = rules
+        self._stack = stack
+        self._is_new = is_new
+        self._commands = Commands(runner.services, job, checkout)
+
+    def start(
+        self,
+        *,
+        checkpoint: Checkpoint | None = None,
+        place: JobPlace | None = None,
+        why: str = RESTARTED,
+        while_paused: WhilePaused = nullcontext,
+    ) -> JobHandle:
+        """Start the job here, as `Runner.start` does. Wait for its end before leaving the block."""
+        job = self._job
+        if conflict := self._record.conflict:
+            job = attrs.evolve(job, prompt=f"{conflict.task}\n\n{job.prompt}")
+        if checkpoint and checkpoint.cwd != self.cwd:
+            # An agent keeps its conversations by directory. The hand-over note is whole anyway.
+            checkpoint = attrs.evolve(checkpoint, conversation_id=None)
+        if checkpoint and self._is_new:
+            checkpoint = attrs.evolve(checkpoint, answer=None)
+            why = why and f"{why} {FILES_LOST}"
+        handle = self._runner.start(
+            job,
+            checkpoint=checkpoint,
+            place=place,
+            why=why,
+            while_paused=while_paused,
+            workspace=self,
+        )
+        self._stack.enter_context(handle.observe(functools.partial(self._before_retry, handle)))
+        return handle
+
+    def _before_retry(self, handle: JobHandle, event: events.Event) -> None:
+        is_retry = isinstance(event, Decision) and event.action in ("retry", "fall_back")
+        if is_retry and handle.has_no_process:
+            self._checkout.clear_locks()
+
+    async def check(self) -> CheckResult | None:
+        rules = self._rules
+        if problem := await self._find_problem():
+            report = f"You ended your turn, but {problem}."
+            return CheckResult(Cause("check", problem), problem, report)
+        if self._record.needs_setup and rules.setup:
+            if failure := await self._set_up_late(rules.setup):
+                return failure
+        if rules.whole_check:
+            done = await self._commands.run(rules.whole_check, "the check of the whole")
+            if done.cause:
+                return done
+        return None
+
+    async def collect(self) -> Result:
+        mask = self._runner.services.store.secrets.mask
+        first_line = mask(self._job.prompt).strip().partition("\n")[0]
+        message = one_line(f"{mask(self.id)}: {first_line}", 72)
+        self._record = await save_result(self._checkout, self._record, message)
+        assert self._record.result is not None
+        return self._record.result
+
+    async def _find_problem(self) -> str | None:
+        record = self._record
+        conflict = record.conflict
+        if not (conflict or self._rules.protect):
+            return None
+        tree = await current_tree(self._checkout, record)
+        if conflict and (problem := await what_is_unresolved(self._checkout, conflict, tree)):
+            return problem
+        changed = await self._checkout.git.changed_paths(record.base, tree)
+        # The agent was asked to edit the files that conflict, protected or not.
+        own = [path for path in changed if not (conflict and path in conflict.files)]
+        if files := protected(own, self._rules.protect):
+            return (
+                f"protected files were changed: {quote_names(files)}. Put each back as it is in "
+                f"the commit {record.base[:12]}, or delete it if it is new"
+            )
+        return None
+
+    async def _set_up_late(self, setup: Command) -> CheckResult | None:
+        checkout = self._checkout
+        tree = await current_tree(checkout, self._record)
+        before = await checkout.git.commit(tree, [], "Resolve the conflict")
+        done = await self._commands.run(setup, "setup")
+        if done.cause:
+            return done
+        prepared = await commit_setup(checkout, before)
+        self._record = attrs.evolve(self._record, prepared=prepared, needs_setup=False)
+        await keep_start(checkout.repository, self._record)
+        await write_record(checkout.repository, self._record)
+        return None
+
+
+@asynccontextmanager
+async def open_worktree(
+    runner: Runner,
+    job: Job,
+    *,
+    batch: str | None = None,
+    run: str | None = None,
+    resumes: bool = False,
+    start_from: str | None = None,
+    after: Mapping[str, Result] | None = None,
+    setup: Command | None = None,
+    protect: Sequence[str] = (),
+    whole_check: Command | None = None,
+    say: Callable[[str], object] = lambda text: None,
+) -> AsyncIterator[Worktree]:
+    """Make a job's worktree ready, or raise `InputError`. Nobody else can use it in the block.
+
+    The worktree that the same `run` of the job has left is taken up as it is. Otherwise its work is
+    kept as a result, and the job gets a clean one from `start_from`, which is HEAD by default.
+    `resumes` says that the job has a checkpoint. The results of the jobs in `job.after` are merged
+    in, and any that `after` does not give are looked up in the repository.
+    """
+    id = job.id or f"job-{secrets.token_hex(4)}"
+    cwd = job.cwd or os.getcwd()
+    name = worktree_name(batch, id)
+    run = slug(run or secrets.token_hex(8))
+    for each in with_fallbacks(job):
+        refuse_on_host(each.agent, "worktrees")
+        runner.services.store.secrets.add({**each.agent.secrets, **job.env})  # Setup may print one.
+    repository = await find_repository(cwd)
+
+    async with AsyncExitStack() as stack:
+        try:
+            await stack.enter_async_context(repository.lock(name, wait=LOCK_SECONDS))
+        except InUseError:
+            raise InputError(f"another supervisor is using the worktree {name}") from None
+        preparation = Preparation(
+            services=runner.services,
+            job=job,
+            repository=repository,
+            name=name,
+            run=run,
+            setup=setup,
+            say=lambda text: say(f"{id}: {text}"),
+        )
+        old = await find_record(repository, name)
+        record = old and await _take_up(preparation, old, resumes)
+        is_new = record is None
+        if record is None:
+            earlier = await _earlier_results(repository, batch, job, after or {})
+            commit = start_from or await repository.head()
+            record = await preparation.start_afresh(old, commit, earlier)
+
+        checkout = Checkout(repository, record.path, record.git_dir)
+        job = attrs.evolve(job, id=id, cwd=await matching_folder(checkout, cwd))
+        rules = Rules(setup=setup, protect=protect, whole_check=whole_check)
+        preparation.say(f"on the branch {record.branch}, in {job.cwd}")
+        yield Worktree(runner, job, checkout, record, rules, stack, is_new=is_new)
+
+
+async def check_repository(cwd: str) -> None:
+    """Raise `InputError` now if a job in `cwd` could have no worktree."""
+    await find_repository(cwd)
+
+
+async def matching_folder(checkout: Checkout, cwd: str) -> str:
+    """Return the folder of a worktree that stands for `cwd` in the user's checkout."""
+    inside = (await trio.Path(cwd).resolve()).relative_to(checkout.repository.root)
+    folder = trio.Path(checkout.path, inside)
+    try:
+        await folder.mkdir(parents=True, exist_ok=True)  # Git keeps no empty folder.
+    except OSError as error:
+        raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+    return str(folder)
+
+
+async def _take_up(
+    preparation: Preparation, old: WorktreeRecord, resumes: bool
+) -> WorktreeRecord | None:
+    """Return the record of a worktree in which this run can go on, if there is one."""
+    repository = preparation.repository
+    if resumes and old.was_found:
+        old = attrs.evolve(old, run=preparation.run)
+        await write_record(repository, old)
+    if old.run != preparation.run:
+        return None
+    checkout = Checkout(repository, old.path, old.git_dir)
+    if old.is_whole and await checkout.exists():
+        checkout.clear_locks()
+        await repository.clear_ref_lock(f"refs/heads/{old.branch}")
+        return old
+    if old.result:
+        return await preparation.restore(old, old.result)
+    return None
+
+
+async def _earlier_results(
+    repository: Repository, batch: str | None, job: Job, given: Mapping[str, Result]
+) -> dict[str, str]:
+    """Return the commits to merge, by job. A result in another repository is not one of them."""
+    commits = {}
+    for id in dict.fromkeys((*job.after, *given)):
+        result = given.get(id) or await _look_up(repository, worktree_name(batch, id))
+        if result is None:
+            continue
+        if await repository.git.resolve(result.commit):
+            commits[id] = result.commit
+        elif result.repository == repository.root:
+            raise InputError(
+                f"the result of {id}, which it comes after, is not in {repository.root}: it was "
+                "deleted, or made on a machine that does not share this repository"
+            )
+    return commits
+
+
+async def _look_up(repository: Repository, name: str) -> Result | None:
+    async with repository.lock(name, wait=LOCK_SECONDS):
+        record = await find_record(repository, name)
+        if record and record.result is None:
+            record = await keep_work(repository, record)
+    return record.result if record else None
