@@ -1,11 +1,13 @@
 """What a batch needs from whatever runs its jobs, here or on other machines."""
 
+from collections.abc import Mapping
 from typing import Protocol
 
 import attrs
 import trio
 
 from .._core.outcome import Outcome
+from .._core.result import Result
 from .._runtime.job_spec import Job
 from .._store.log import JobPlace
 
@@ -23,6 +25,8 @@ class Ticket:
     """How it stood when it was cut off, if it has begun before."""
     cancelled: trio.Event = attrs.Factory(trio.Event)
     """Once this is set, end the job and return its outcome."""
+    after: Mapping[str, Result] = attrs.Factory(dict)
+    """The results of the jobs that it comes after, by their ids."""
 
 
 class Executor(Protocol):

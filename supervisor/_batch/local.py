@@ -4,27 +4,30 @@ import functools
 import math
 import os
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 
 import attrs
 import trio
 
 from .._core import events, retry
 from .._core.checkpoint import Checkpoint
-from .._core.decision import Decision
 from .._core.errors import InputError, StoreError
 from .._core.outcome import Cause, Outcome
 from .._runtime.handle import JobHandle
-from .._runtime.job_spec import Job, preflight
+from .._runtime.job_spec import Job, preflight, with_fallbacks
+from .._runtime.place import refuse_on_host
 from .._runtime.runner import RESTARTED, Runner
-from .._store import queries
+from .._store import history, queries
 from .._store.log import JobLog
 from .._watchdog.nursery import open_quiet_nursery
+from .._work.commands import SetupError
+from .._work.repository import find_repository
+from .._work.warnings import shared_checkouts, uncommitted_changes
+from .._work.worktree import open_worktree
 from .budget import Budget
 from .executor import Ticket
 from .headroom import wait_for_headroom
 from .settings import BatchSettings
-from .worktrees import Worktree, Worktrees
 
 LOGIN_SHOWS = 30.0  # an agent that is logged out says so within this
 # A cost comes with the answer that it paid for. This lets such a job end, rather than be cut off.
@@ -55,7 +58,7 @@ class Local:
         self._halt = halt
         self._hold = hold
         self._say = say
-        self._worktrees = Worktrees(name) if settings.worktrees else None
+        self._name = name
         self._folders: list[str] = []
         self._handles: set[JobHandle] = set()
         self._capped: Cause | None = None
@@ -64,10 +67,22 @@ class Local:
 
     async def check(self, jobs: Sequence[Job]) -> None:
         """Raise `InputError` now for what would fail a job in the night."""
-        if self._worktrees:
-            for cwd in dict.fromkeys(job.cwd or os.getcwd() for job in jobs if not job.after):
-                await self._worktrees.root(cwd)
+        if self._settings.worktrees:
+            await self._check_repositories(jobs)
         self._folders = await self._clock.run_blocking(lambda: _preflight(jobs, self._store.path))
+        if self._settings.jobs > 1 and not self._settings.worktrees:
+            for warning in await self._clock.run_blocking(lambda: shared_checkouts(jobs)):
+                self._say(warning)
+
+    async def _check_repositories(self, jobs: Sequence[Job]) -> None:
+        for job in jobs:
+            for each in with_fallbacks(job):
+                refuse_on_host(each.agent, "worktrees")
+        folders = dict.fromkeys(job.cwd or os.getcwd() for job in jobs if not job.after)
+        repositories = [await find_repository(cwd) for cwd in folders]
+        for repository in {each.root: each for each in repositories}.values():
+            if warning := await uncommitted_changes(repository):
+                self._say(warning)
 
     async def admit(self) -> None:
         await wait_for_headroom(self._clock, self._settings, self._folders, self._hold)
@@ -83,6 +98,8 @@ class Local:
         except (InputError, StoreError) as error:  # from its worktree, or its checkpoint
             so_far = ticket.earlier or Outcome(ticket.id, "failed")
             outcome = attrs.evolve(so_far, status="failed", cause=Cause("launch", str(error)))
+            if isinstance(error, SetupError):
+                outcome = attrs.evolve(outcome, check_output=error.output)
             JobLog(self._store, ticket.place).finish(outcome)
         return outcome
 
@@ -98,40 +115,64 @@ class Local:
         return not self._logged_out.is_set()
 
     async def _run(self, ticket: Ticket, earlier: Outcome | None) -> Outcome:
-        job, worktree = ticket.job, None
-        checkpoint = await self._checkpoint(ticket, earlier)
-        if self._worktrees:
-            merge = () if checkpoint else job.after
-            worktree = await self._worktrees.open(ticket.id, job.cwd or os.getcwd(), merge=merge)
-            job = attrs.evolve(job, cwd=worktree.cwd)
-            self._say(f"{ticket.id}: on the branch {worktree.branch}, in {worktree.cwd}")
-        if checkpoint and job.cwd not in (None, checkpoint.cwd):
-            # An agent keeps its conversations by directory. The hand-over note is whole anyway.
-            checkpoint = attrs.evolve(checkpoint, conversation_id=None)
-        begun = checkpoint and (
-            checkpoint.conversation_id or checkpoint.text or checkpoint.tally.calls
-        )
-        why = RESTARTED if begun else ""
-        handle = self._runner.start(
-            job,
-            checkpoint=checkpoint,
-            place=ticket.place,
-            why=why,
-            while_paused=functools.partial(self._aside, ticket.id),
-        )
-        if self._capped:
-            handle.abort(self._capped, resumable=True)
+        handle: JobHandle | None = None
+        starting = trio.CancelScope()
 
         async def follow_cancel() -> None:
             await ticket.cancelled.wait()
-            handle.cancel()
+            starting.cancel()  # Making its worktree may take minutes.
+            if handle:
+                handle.cancel()
 
+        async with AsyncExitStack() as stack, open_quiet_nursery() as nursery:
+            nursery.start_soon(follow_cancel)
+            with starting:
+                handle = await self._start(ticket, earlier, stack)
+            if handle:
+                if ticket.cancelled.is_set():
+                    handle.cancel()
+                outcome = await self._follow(handle)
+            else:
+                outcome = history.cancelled(earlier or Outcome(ticket.id, "pending"))
+                JobLog(self._store, ticket.place).finish(outcome)
+            nursery.cancel_scope.cancel()
+        return outcome
+
+    async def _start(
+        self, ticket: Ticket, earlier: Outcome | None, stack: AsyncExitStack
+    ) -> JobHandle:
+        """`stack` holds the job's worktree, if it has one."""
+        job = ticket.job
+        checkpoint = await self._checkpoint(ticket, earlier)
+        why = ""
+        if checkpoint and (checkpoint.conversation_id or checkpoint.text or checkpoint.tally.calls):
+            why = RESTARTED
+        start: Callable[..., JobHandle] = functools.partial(self._runner.start, job)
+        if self._settings.worktrees:
+            opening = open_worktree(
+                self._runner,
+                job,
+                batch=self._name,
+                run=ticket.place.key,
+                resumes=checkpoint is not None,
+                after=ticket.after,
+                setup=self._settings.setup,
+                protect=self._settings.protect,
+                say=self._say,
+            )
+            start = (await stack.enter_async_context(opening)).start
+        elif checkpoint and job.cwd not in (None, checkpoint.cwd):
+            # An agent keeps its conversations by directory. The hand-over note is whole anyway.
+            checkpoint = attrs.evolve(checkpoint, conversation_id=None)
+        while_paused = functools.partial(self._aside, ticket.id)
+        return start(checkpoint=checkpoint, place=ticket.place, why=why, while_paused=while_paused)
+
+    async def _follow(self, handle: JobHandle) -> Outcome:
+        if self._capped:
+            handle.abort(self._capped, resumable=True)
         self._handles.add(handle)
-        with handle.observe(functools.partial(self._observe, handle, worktree)):
-            async with open_quiet_nursery() as nursery:
-                nursery.start_soon(follow_cancel)
-                outcome = await handle.finish(resumable=True)
-                nursery.cancel_scope.cancel()
+        with handle.observe(functools.partial(self._observe, handle)):
+            outcome = await handle.finish(resumable=True)
         self._handles.discard(handle)
         return outcome
 
@@ -145,15 +186,12 @@ class Local:
         spent = retry.attempts_to_carry(checkpoint.attempts, allowed, earlier)
         return attrs.evolve(checkpoint, attempts=spent)
 
-    def _observe(self, handle: JobHandle, worktree: Worktree | None, event: events.Event) -> None:
+    def _observe(self, handle: JobHandle, event: events.Event) -> None:
         match event:
             case events.Usage():
                 self._budget.count(tokens=event.tokens.total, cost=event.cost)
             case events.CallStarted():
                 self._budget.count(calls=1)
-            case Decision(action="retry"):
-                if worktree and handle.has_no_process:
-                    worktree.unlock()
             case _:
                 return
         if not self._capped and (reason := self._budget.over_cap()):

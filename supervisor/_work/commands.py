@@ -41,7 +41,7 @@ class Commands:
         return await run_check(job, launch, self.services.watcher.timer, limit, name=name)
 
     async def set_up(self, setup: Command) -> None:
-        done = await self.run(setup, "setup")
+        done = await self.run(setup, "setup command")
         if done.cause:
             raise SetupError(self.describe(done), done.output)
 
@@ -56,7 +56,7 @@ class Commands:
             return False
         # Through a shell, since git also runs a hook that has no `#!` line.
         argv = ["/bin/sh", "-c", '"$0" "$@"', hook, "0" * len(head), head, "1"]
-        done = await self.run(argv, "the post-checkout hook")
+        done = await self.run(argv, "post-checkout hook")
         if done.cause:
             say(f"{self.describe(done)}; going on without it")
         return True

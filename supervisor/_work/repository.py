@@ -1,10 +1,10 @@
 """The user's repository, and the names and locks of what we keep in it.
 
-    REPO.worktrees/BATCH/ID                 a job's worktree
-    refs/heads/supervisor/BATCH/ID          its branch
-    refs/supervisor/results/BATCH/ID/RUN    the result of each run of the job
-    refs/supervisor/starts/BATCH/ID/RUN     what the run began with, if that is on no branch
-    .git/supervisor/BATCH/ID.json           its `WorktreeRecord`, and beside that its lock
+REPO.worktrees/BATCH/ID                 a job's worktree
+refs/heads/supervisor/BATCH/ID          its branch
+refs/supervisor/results/BATCH/ID/RUN    the result of each run of the job
+refs/supervisor/starts/BATCH/ID/RUN     what the run began with, if that is on no branch
+.git/supervisor/BATCH/ID.json           its `WorktreeRecord`, and beside that its lock
 """
 
 import fcntl
@@ -32,6 +32,22 @@ class InUseError(InputError):
 
 
 @attrs.frozen
+class Lock:
+    """A lock on a file, which the kernel releases however its holder ends."""
+
+    path: str
+    descriptor: int
+
+    async def was_broken(self) -> bool:
+        try:
+            return not os.path.samestat(
+                await trio.Path(self.path).stat(), os.fstat(self.descriptor)
+            )
+        except OSError:
+            return True
+
+
+@attrs.frozen
 class Repository:
     """One checkout of a repository. We read its HEAD, and never change its files or its index."""
 
@@ -51,9 +67,17 @@ class Repository:
     async def head(self) -> str:
         return await self.git.run("rev-parse", "--verify", "HEAD^{commit}")
 
-    def lock(self, name: str, *, wait: float = math.inf) -> AbstractAsyncContextManager[None]:
+    def lock(self, name: str, *, wait: float = math.inf) -> AbstractAsyncContextManager[Lock]:
         """Exclude other tasks and processes, or raise `InUseError` after `wait` seconds."""
-        return _hold_lock(os.path.join(self.records_folder, f"{name}.lock"), wait)
+        return _hold_lock(self._lock_file(name), wait)
+
+    async def break_lock(self, name: str) -> None:
+        """Take a lock from a holder that is known to have stopped, such as a frozen worker."""
+        with suppress(OSError):
+            await trio.Path(self._lock_file(name)).unlink()
+
+    def _lock_file(self, name: str) -> str:
+        return os.path.join(self.records_folder, f"{name}.lock")
 
     async def set_ref(self, ref: str, commit: str, *, expected: str | None = None) -> None:
         """With `expected`, fail unless the ref still has that value. An empty one means none."""
@@ -114,7 +138,7 @@ def slug(name: str, shown: str | None = None) -> str:
 
 
 @asynccontextmanager
-async def _hold_lock(path: str, wait: float) -> AsyncIterator[None]:
+async def _hold_lock(path: str, wait: float) -> AsyncIterator[Lock]:
     def open_file() -> int:
         os.makedirs(os.path.dirname(path), exist_ok=True)
         return os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
@@ -129,7 +153,7 @@ async def _hold_lock(path: str, wait: float) -> AsyncIterator[None]:
             if trio.current_time() >= deadline:
                 raise InUseError(f"another supervisor holds {path}")
             await trio.sleep(_LOCK_POLL)
-        yield
+        yield Lock(path, descriptor)
     finally:
         os.close(descriptor)
 

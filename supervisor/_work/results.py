@@ -78,7 +78,9 @@ async def keep_work(repository: Repository, record: WorktreeRecord) -> WorktreeR
     if not (record.is_whole and await checkout.exists()) or await is_saved(checkout, record):
         return record
     # A stored outcome may name the earlier result, so that one keeps its ref.
-    label = record.result and f"{record.run}-after-{record.result.commit[:8]}"
+    label = None
+    if record.result:
+        label = f"{record.run}-after-{record.result.commit[:8]}"
     return await save_result(checkout, record, f"Keep the work of {record.name}", label=label)
 
 

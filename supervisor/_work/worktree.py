@@ -28,7 +28,7 @@ from .conflicts import quote_names, what_is_unresolved
 from .prepare import Preparation, commit_setup, keep_start
 from .protect import protected
 from .record import WorktreeRecord, write_record
-from .repository import InUseError, Repository, find_repository, slug, worktree_name
+from .repository import InUseError, Lock, Repository, find_repository, slug, worktree_name
 from .results import current_tree, find_record, keep_work, save_result
 
 LOCK_SECONDS = 10.0  # A supervisor that is stopping lets go of a worktree within this.
@@ -58,6 +58,7 @@ class Worktree:
         record: WorktreeRecord,
         rules: Rules,
         stack: AsyncExitStack,
+        lock: Lock,
         *,
         is_new: bool,
     ) -> None:
@@ -71,6 +72,7 @@ class Worktree:
         self._record = record
         self._rules = rules
         self._stack = stack
+        self._lock = lock
         self._is_new = is_new
         self._commands = Commands(runner.services, job, checkout)
 
@@ -113,16 +115,17 @@ class Worktree:
         if problem := await self._find_problem():
             report = f"You ended your turn, but {problem}."
             return CheckResult(Cause("check", problem), problem, report)
-        if self._record.needs_setup and rules.setup:
-            if failure := await self._set_up_late(rules.setup):
-                return failure
+        if failure := await self._set_up_late():
+            return failure
         if rules.whole_check:
-            done = await self._commands.run(rules.whole_check, "the check of the whole")
+            done = await self._commands.run(rules.whole_check, "check of the whole")
             if done.cause:
                 return done
         return None
 
     async def collect(self) -> Result:
+        if await self._lock.was_broken():
+            raise InputError("another worker has taken its worktree over")
         mask = self._runner.services.store.secrets.mask
         first_line = mask(self._job.prompt).strip().partition("\n")[0]
         message = one_line(f"{mask(self.id)}: {first_line}", 72)
@@ -148,11 +151,15 @@ class Worktree:
             )
         return None
 
-    async def _set_up_late(self, setup: Command) -> CheckResult | None:
+    async def _set_up_late(self) -> CheckResult | None:
+        """Run a `setup` that the conflict had broken, and return its failure if it has one."""
+        setup = self._rules.setup
+        if not (setup and self._record.needs_setup):
+            return None
         checkout = self._checkout
         tree = await current_tree(checkout, self._record)
         before = await checkout.git.commit(tree, [], "Resolve the conflict")
-        done = await self._commands.run(setup, "setup")
+        done = await self._commands.run(setup, "setup command")
         if done.cause:
             return done
         prepared = await commit_setup(checkout, before)
@@ -170,6 +177,7 @@ async def open_worktree(
     batch: str | None = None,
     run: str | None = None,
     resumes: bool = False,
+    take_over: bool = False,
     start_from: str | None = None,
     after: Mapping[str, Result] | None = None,
     setup: Command | None = None,
@@ -182,7 +190,8 @@ async def open_worktree(
     The worktree that the same `run` of the job has left is taken up as it is. Otherwise its work is
     kept as a result, and the job gets a clean one from `start_from`, which is HEAD by default.
     `resumes` says that the job has a checkpoint. The results of the jobs in `job.after` are merged
-    in, and any that `after` does not give are looked up in the repository.
+    in, and any that `after` does not give are looked up in the repository. With `take_over`,
+    whoever had the worktree is known to have stopped, and is not waited for.
     """
     id = job.id or f"job-{secrets.token_hex(4)}"
     cwd = job.cwd or os.getcwd()
@@ -194,8 +203,10 @@ async def open_worktree(
     repository = await find_repository(cwd)
 
     async with AsyncExitStack() as stack:
+        if take_over:
+            await repository.break_lock(name)
         try:
-            await stack.enter_async_context(repository.lock(name, wait=LOCK_SECONDS))
+            lock = await stack.enter_async_context(repository.lock(name, wait=LOCK_SECONDS))
         except InUseError:
             raise InputError(f"another supervisor is using the worktree {name}") from None
         preparation = Preparation(
@@ -219,7 +230,7 @@ async def open_worktree(
         job = attrs.evolve(job, id=id, cwd=await matching_folder(checkout, cwd))
         rules = Rules(setup=setup, protect=protect, whole_check=whole_check)
         preparation.say(f"on the branch {record.branch}, in {job.cwd}")
-        yield Worktree(runner, job, checkout, record, rules, stack, is_new=is_new)
+        yield Worktree(runner, job, checkout, record, rules, stack, lock, is_new=is_new)
 
 
 async def check_repository(cwd: str) -> None:

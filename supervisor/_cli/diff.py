@@ -1,0 +1,65 @@
+import os
+import shlex
+import sys
+from contextlib import closing
+
+import click
+
+from .._core.errors import InputError
+from .._core.result import Result
+from .._core.secrets import Secrets
+from .._core.text import plain
+from .._store import history
+from .._store.history import JobRow
+from .._work.diff import stream_diff
+from . import _options
+from ._config import look_back
+
+
+@click.command("diff")
+@click.argument("job")
+@click.option("--batch", metavar="BATCH", help="If several have a job of this id.")
+@click.option("--stat", is_flag=True, help="Only count each file's changed lines.")
+@_options.store
+def command(job: str, batch: str | None, stat: bool, store: str | None) -> int:
+    """Print what a job changed in its worktree, as a patch."""
+    with look_back(store) as db:
+        row, *others = history.find_jobs(db, job, batch and history.find_batch(db, batch).name)
+    result = _result_of(row)
+    if others:
+        click.echo(f"{len(others) + 1} jobs have this id; choose with --batch.", err=True)
+    if not result.changed:
+        click.echo(plain(f"The job {row.id} changed nothing."), err=True)
+    elif stat:
+        _print(result, "--stat")
+    elif sys.stdout.isatty():
+        _print(result, "--patch")
+    else:
+        _print(result, "--patch", "--binary")  # This is what `git apply` needs.
+    return 0
+
+
+def _result_of(row: JobRow) -> Result:
+    if row.outcome.result:
+        return row.outcome.result
+    if row.outcome.status in history.UNFINISHED:
+        raise InputError(f"the job {row.id} has no result yet: it is {row.standing}")
+    raise InputError(f"the job {row.id} left no result; only a job that runs in a worktree does")
+
+
+def _print(result: Result, *options: str) -> None:
+    secrets = Secrets(os.environ)
+    is_terminal = sys.stdout.isatty()
+    was_masked = False
+    with closing(stream_diff(result, *options)) as lines:
+        for line in lines:
+            masked = secrets.mask(line)
+            was_masked |= masked != line
+            shown = plain(masked) if is_terminal else masked
+            sys.stdout.buffer.write(shown.encode(errors="surrogateescape"))
+    sys.stdout.flush()
+    if was_masked:
+        exact = shlex.join(["git", "-C", result.repository, "diff", result.base, result.commit])
+        click.echo(
+            plain(f"The result holds a secret, which is masked here. See: {exact}"), err=True
+        )
