@@ -107,6 +107,11 @@ class Child:
             lambda: tree.select(tree.below(reaper, max_age), agent, selector)
         )
 
+    async def memory(self, limit: float) -> dict[int, int]:
+        """Return the bytes that each of its processes holds. Over `limit` in all, that is exact."""
+        processes = tree.local(await self.processes(max_age=1.0))
+        return await tree.in_thread(lambda: tree.memory_of(processes, limit))
+
     async def run(
         self,
         on_stdout: Callable[[bytes], object],
@@ -154,7 +159,7 @@ class Child:
         on_stderr: Callable[[bytes], object] | None,
     ) -> None:
         def keep_stderr(chunk: bytes) -> None:
-            self._stderr = (self._stderr + chunk)[-STDERR_TAIL:]
+            self._keep_stderr(chunk)
             if on_stderr:
                 on_stderr(chunk)
 
@@ -195,6 +200,9 @@ class Child:
             while self.returncode is None and await self._hear(lifeline):
                 pass
 
+    def _keep_stderr(self, chunk: bytes) -> None:
+        self._stderr = (self._stderr + chunk)[-STDERR_TAIL:]
+
     async def _feed(self, stdin: trio.abc.SendStream) -> None:
         with self._unwritten, suppress(*_PIPE_CLOSED):
             async for data in self._unwritten:
@@ -205,12 +213,17 @@ class Child:
             await stdin.aclose()
 
     async def _hear(self, lifeline: trio.SocketStream) -> bool:
-        """Take in what the reaper says, which is always whole lines. False once it has gone."""
+        """Take in what the reaper says next. Return False once it has gone."""
         try:
             said = await lifeline.receive_some(4096)
         except trio.BrokenResourceError:
             return False
-        for word, *numbers in map(bytes.split, bytes(said).splitlines()):
+        self._note(bytes(said))
+        return bool(said)
+
+    def _note(self, said: bytes) -> None:
+        """The reaper always says whole lines."""
+        for word, *numbers in map(bytes.split, said.splitlines()):
             if word == b"pid":
                 self.pid, self.has_subreaper = int(numbers[0]), numbers[1] == b"1"
                 self._reaper = int(numbers[2])  # In a sandbox it is not our own child.
@@ -222,7 +235,6 @@ class Child:
                 self._error = int(numbers[0])
             elif word == b"gone":
                 self._gone = True
-        return bool(said)
 
     async def _end_tree(self, process: trio.Process, lifeline: trio.SocketStream) -> None:
         known: list[tree.Process] = []

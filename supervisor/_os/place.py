@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import attrs
 
 from .child import Child
-from .environment import child_environment
+from .environment import UNATTENDED, child_environment
 from .sandbox import Sandbox, SandboxedChild
 
 
@@ -22,7 +22,9 @@ class Place:
     """Patterns for the variables that a scrubbed environment keeps, besides the usual ones."""
 
     def environment(self, extra: Mapping[str, str], drop: Iterable[str] = ()) -> dict[str, str]:
-        """Return what to give `child` as its `env`."""
+        """Return what to give `child` as its `env`. A host gets none of our own variables."""
+        if self.host:
+            return {**UNATTENDED, **extra}
         return child_environment(extra, scrub=self.scrub_env, keep=self.keep, drop=drop)
 
     def child(
@@ -36,6 +38,20 @@ class Place:
         is_agent: bool = False,
     ) -> Child:
         """An agent replaces whatever else has its `mark`, while a check runs beside its agent."""
+        if self.host:
+            from .host.child import HostChild  # Most jobs need not wait for this import.
+
+            return HostChild(
+                self.host,
+                argv,
+                env=env,
+                cwd=cwd,
+                mark=mark,
+                clock_jumps=clock_jumps,
+                is_agent=is_agent,
+                scrub_env=self.scrub_env,
+                keep=self.keep,
+            )
         if self.sandbox:
             return SandboxedChild(
                 self.sandbox, argv, env=env, cwd=cwd, mark=mark, clock_jumps=clock_jumps

@@ -86,6 +86,13 @@ def read_stat(pid: int) -> tuple[str, list[str]]:
     return head.partition("(")[2], rest.split()
 
 
+def is_alive(pid: int) -> bool:
+    try:
+        return read_stat(pid)[1][0] not in "ZX"
+    except (OSError, IndexError):
+        return False
+
+
 def children_of(pid: int, max_age: float) -> list[int]:
     # The kernel's own list is far cheaper than a scan, but may miss a child while others exit. So
     # it serves for a look, which is repeated, and not for a kill, which has a `max_age` of 0.

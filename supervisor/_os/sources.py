@@ -99,7 +99,9 @@ class Sources:
 
     def _children(self) -> Source:
         """A process that waits for a signal and has children is a shell that waits for them."""
-        children = [pid for pid in procfs.children_of(self._pid, self._max_age) if _is_alive(pid)]
+        children = [
+            pid for pid in procfs.children_of(self._pid, self._max_age) if procfs.is_alive(pid)
+        ]
         if not children:
             return unseen("a signal")
         return Source("child", "waits for", tuple(children), sealed=True)
@@ -200,13 +202,6 @@ def _lock_takers(file: os.stat_result) -> list[int]:
     # A line is "1: FLOCK ADVISORY WRITE 412 08:01:1234 0 EOF", and a waiter's has "->" in it.
     for line in procfs.read_text("/proc/locks").splitlines():
         fields = line.split()
-        if fields[5:6] == [place] and _is_alive(int(fields[4])):
+        if fields[5:6] == [place] and procfs.is_alive(int(fields[4])):
             takers.append(int(fields[4]))
     return takers
-
-
-def _is_alive(pid: int) -> bool:
-    try:
-        return procfs.read_text(f"/proc/{pid}/stat").rpartition(") ")[2][0] not in "ZX"
-    except OSError:
-        return False

@@ -11,8 +11,8 @@ import trio
 
 from .._core.evidence import ProcessSample, Sample
 from .._watchdog.nursery import open_quiet_nursery
-from . import procfs
-from .host_process import HostProcess
+from . import memory, procfs
+from .host.process import HostProcess
 from .procfs import SharedTable
 
 T = TypeVar("T")
@@ -166,6 +166,17 @@ def _measure(process: psutil.Process) -> ProcessSample:
     return ProcessSample(
         process.pid, command, cpu, 0, written, connected, psutil.CONN_LISTEN in states
     )
+
+
+def memory_of(processes: Iterable[psutil.Process], limit: float) -> dict[int, int]:
+    """Return the bytes that each process holds, by its pid."""
+    if psutil.LINUX:
+        return memory.held_by([process.pid for process in processes], limit)
+    held = {}
+    for process in processes:
+        with suppress(*VANISHED):
+            held[process.pid] = process.memory_info().rss
+    return held
 
 
 def marked(mark: str) -> list[psutil.Process]:

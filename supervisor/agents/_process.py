@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
@@ -16,7 +17,7 @@ from .._core.snapshot import Ownership, Snapshot
 from .._core.text import one_line
 from .._os import tree
 from .._os.child import Child, find_program
-from .._os.host_process import HostProcess
+from .._os.host.process import HostProcess, LinkError
 from .._os.lines import MAX_LINE, LineSplitter
 from .._os.place import Place
 from .._os.sandbox import Sandbox, find_bubblewrap
@@ -27,6 +28,9 @@ from ._state_paths import state_paths
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 TABLE_AGE = 0.5  # a process table this old will do for evidence, though never for a kill
 EXIT_SECONDS = 2.0
+
+# A user's ProxyCommand may put the name into a shell command, so it holds nothing that one reads.
+_HOST = re.compile(r"[\w\[][\w.@:/%\[\]+-]*", re.ASCII)
 
 # On a short line, what `json.loads` and `dumps` do round these takes as long as they do.
 _decode = json.JSONDecoder().raw_decode
@@ -45,6 +49,17 @@ def _paths(paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> 
     if not all(several):
         raise InputError("a path of the sandbox is empty")
     return tuple(os.fspath(path) for path in several)
+
+
+def _check_host(agent: "ProcessAgent", _: object, host: str | None) -> None:
+    if host is None:
+        return
+    if not (isinstance(host, str) and _HOST.fullmatch(host)):
+        raise InputError(
+            f"ssh must name a host, as in user@host, not {host!r:.60}; put options in ssh's config"
+        )
+    if agent.sandbox:
+        raise InputError(f"the sandbox cannot be used over SSH, and this agent runs on {host}")
 
 
 def need_real_time(what: str, clock_jumps: bool) -> None:
@@ -76,6 +91,8 @@ async def run_child(child: Child, on_stdout: Callable[[bytes], object], report: 
     need_real_time("process", child.clock_jumps)
     try:
         await child.run(on_stdout)
+    except LinkError as error:
+        raise AgentError(error.cause.kind, error.cause.message) from None
     except OSError as error:
         raise AgentError("launch", f"cannot start {child.argv[0]}: {error.strerror}") from None
     finally:
@@ -126,7 +143,7 @@ class ProcessAgent(Agent):
     """More paths that they may write to. A relative one starts at the job's directory."""
     sandbox_hidden: Sequence[str] = attrs.field(default=(), converter=_paths)
     """Paths or patterns that they cannot read."""
-    ssh: str | None = None
+    ssh: str | None = attrs.field(default=None, validator=_check_host)
     """The host to run on, as `ssh` knows it."""
 
     @property
@@ -153,14 +170,18 @@ class ProcessAgent(Agent):
         )
 
     def check(self, launch: Launch) -> None:
-        if find_program(self.command[0], self.environment(launch), launch.cwd) is None:
+        if self.ssh:
+            # The program is looked for when we connect, since this must not wait for a network.
+            if find_program("ssh", os.environ, os.sep) is None:
+                raise InputError(f"reaching {self.ssh} needs ssh, and there is none on PATH")
+        elif find_program(self.command[0], self.environment(launch), launch.cwd) is None:
             raise InputError(f"no such program, or not executable: {self.command[0]}")
         if self.sandbox:
             find_bubblewrap()
 
     @property
     def provider(self) -> str:
-        return repr((self.kind, self.command, sorted(self.env.items())))
+        return repr((self.kind, self.command, self.ssh, sorted(self.env.items())))
 
     @property
     def secrets(self) -> Mapping[str, str]:

@@ -1,11 +1,21 @@
-"""A process on another host, as it was when that host last listed it."""
+"""What the rest of the code sees of another host: its processes, and the failure of its link."""
 
+import errno
 from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import attrs
 
-from .._core.snapshot import Snapshot
+from ..._core.outcome import Cause, CauseKind
+from ..._core.snapshot import Snapshot
+
+
+class LinkError(OSError):
+    """A host could not be reached, refused to start a child, or was lost while the child ran."""
+
+    def __init__(self, kind: CauseKind, message: str) -> None:
+        super().__init__(errno.EHOSTUNREACH, message)
+        self.cause = Cause(kind, message)
 
 
 class HostLink(Protocol):
@@ -19,7 +29,7 @@ class HostLink(Protocol):
 
 @attrs.frozen
 class HostProcess:
-    """Answers what selectors ask of a `psutil.Process`.
+    """A process as its host last listed it. It answers what selectors ask of a `psutil.Process`.
 
     Its pid means another process here, so it is no `psutil.Process`, and has no way to send a
     signal but through its link.
