@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import attrs
 
 from .._core.errors import InputError
+from .._core.launch_record import LaunchRecord
 from .._os.child import Child
 from .._os.place import Place
-from ..agents import Agent, ProcessAgent
+from ..agents import Agent, Launch, ProcessAgent, Session
+from ..agents._process import ChildSession
+from ..agents._process import host_of as host_of
 from .job_spec import Job
 
 
@@ -20,8 +23,19 @@ def child_for(job: Job, argv: Sequence[str], *, cwd: str, mark: str | None = Non
     return place.child(argv, env=place.environment(job.env), cwd=cwd, mark=mark)
 
 
-def host_of(agent: Agent) -> str | None:
-    return agent.ssh if isinstance(agent, ProcessAgent) else None
+def describe_launch(agent: Agent, launch: Launch, session: Session) -> LaunchRecord:
+    """Say how a session was started. Variables are only named, since any might be a secret."""
+    settings: dict[str, object] = {"permissions": agent.permissions, "model": launch.model}
+    if isinstance(agent, ProcessAgent):
+        settings["env"] = sorted({*agent.env, *launch.env})
+        settings["scrub_env"] = agent.scrub_env or launch.scrub_env
+        settings["sandbox"] = agent.sandbox
+        if agent.sandbox:
+            settings["sandbox_writable"] = list(agent.sandbox_writable)
+            settings["sandbox_hidden"] = list(agent.sandbox_hidden)
+    command = session.child.argv if isinstance(session, ChildSession) else ()
+    given = {name: value for name, value in settings.items() if value}
+    return LaunchRecord(tuple(command), host_of(agent), launch.cwd, given)
 
 
 def refuse_on_host(agent: Agent, feature: str) -> None:

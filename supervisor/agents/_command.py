@@ -13,7 +13,7 @@ from .._core.evidence import Sample
 from .._os.child import Child
 from .._os.lines import MAX_LINE
 from ._interface import AgentError, Image, Launch, Message, Report, Session
-from ._process import TABLE_AGE, ProcessAgent, measure, run_child
+from ._process import TABLE_AGE, ChildSession, ProcessAgent, measure, run_child
 
 
 @attrs.frozen(kw_only=True)
@@ -41,18 +41,18 @@ def _give(child: Child, image: Image) -> Image:
     return attrs.evolve(image, path=child.give_file(image.path, base64.b64decode(image.base64)))
 
 
-class CommandSession(Session):
+class CommandSession(ChildSession):
     def __init__(self, agent: Command, launch: Launch, report: Report) -> None:
         self._agent, self._launch, self._report = agent, launch, report
         self._send, self._messages = trio.open_memory_channel[Message](math.inf)
-        self._child = agent.child(launch)
+        self.child = agent.child(launch)
 
     async def send(self, message: Message) -> None:
         await self._send.send(message)
 
     async def run(self) -> None:
         async for message in self._messages:
-            child = self._child = self._agent.child(self._launch)
+            child = self.child = self._agent.child(self._launch)
             images = tuple(_give(child, image) for image in message.images)
             message = attrs.evolve(message, images=images)
             # With a final newline, which a shell's `read` insists on.
@@ -65,7 +65,7 @@ class CommandSession(Session):
             self._report.turn_ended(answer)
 
     async def _run_child(self) -> str:
-        child, report, output = self._child, self._report, bytearray()
+        child, report, output = self.child, self._report, bytearray()
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
 
         def on_stdout(chunk: bytes) -> None:
@@ -88,17 +88,5 @@ class CommandSession(Session):
         return output.decode(errors="replace").rstrip()
 
     async def inspect(self, id: str | None) -> Sample | None:
-        found = await self._child.processes(max_age=TABLE_AGE)
-        return await measure(found or await self._child.processes())
-
-    @property
-    def pid(self) -> int | None:
-        return self._child.pid
-
-    @property
-    def returncode(self) -> int | None:
-        return self._child.returncode
-
-    @property
-    def last_words(self) -> str:
-        return self._child.stderr
+        found = await self.child.processes(max_age=TABLE_AGE)
+        return await measure(found or await self.child.processes())

@@ -121,6 +121,30 @@ async def measure(
     return attrs.evolve(taken, ownership=ownership) if taken.own else None
 
 
+def in_place_of(first: Agent, fallback: Agent) -> Agent:
+    """Return `fallback` as it carries on a job of `first`: on the same host, and no less fenced."""
+    host = host_of(first)
+    name = fallback.name or fallback.kind
+    if host_of(fallback) not in (None, host):
+        where = host or "this machine"
+        raise InputError(f"the fallback {name} runs on another host, and the work is on {where}")
+    if not (isinstance(first, ProcessAgent) and (host or first.sandbox)):
+        return fallback
+    if not isinstance(fallback, ProcessAgent):
+        raise InputError(f"the fallback {name} is no process, so it has no sandbox and no host")
+    return attrs.evolve(
+        fallback,
+        ssh=host,
+        sandbox=first.sandbox or fallback.sandbox,
+        sandbox_writable=(*first.sandbox_writable, *fallback.sandbox_writable),
+        sandbox_hidden=(*first.sandbox_hidden, *fallback.sandbox_hidden),
+    )
+
+
+def host_of(agent: Agent) -> str | None:
+    return agent.ssh if isinstance(agent, ProcessAgent) else None
+
+
 @attrs.frozen(kw_only=True)
 class ProcessAgent(Agent):
     """An agent that is a program. It runs here, in a sandbox here, or on another host."""
@@ -157,6 +181,10 @@ class ProcessAgent(Agent):
 
     def environment(self, launch: Launch) -> dict[str, str]:
         return self._own_place(launch).environment({**self.env, **launch.env}, drop=self.nesting)
+
+    def kept_variables(self, launch: Launch) -> tuple[str, ...]:
+        """Return `needs`, with any patterns that only this launch needs."""
+        return self.needs
 
     def child(self, launch: Launch, *arguments: str) -> Child:
         argv = [*self.command, *arguments, *launch.args]
@@ -198,10 +226,29 @@ class ProcessAgent(Agent):
                 sandbox, writable=writable, state=paths.others, settings=paths.settings
             )
         scrub_env = self.scrub_env or launch.scrub_env
-        return attrs.evolve(place, sandbox=sandbox, scrub_env=scrub_env, keep=self.needs)
+        keep = self.kept_variables(launch)
+        return attrs.evolve(place, sandbox=sandbox, scrub_env=scrub_env, keep=keep)
 
 
-class ProcessSession(Session):
+class ChildSession(Session):
+    """A session whose agent is a tree of processes."""
+
+    child: Child
+
+    @property
+    def pid(self) -> int | None:
+        return self.child.pid
+
+    @property
+    def returncode(self) -> int | None:
+        return self.child.returncode
+
+    @property
+    def last_words(self) -> str:
+        return self.child.stderr
+
+
+class ProcessSession(ChildSession):
     """A child that speaks JSON lines. Subclasses give `receive` and `send`."""
 
     nursery: trio.Nursery
@@ -264,18 +311,6 @@ class ProcessSession(Session):
     async def processes(self, id: str) -> Sequence[tree.Process]:
         selector = self.selector(id)
         return await self.child.processes(selector) if selector else []
-
-    @property
-    def pid(self) -> int | None:
-        return self.child.pid
-
-    @property
-    def returncode(self) -> int | None:
-        return self.child.returncode
-
-    @property
-    def last_words(self) -> str:
-        return self.child.stderr
 
     async def _inspect_helpers(self, is_shell: tree.Selector, since: float = 0.0) -> Sample | None:
         """Look at the agent's MCP servers and the user's hooks, which do a call's work unnamed.
