@@ -182,8 +182,8 @@ class ProcessAgent(Agent):
     def environment(self, launch: Launch) -> dict[str, str]:
         return self._own_place(launch).environment({**self.env, **launch.env}, drop=self.nesting)
 
-    def kept_variables(self, launch: Launch) -> tuple[str, ...]:
-        """Return `needs`, with any patterns that only this launch needs."""
+    def variables_to_keep(self, launch: Launch) -> tuple[str, ...]:
+        """Return `needs`, and any more that depend on its command or on who serves its model."""
         return self.needs
 
     def child(self, launch: Launch, *arguments: str) -> Child:
@@ -226,7 +226,7 @@ class ProcessAgent(Agent):
                 sandbox, writable=writable, state=paths.others, settings=paths.settings
             )
         scrub_env = self.scrub_env or launch.scrub_env
-        keep = self.kept_variables(launch)
+        keep = self.variables_to_keep(launch)
         return attrs.evolve(place, sandbox=sandbox, scrub_env=scrub_env, keep=keep)
 
 
