@@ -93,6 +93,8 @@ class JobHandle:
         self.aborted: Abort | None = None
         self.gave_up = ""
         """Why, if a team's worker has reported that its task cannot be done."""
+        self.metered = False
+        """Whether someone needs the job's cost as it grows, as a batch with a cap does."""
         self.agent: LiveAgent | None = None
         """The agent of the latest attempt. Only the job's own loop sets this."""
         self._done = trio.Event()

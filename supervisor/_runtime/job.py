@@ -212,7 +212,10 @@ class JobLoop:
         admission = Admission(self._services.provider(job.agent.provider))
         calls_before = record.tally.calls
         launch = attrs.evolve(
-            launch_for(job), resume=briefing.to_resume(slot.conversation_id), budget=self._budget()
+            launch_for(job),
+            resume=briefing.to_resume(slot.conversation_id),
+            budget=self._budget(),
+            metered=self._handle.metered,
         )
         message = None
         if not self._unprompted:

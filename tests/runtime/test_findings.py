@@ -1,9 +1,10 @@
 """What becomes of a call for each finding, under the default limits."""
 
 import pytest
+import trio
 
-from supervisor import Profile, Retry, Verdict, event
-from supervisor.testing import background, call, hang, say
+from supervisor import Job, Profile, Retry, Verdict, event, open_supervisor
+from supervisor.testing import Scripted, background, call, hang, say
 from tests.runtime.support import play
 
 
@@ -124,3 +125,17 @@ async def test_a_loop_is_told_from_progress_and_from_a_poll(
 async def test_a_poll_may_sleep_in_a_call_of_its_own(autojump_clock):
     calls = [call("gh pr checks", result="pending"), call("sleep 2", 2)] * 40
     assert (await play(*calls, say("Done."))).actions == []
+
+
+async def test_a_persons_stops_count_toward_no_cap_and_lengthen_no_deadline(autojump_clock):
+    agent = Scripted(*[hang("make")] * 8, say("Done."))
+    async with open_supervisor() as supervisor:
+        run = supervisor.start(Job("Build", agent=agent, attempts=1))
+        deadlines = set()
+        for _ in range(8):
+            await trio.sleep(10)
+            [open_call] = run._handle.open_calls()
+            deadlines.add(open_call.deadline.seconds)
+            run._handle.stop_call(open_call.seq)
+        outcome = await run.wait()
+    assert (outcome.status, outcome.attempts, deadlines) == ("succeeded", 1, {135})
