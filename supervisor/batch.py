@@ -32,7 +32,7 @@ def read_jobs(
             raise InputError(f"no agent is named {name} in `agents`")
         return as_agent(agents[name])
 
-    return files.read_jobs(path, agent_named)
+    return files.JobFile.read(path).jobs(agent_named)
 
 
 async def run_batch(

@@ -1,46 +1,53 @@
 """Take a list of jobs to their outcomes, going on from wherever an earlier run stopped."""
 
-import os
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 
 import attrs
 import trio
 
-from .._core.checkpoint import Checkpoint
+from .._core import events
+from .._core.decision import Decision
 from .._core.errors import InputError, StoreError
 from .._core.outcome import Cause, Outcome, Status
 from .._core.text import one_line
-from .._os.child import run_briefly
-from .._os.environment import child_environment
-from .._runtime.job_spec import Job, limits_for
+from .._runtime.handle import JobHandle
+from .._runtime.job_spec import Job, limits_for, with_fallbacks
 from .._runtime.runner import Runner
-from .._store import history
+from .._store import history, queries
 from .._store.codec import storable
+from .._store.log import BRIEF_ANSWER
 from .._watchdog.nursery import open_quiet_nursery
+from .._work.plan import save_plan
 from .budget import Budget
 from .executor import Executor, Ticket
+from .halting import FailureStreak
+from .hooks import HOOK_SECONDS, EventHook, run_hook
 from .ledger import Entry, Ledger
 from .local import Local
 from .scheduler import Scheduler
 from .settings import BatchSettings
 from .summary import summarise
+from .waiting import WaitingRequests
 
-SAME_LAUNCH_FAILURES = 3
 REQUEST_POLL = 1.0
-NOTIFY_SECONDS = 60.0
 NOTIFY_WHEN_STOPPING = 3.0
-HALT_NEWS_WAITS = 60.0  # for the running jobs to end, so that one message can tell it all
+HALT_NEWS_WAITS = 60.0  # The running jobs have this long to end, so that one message tells all.
+WORKERS_STOP = 30.0  # Jobs on other machines have this long to stop, when the time is up.
 
 
 @attrs.frozen
 class BatchResult:
+    """How one run of a batch ended."""
+
     name: str
     outcomes: tuple[Outcome, ...] = attrs.field(repr=False)
     """One for each job, in the order given."""
     halted: str | None = None
     """Why the batch stopped short, if it did."""
+    earlier: tuple[Outcome, ...] = attrs.field(default=(), repr=False)
+    """The batch's other runs of jobs, such as those that a rerun replaced, without their texts."""
 
     @property
     def succeeded(self) -> bool:
@@ -48,10 +55,16 @@ class BatchResult:
 
     @property
     def summary(self) -> str:
-        return summarise(self.name, self.outcomes, self.halted)
+        return summarise(self.name, self.outcomes, self.halted, self.earlier)
 
 
 class Batch:
+    """One run of a batch.
+
+    The `Ledger` says which jobs are to run, the `Scheduler` when, and an `Executor` runs each.
+    This class joins them, and decides when to halt.
+    """
+
     def __init__(
         self,
         runner: Runner,
@@ -62,28 +75,43 @@ class Batch:
         on_outcome: Callable[[Outcome], object],
         say: Callable[[str], object],
         elsewhere: Executor | None = None,
+        only: Collection[str] | None = None,
+        drain: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
-        """`jobs` have passed `check_jobs`. With `elsewhere`, none of them runs on this machine."""
+        """`jobs` have passed `check_jobs`. With `elsewhere`, none of them runs on this machine.
+
+        `drain` waits until what `on_outcome` got has been printed. With it, a long answer is
+        clipped once `on_outcome` has had it, so that memory does not grow with the answers.
+        """
         if not name.strip():
             raise InputError("the batch's name is empty")
-        if elsewhere and settings.worktrees:
-            raise InputError("worktrees are made only for jobs that run on this machine")
         self.name = storable(name)
         self.counts = Counter[str]()
-        """Of outcomes by status."""
+        """The number of outcomes with each status."""
         self.running: dict[str, Ticket] = {}
         self.held: str | None = None
         self.halted: str | None = None
         self.result: BatchResult | None = None
         """Set as `run` ends, even if it is cancelled."""
 
-        self._services, self._store = runner.services, runner.services.store
-        self._settings, self._elsewhere = settings, elsewhere
-        self._on_outcome, self._say = on_outcome, say
-        self._ledger = Ledger(self._store, self.name, jobs)
+        services = runner.services
+        self._services = services
+        self._store = services.store
+        self._timer = services.watcher.timer
+        self._jobs = jobs
+        self._settings = settings
+        self._elsewhere = elsewhere
+        self._on_outcome = on_outcome
+        self._say = say
+        self._drain = drain
+        self._ledger = Ledger(self._store, self.name, jobs, only)
         self._entries = self._ledger.entries
-        self._budget = Budget(settings)
-        self._launch_failures = "", 0
+        self._budget = Budget(settings, self._timer, self._halt)
+        self._hook = EventHook(settings.on_event, services, self.name, say)
+        self._waiting = WaitingRequests(services, self.name)
+        self._launch_failures = FailureStreak()
+        self._unpriced_agents: set[str | None] = set()
+        self._paused: set[str] = set()
         self._halting = trio.Event()
         self._scheduler = Scheduler(
             self._work,
@@ -91,97 +119,166 @@ class Batch:
             stagger=0.0 if elsewhere else settings.stagger,
             admit=self._admit,
             on_skip=self._skip,
-            seed=self._services.seed,
+            seed=services.seed,
         )
         self._local = Local(
             runner,
             self.name,
             settings,
             self._budget,
-            aside=self._scheduler.aside,
             halt=self._halt,
+            aside=self._scheduler.aside,
             hold=self._hold,
             say=say,
         )
 
+    async def preview(self, *, rerun_failed: bool = False) -> list[Entry]:
+        """Return what `run` would do with each job. This changes nothing."""
+        # These are masked from the first row on, since a prompt may hold another job's secret.
+        for job in self._jobs:
+            for variables in (job.env, *(each.agent.secrets for each in with_fallbacks(job))):
+                self._store.secrets.add(variables)
+        worktrees = self._settings.worktrees
+        await self._ledger.read(self._budget, rerun_failed=rerun_failed, worktrees=worktrees)
+        return list(self._entries.values())
+
+    async def check(self) -> None:
+        """Raise `InputError` for a job that is to run, and could not start."""
+        if not self._elsewhere:
+            await self._local.check([e.job for e in self._entries.values() if not e.outcome])
+
     async def run(self, *, rerun_failed: bool = False) -> BatchResult:
-        async with self._ledger.locked():
-            await self._ledger.read(self._budget, rerun_failed, self._say)
-            if not self._elsewhere:
-                await self._local.check([e.job for e in self._entries.values() if not e.outcome])
-            await self._ledger.write()
-            stopped = True
-            try:
-                self._plan()
-                async with open_quiet_nursery() as nursery:
-                    nursery.start_soon(self._notify_of_halt)
-                    # Nobody outside a simulation could ask in time.
-                    if not self._services.clock.simulated:
-                        nursery.start_soon(self._follow_requests)
-                    await self._scheduler.run()
-                    nursery.cancel_scope.cancel()
-                stopped = False
-            finally:
-                with trio.CancelScope(shield=True):  # SQLite's busy limit bounds it
-                    await self._close_the_rest()
-                    result = self.result = self._so_far()
-                    if stopped:
-                        await self._notify(NOTIFY_WHEN_STOPPING)
-        await self._notify(NOTIFY_SECONDS)
+        async with self._hook.running():
+            async with self._ledger.locked():
+                await self.preview(rerun_failed=rerun_failed)
+                await self.check()
+                self._save_plan()
+                await self._ledger.write()
+                stopped = True
+                try:
+                    await self._announce_kept()
+                    await self._run_the_rest()
+                    stopped = False
+                finally:
+                    with trio.CancelScope(shield=True):  # SQLite's busy limit bounds this.
+                        await self._close_the_rest()
+                        result = self.result = self._so_far()
+                        if stopped:
+                            await self._notify(NOTIFY_WHEN_STOPPING)
+            await self._notify(HOOK_SECONDS)
         return result
 
-    def _plan(self) -> None:
-        kept = [entry.outcome for entry in self._entries.values() if entry.outcome]
+    def _save_plan(self) -> None:
+        """Keep what `supervisor merge` must know: all the jobs, in order, with their checks."""
+        settings = self._settings
+        if settings.worktrees:
+            save_plan(
+                self._store, self.name, self._jobs, setup=settings.setup, protect=settings.protect
+            )
+
+    async def _announce_kept(self) -> None:
+        kept = [entry for entry in self._entries.values() if entry.outcome]
+        for entry in self._entries.values():
+            if entry.why:
+                self._say(f"{entry.id}: {entry.why}, so it runs again from the start")
         if kept:
             self._say(f"{len(kept):,} of {len(self._entries):,} jobs are kept from an earlier run")
-        for outcome in kept:
-            self._announce(outcome)
+        for entry in kept:
+            assert entry.outcome is not None
+            is_clipped = len(entry.outcome.text) > BRIEF_ANSWER
+            self._announce(await self._with_whole_answer(entry) if is_clipped else entry.outcome)
+            if is_clipped and self._drain:
+                await self._drain()
+
+    async def _with_whole_answer(self, entry: Entry) -> Outcome:
+        outcome = entry.outcome
+        assert outcome is not None
+        key = entry.place.key
+        secrets = self._store.secrets
+        return await self._store.read(
+            lambda db: queries.with_whole_answer(db, key, outcome, secrets)
+        )
+
+    async def _run_the_rest(self) -> None:
+        kept = [entry.outcome for entry in self._entries.values() if entry.outcome]
         for id, entry in self._entries.items():
             self._scheduler.add(id, entry.job.after, lane=entry.job.agent.provider)
-        # Successes first, so that no failure skips one of them.
+        # Successes come first, so that no failure skips one of them.
         for outcome in sorted(kept, key=lambda outcome: outcome.status != "succeeded"):
             self._scheduler.settle(outcome.id, outcome.status == "succeeded")
+
+        # A request is worth keeping open if the hook can tell a person of it.
+        can_be_answered = self._settings.on_event and self._store.path
+        with self._services.requests.attend() if can_be_answered else nullcontext():
+            async with open_quiet_nursery() as nursery:
+                nursery.start_soon(self._notify_of_halt)
+                if self._settings.total:
+                    nursery.start_soon(self._stop_in_time, nursery.cancel_scope)
+                # Nobody outside a simulation could ask in time.
+                if not self._services.clock.simulated:
+                    nursery.start_soon(self._follow_requests)
+                await self._scheduler.run()
+                # A retry may have been asked for, or taken, just as the last job ended.
+                await self._take_requests()
+                while self._scheduler.can_start:
+                    await self._scheduler.run()
+                self._scheduler.halt()
+                nursery.cancel_scope.cancel()
+
+    # Running one job.
 
     async def _admit(self) -> None:
         if not self._elsewhere:
             await self._local.admit()
-        if reason := self._budget.over_cap(reached=True):
-            self._halt(reason)
+        self._halt_if_spent()
 
     async def _work(self, id: str) -> bool:
         entry = self._entries[id]
-        ticket = self.running[id] = Ticket(id, entry.job, entry.place, entry.rerun, entry.earlier)
+        before = (self._entries[other].outcome for other in entry.job.after)
+        ticket = self.running[id] = Ticket(
+            id,
+            entry.job,
+            entry.place,
+            entry.rerun,
+            entry.earlier,
+            after={other.id: other.result for other in before if other and other.result},
+        )
         if self._elsewhere:
-            outcome = await self._run_elsewhere(self._elsewhere, entry, ticket)
+            outcome = await self._elsewhere(ticket)
+            self._ledger.log(entry).finish(outcome)
+            with suppress(StoreError):
+                await self._store.flush()
         else:
             outcome = await self._local(ticket)
         del self.running[id]
+        self._hook.job_ended(outcome)
         self._announce(outcome)
+        self._warn_if_unpriced(outcome)
         self._halt_if_hopeless(entry.job, outcome)
         return outcome.status == "succeeded"
 
-    async def _run_elsewhere(self, execute: Executor, entry: Entry, ticket: Ticket) -> Outcome:
-        log = self._ledger.log(entry)
-        log.progress(0.0, "working", Checkpoint(entry.id, ""))
-        outcome = await execute(ticket)
-        self._budget.count(outcome.calls, outcome.tokens.total, outcome.cost)
-        log.finish(outcome)
-        with suppress(StoreError):
-            await self._store.flush()
-        return outcome
+    @contextmanager
+    def _watch(self, handle: JobHandle) -> Iterator[None]:
+        with self._budget.watch(handle), handle.observe(lambda event: self._observe(handle, event)):
+            yield
 
-    def _halt_if_hopeless(self, job: Job, outcome: Outcome) -> None:
-        """The jobs in the queue would only fail in the same way."""
-        kind, message = (outcome.cause.kind, outcome.cause.message) if outcome.cause else ("", "")
-        last, times = self._launch_failures
-        times = (times + 1 if message == last else 1) if kind in ("launch", "startup") else 0
-        self._launch_failures = message, times
-        if times >= SAME_LAUNCH_FAILURES:
-            self._halt(f"{times} jobs in a row could not start: {message}")
-        elif kind == "login":
-            self._halt(f"the agent of {job.id} is not logged in: {message}")
-        elif kind == "provider" and limits_for(job, self._services.limits).provider_wait:
-            self._halt(f"{job.id} gave up: {message}")
+    def _observe(self, handle: JobHandle, event: events.Event) -> None:
+        match event:
+            case events.Asked():
+                self._hook.request(self._waiting.post(event.request, handle.place.key))
+            case Decision(action="pause") if handle.id not in self._paused:
+                # A job may pause many times in one outage, and a person needs to hear of it once.
+                self._paused.add(handle.id)
+                self._hook.paused(event.reason, handle.id)
+            case events.Text() | events.CallStarted() | events.Finished():
+                self._paused.discard(handle.id)
+
+    def _warn_if_unpriced(self, outcome: Outcome) -> None:
+        is_unpriced = outcome.status == "succeeded" and outcome.cost is None
+        is_news = not outcome.known_cost and outcome.agent not in self._unpriced_agents
+        if self._settings.cost and is_unpriced and is_news:
+            self._unpriced_agents.add(outcome.agent)
+            self._say(f"{outcome.agent} reports no cost, so the cap on cost cannot count its jobs")
 
     def _skip(self, id: str, because: str) -> None:
         # After a halt it is left pending, since what it comes after may yet succeed.
@@ -189,33 +286,69 @@ class Batch:
             cause = Cause("dependency", f"it comes after {because}, which did not succeed")
             self._finish(attrs.evolve(self._unstarted(id), status="skipped", cause=cause))
 
+    # Halting.
+
+    def _halt_if_hopeless(self, job: Job, outcome: Outcome) -> None:
+        """Halt if the jobs in the queue would only fail in the same way."""
+        cause = outcome.cause
+        has_waited = limits_for(job, self._services.limits).provider_wait > 0
+        if reason := self._launch_failures.add(outcome):
+            self._halt(reason)
+        elif cause and cause.kind == "login":
+            self._halt(f"the agent of {job.id} cannot use its account: {cause.message}")
+        elif cause and cause.kind == "provider" and has_waited:
+            self._halt(f"{job.id} gave up: {cause.message}")
+
+    def _halt_if_spent(self) -> None:
+        if reason := self._budget.over_cap(reached=True):
+            self._halt(reason)
+
+    async def _stop_in_time(self, scope: trio.CancelScope) -> None:
+        total = self._settings.total
+        assert total is not None
+        await self._timer.sleep(total)
+        self._budget.run_out_of_time(f"it reached its total limit of {total:g} s")
+        if self._elsewhere:
+            await self._timer.sleep(WORKERS_STOP)
+        scope.cancel()  # This also ends what has no agent yet, such as a worktree's setup.
+
     def _halt(self, reason: str) -> None:
         if not self.halted:
             self.halted = one_line(self._store.secrets.mask(reason), 500)
             self._scheduler.halt()
             self._halting.set()
-            history.note_batch(self._store, self.name, f"it halted: {self.halted}")
+            history.note_batch(self._store, self.name, f"it halted: {self.halted}", hold="halted")
+            self._hook.halted(self.halted)
             self._say(f"the batch halts, and its queue stays pending: {self.halted}")
 
     def _hold(self, reason: str | None) -> None:
         self.held = reason
-        if not self.halted:
-            note = reason and f"no new job starts while {reason}"
-            history.note_batch(self._store, self.name, note)
-            self._say(note or "no job is held back any more")
+        if self.halted:
+            return
+        if reason:
+            note = f"no new job starts while {reason}"
+            history.note_batch(self._store, self.name, note, hold="paused")
+            self._hook.paused(note)
+            self._say(note)
+        else:
+            history.note_batch(self._store, self.name, None)
+            self._say("no job is held back any more")
+
+    # What a person asks for, by marking a row from this process or another.
 
     async def _follow_requests(self) -> None:
-        """A person cancels or retries a job by marking its row, from this process or another."""
         while True:
             await trio.sleep(REQUEST_POLL)
-            with suppress(StoreError):
-                cancels, retries = await self._store.read(
-                    lambda db: history.requests(db, self.name)
-                )
-                for act, rows in ((self._cancel, cancels), (self._retry, retries)):
-                    for id, key in rows:
-                        if id in self._entries and self._entries[id].place.key == key:
-                            act(id)
+            await self._take_requests()
+            await self._waiting.take_answers()
+
+    async def _take_requests(self) -> None:
+        with suppress(StoreError):
+            cancels, retries = await self._store.read(lambda db: history.requests(db, self.name))
+            for act, rows in ((self._cancel, cancels), (self._retry, retries)):
+                for id, key in rows:
+                    if id in self._entries and self._entries[id].place.key == key:
+                        act(id)
 
     def _cancel(self, id: str) -> None:
         if id in self.running:
@@ -225,7 +358,11 @@ class Batch:
             self._scheduler.settle(id, False)
 
     def _retry(self, id: str) -> None:
-        for again in () if self.halted else self._scheduler.retry(id):
+        """A request that could not be carried out is left, for whoever made it to take back."""
+        self._halt_if_spent()
+        if self._scheduler.halted:
+            return
+        for again in self._scheduler.retry(id):
             entry = self._entries[again]
             if entry.outcome:
                 self.counts[entry.outcome.status] -= 1
@@ -233,23 +370,33 @@ class Batch:
                 self._ledger.start_over(entry)
             self._ledger.queue(entry)
 
+    # Outcomes.
+
     async def _close_the_rest(self) -> None:
-        """Each job gets an outcome, also when the batch halts or is stopped."""
+        """Give each job an outcome, also when the batch halts or is stopped."""
+        self._waiting.withdraw_closed()
         keys = [ticket.place.key for ticket in self.running.values()]
         rows = []
         with suppress(StoreError):
             rows = await self._store.read(lambda db: [history.find_jobs(db, k)[0] for k in keys])
         self.running.clear()
         ended = {row.id: row.outcome for row in rows if row.state is None}
+        cut_off = {row.id: row.outcome for row in rows}
         why = f"halted: {self.halted}" if self.halted else "was stopped"
-        cause, rest = Cause("cancelled", f"its batch {why}"), []
+        cause = Cause("cancelled", f"its batch {why}")
+        rest = []
         for id, entry in self._entries.items():
-            if entry.outcome is None:
-                so_far = self._unstarted(id)
-                status: Status = "interrupted" if so_far.attempts else "pending"
-                rest.append(ended.get(id) or attrs.evolve(so_far, status=status, cause=cause))
-                self._ledger.log(entry).finish(rest[-1])
-        for outcome in rest:  # only now, since `on_outcome` may be what has raised
+            if entry.outcome is not None:
+                continue
+            so_far = cut_off.get(id) or self._unstarted(id)
+            status: Status = "interrupted" if so_far.attempts else "pending"
+            outcome = ended.get(id) or attrs.evolve(so_far, status=status, cause=cause)
+            self._ledger.log(entry).finish(outcome)
+            if id in ended:
+                self._hook.job_ended(outcome)
+            rest.append(outcome)
+        # These come last, since `on_outcome` may be what has raised.
+        for outcome in rest:
             self._announce(outcome)
 
     def _unstarted(self, id: str) -> Outcome:
@@ -257,36 +404,25 @@ class Batch:
 
     def _finish(self, outcome: Outcome) -> None:
         self._ledger.log(self._entries[outcome.id]).finish(outcome)
+        self._hook.job_ended(outcome)
         self._announce(outcome)
 
     def _announce(self, outcome: Outcome) -> None:
-        self._entries[outcome.id].outcome = outcome
+        self._entries[outcome.id].outcome = history.brief(outcome) if self._drain else outcome
         self.counts[outcome.status] += 1
         self._on_outcome(outcome)
 
     def _so_far(self) -> BatchResult:
         outcomes = (e.outcome or Outcome(id, "pending") for id, e in self._entries.items())
-        return BatchResult(self.name, tuple(outcomes), self.halted)
+        return BatchResult(self.name, tuple(outcomes), self.halted, tuple(self._ledger.past))
 
     async def _notify_of_halt(self) -> None:
         await self._halting.wait()
         await trio.sleep(HALT_NEWS_WAITS)
-        await self._notify(NOTIFY_SECONDS)
+        await self._notify(HOOK_SECONDS)
 
     async def _notify(self, seconds: float) -> None:
-        if not (command := self._settings.notify):
-            return
-        argv = ["/bin/sh", "-c", command] if isinstance(command, str) else command
-        summary = self._store.text(self._so_far().summary).encode()
-        trouble = f"did not finish in {seconds:g} s"
-        with self._services.watcher.timer.move_on_after(seconds):
-            try:
-                env = child_environment({})
-                done = await run_briefly(argv, env=env, cwd=os.getcwd(), stdin=summary, keep=1)
-            except OSError as error:
-                trouble = f"could not start: {error.strerror}"
-            else:
-                if done.returncode == 0:
-                    return
-                trouble = f"exited with {done.returncode}: {one_line(done.stderr, 300)}"
-        self._say(f"the notify command {trouble}")
+        if command := self._settings.notify:
+            summary = self._store.text(self._so_far().summary)
+            if trouble := await run_hook(command, summary, self._timer, seconds):
+                self._say(f"the notify command {trouble}")

@@ -7,6 +7,7 @@ import logging
 import os
 import re
 import shlex
+import stat
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from .._core.errors import InputError, check_type
 from .._core.settings import Limits
 from .._core.structure import structure
 from .._runtime.job_spec import Job, Path
+from .._runtime.place import with_sandbox
 from ..agents import Agent
 from ..agents._interface import with_settings
 from .formats import column_name, parse_json, read_records
@@ -48,24 +50,46 @@ _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 logger = logging.getLogger("supervisor")
 
 
-def read_jobs(
-    path: Path, agent_named: AgentNamed, templates: Templates = NO_TEMPLATES
-) -> list[Job]:
-    """Read a job file. The name "-" stands for stdin."""
-    path = os.fspath(path)
-    shown = "stdin" if path == "-" else path
-    try:
-        with open(0 if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = file.read(MAX_SIZE + 1)
-        return parse_jobs(data, os.path.splitext(path)[1], agent_named, templates)
-    except OSError as error:
-        raise InputError(f"cannot read the job file {shown}: {error.strerror}") from None
-    except InputError as error:
-        raise InputError(f"{shown}: {error}") from None
+@attrs.frozen
+class JobFile:
+    """The bytes of a job file, which are kept since a pipe can be read only once."""
+
+    name: str
+    data: bytes
+    is_pipe: bool
+
+    @classmethod
+    def read(cls, path: Path) -> "JobFile":
+        """The path "-" stands for stdin."""
+        path = os.fspath(path)
+        is_stdin = path == "-"
+        name = "stdin" if is_stdin else path
+        try:
+            with open(0 if is_stdin else path, "rb", closefd=not is_stdin) as file:
+                is_regular = stat.S_ISREG(os.fstat(file.fileno()).st_mode)
+                return cls(name, file.read(MAX_SIZE + 1), is_stdin or not is_regular)
+        except OSError as error:
+            raise InputError(f"cannot read the job file {name}: {error.strerror}") from None
+
+    def jobs(
+        self,
+        agent_named: AgentNamed,
+        templates: Templates = NO_TEMPLATES,
+        warn: Callable[[str], object] = logger.warning,
+    ) -> list[Job]:
+        extension = os.path.splitext(self.name)[1]
+        try:
+            return parse_jobs(self.data, extension, agent_named, templates, warn)
+        except InputError as error:
+            raise InputError(f"{self.name}: {error}") from None
 
 
 def parse_jobs(
-    data: bytes, extension: str, agent_named: AgentNamed, templates: Templates = NO_TEMPLATES
+    data: bytes,
+    extension: str,
+    agent_named: AgentNamed,
+    templates: Templates = NO_TEMPLATES,
+    warn: Callable[[str], object] = logger.warning,
 ) -> list[Job]:
     """Return the jobs that are still to do, which leaves out those that the file marks as done."""
     records = read_records(_decode(data), extension, templates.lacking)
@@ -93,9 +117,9 @@ def parse_jobs(
     jobs = _resolve_after(jobs, done)
     check_jobs(jobs, places)
     if ignored := list(reader.ignored):
-        logger.warning("these are no fields of a job, and are ignored: %.200r", ignored)
+        warn(f"these are no fields of a job, and are ignored: {ignored!r:.200}")
     if done:
-        logger.warning("the file marks %d of its %d jobs as done already", len(done), len(rows))
+        warn(f"the file marks {len(done):,} of its {len(rows):,} jobs as done already")
     return jobs
 
 
@@ -228,7 +252,7 @@ def _agent(
             raise InputError(f"permissions must be allow, deny or ask, not {permissions!r:.60}")
         agent = with_settings(agent, permissions=permissions.lower())
     # A job can ask for the sandbox, but cannot leave one that its agent has.
-    return with_settings(agent, sandbox=True) if sandbox else agent
+    return with_sandbox(agent) if sandbox else agent
 
 
 def _job(id: str, fields: dict[str, Any], agent: Agent) -> Job:

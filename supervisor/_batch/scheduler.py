@@ -28,6 +28,8 @@ class _Item:
 
 
 class Scheduler:
+    """A queue of items that are known by their ids. A batch or a team owns it."""
+
     def __init__(
         self,
         work: Callable[[str], Awaitable[bool]],
@@ -43,9 +45,12 @@ class Scheduler:
         `admit()` is awaited before each start, and may hold it back for as long as it likes.
         `on_skip(id, because)` names an item that will not run, and the dependency that failed it.
         """
-        self._work, self._admit, self._on_skip = work, admit, on_skip
+        self._work = work
+        self._admit = admit
+        self._on_skip = on_skip
         self._size = slots
-        self._stagger, self._random = stagger, random.Random(seed)
+        self._stagger = stagger
+        self._random = random.Random(seed)
         self._items: dict[str, _Item] = {}
         self._queues: dict[str | None, deque[tuple[int, _Item]]] = {}
         self._tickets = itertools.count(1)
@@ -58,6 +63,11 @@ class Scheduler:
         self._admitting = trio.CancelScope()
         self.halted = False
 
+    @property
+    def can_start(self) -> bool:
+        """Whether an item is ready, and there is room for it."""
+        return self._next() is not None
+
     def state(self, id: str) -> State:
         return self._items[id].state if id in self._items else "unknown"
 
@@ -69,7 +79,8 @@ class Scheduler:
         item = self._item(id)
         if item.state != "unknown":
             raise ValueError(f"{id} has been added already")
-        item.lane, item.after = lane, tuple(map(self._item, dict.fromkeys(after)))
+        item.lane = lane
+        item.after = tuple(map(self._item, dict.fromkeys(after)))
         for dependency in item.after:
             dependency.dependents.append(item)
         self._queue(item)
@@ -136,7 +147,8 @@ class Scheduler:
         await trio.lowlevel.checkpoint_if_cancelled()
         if (item := self._next()) and not self._admitting.cancelled_caught:
             self._queues[item.lane].popleft()
-            item.state, self._latest = "running", item
+            item.state = "running"
+            self._latest = item
             self._begun[item.lane] += 1
             self._holders.add(item.id)
             self._next_start = trio.current_time() + self._stagger * self._random.uniform(0.5, 1.5)
@@ -177,12 +189,14 @@ class Scheduler:
             self._make_ready(item)
 
     def _make_ready(self, item: _Item) -> None:
-        item.state, item.ticket = "ready", next(self._tickets)
+        item.state = "ready"
+        item.ticket = next(self._tickets)
         self._queues.setdefault(item.lane, deque()).append((item.ticket, item))
         self._wake()
 
     def _finish(self, item: _Item, state: State) -> None:
-        item.state, item.ticket = state, 0
+        item.state = state
+        item.ticket = 0
         finished = deque([item])  # no recursion: a chain may be 100,000 long
         while finished:
             item = finished.popleft()

@@ -1,115 +1,248 @@
+"""`supervisor batch`: run the jobs of a file, unattended."""
+
+import functools
 import os
 import sys
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
-from typing import NoReturn
+from contextlib import AsyncExitStack
+from typing import Any, NoReturn
 
 import attrs
 import click
 import trio
 
+from .._batch import selection
 from .._batch.batch import Batch
-from .._batch.files import read_jobs
+from .._batch.files import JobFile, check_jobs
+from .._batch.ledger import name_for_file
+from .._batch.rows import Templates
 from .._batch.settings import BatchSettings
 from .._core.errors import InputError
 from .._core.outcome import Outcome
 from .._core.text import plain
+from .._runtime.job_spec import Job
+from .._runtime.place import with_sandbox
 from .._runtime.supervisor import Supervisor, runner_of
 from .._watchdog.nursery import open_services
 from ..agents import Agent
-from ..agents._interface import Permissions
-from . import _options, _ui
+from ..agents._interface import Permissions, with_settings
+from . import _options, _preview, _ui
 from ._ask import terminal_asker
-from ._config import load_config
+from ._config import Config, load_config
 from ._display import Display, open_display
+from ._paths import default_store
 from ._signals import run_until_signal
 
-PROGRESS_EVERY = 60.0  # in a log; some CI services end a step that is silent for long
+PROGRESS_EVERY = 60.0  # Some CI services end a step whose log is silent for long.
+
+
+@attrs.frozen(kw_only=True)
+class _Flags:
+    file: str
+    agents: tuple[str, ...]
+    config: str | None
+    store: str | None
+    as_json: bool
+    at_once: int | None
+    name: str | None
+    id: str | None
+    prompt: str | None
+    check: str | None
+    only: tuple[str, ...]
+    dry_run: bool
+    repeat: int | None
+    rerun_failed: bool
+    worktrees: bool
+    model: str | None
+    permissions: Permissions | None
+    sandbox: bool
+    temporal: str | None
+    ui: _ui.Address | None
+
+    @property
+    def compares(self) -> bool:
+        return len(set(self.agents)) > 1 or self.repeat is not None
+
+
+@attrs.frozen(kw_only=True)
+class _Order:
+    """The batch that the flags, the config and the file ask for."""
+
+    flags: _Flags
+    config: Config
+    settings: BatchSettings
+    jobs: list[Job]
+    only: set[str] | None
+    from_pipe: bool
 
 
 @click.command("batch")
 @click.argument("file", metavar="JOBS")
-@_options.agent
+@click.option(
+    "--agent",
+    "agents",
+    multiple=True,
+    metavar="NAME",
+    help="An agent from the config. Give several to compare them. [claude-code]",
+)
 @_options.config
 @_options.store
 @_options.as_json
 @click.option("--jobs", "at_once", type=click.IntRange(1), metavar="N", help="At once. [4]")
 @click.option("--name", metavar="NAME", help="What the batch is known by. [the file's full path]")
+@click.option("--id", metavar="TEMPLATE", help="Make each id from columns: 'issue-{number}'.")
+@click.option("--prompt", metavar="TEMPLATE", help="The prompt for rows that have none.")
+@click.option("--check", metavar="TEMPLATE", help="The check for rows that have none.")
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="ID",
+    help="Run only the jobs that match, and those that they come after.",
+)
+@click.option("--dry-run", is_flag=True, help="Print what would run, and run nothing.")
+@click.option(
+    "--repeat",
+    type=click.IntRange(1, 1000),
+    metavar="N",
+    help="Run each job N times on each agent.",
+)
 @click.option("--rerun-failed", is_flag=True, help="Start again the jobs that did not succeed.")
 @click.option("--worktrees", is_flag=True, help="Give each job a git worktree and a branch.")
 @_options.model
 @_options.permissions
+@click.option("--sandbox", is_flag=True, help="Let each job write only to its own directory.")
 @click.option("--temporal", metavar="ADDRESS", help="Run the jobs on this server's workers.")
 @_ui.option
-def command(
-    file: str,
-    agent: str | None,
-    config: str | None,
-    store: str | None,
-    as_json: bool,
-    at_once: int | None,
-    name: str | None,
-    rerun_failed: bool,
-    worktrees: bool,
-    model: str | None,
-    permissions: Permissions | None,
-    temporal: str | None,
-    ui: _ui.Address | None,
-) -> int:
-    """Run the jobs in a .jsonl, .csv or .toml file. The same command goes on after a crash."""
-    configured = load_config(config)
-    settings = configured.section(BatchSettings)
-    find_agent: Callable[[str | None], Agent] = configured.agent
-    if temporal is not None:
+def command(**given: Any) -> int:
+    """Run the jobs in a JSON, CSV, TOML or Markdown file, or with - in stdin.
+
+    The same command goes on after a crash.
+    """
+    order = _read_order(_Flags(**given))
+    return run_until_signal(functools.partial(_dry_run if order.flags.dry_run else _run, order))
+
+
+def _read_order(flags: _Flags) -> _Order:
+    config = load_config(flags.config)
+    settings = config.section(BatchSettings)
+    find_agent: Callable[[str | None], Agent] = config.agent
+    if flags.temporal is not None:
         from . import _temporal
 
-        if permissions:
-            raise InputError("with --temporal, permissions are set in each worker's config")
-        find_agent, at_once = _temporal.agent_named, at_once or _temporal.IN_FLIGHT
+        if flags.permissions or flags.sandbox:
+            what = "permissions are" if flags.permissions else "the sandbox is"
+            raise InputError(f"with --temporal, {what} set in each worker's config")
+        find_agent = _temporal.agent_named
+        settings = attrs.evolve(settings, jobs=_temporal.IN_FLIGHT)
     settings = attrs.evolve(
-        settings, jobs=at_once or settings.jobs, worktrees=worktrees or settings.worktrees
+        settings,
+        jobs=flags.at_once or settings.jobs,
+        worktrees=flags.worktrees or flags.compares or settings.worktrees,
+    )
+    names: list[str | None] = list(dict.fromkeys(flags.agents or [None]))
+    if flags.model and len(names) > 1:
+        raise InputError("--model cannot suit several agents; give each its model in the config")
+
+    def agent_named(default: str | None, own: str | None) -> Agent:
+        if own and len(names) > 1:
+            raise InputError("it names its own agent, so it cannot be given to several")
+        agent = find_agent(own or default)
+        if flags.permissions:
+            agent = with_settings(agent, permissions=flags.permissions)
+        return with_sandbox(agent) if flags.sandbox else agent
+
+    for name in names:
+        agent_named(name, None)  # A wrong flag must not be blamed on a line of the file.
+    templates = Templates.of(flags.id, flags.prompt, flags.check)
+    file = JobFile.read(flags.file)
+    warn_once = functools.cache(lambda text: click.echo(plain(text), err=True))
+    by_agent = [file.jobs(functools.partial(agent_named, n), templates, warn_once) for n in names]
+    jobs = selection.trials(by_agent, flags.repeat or 1) if flags.compares else by_agent[0]
+    if flags.compares:
+        check_jobs(jobs)
+    if flags.model:
+        jobs = [attrs.evolve(job, model=job.model or flags.model) for job in jobs]
+    only = selection.select(jobs, flags.only) if flags.only else None
+    return _Order(
+        flags=flags, config=config, settings=settings, jobs=jobs, only=only, from_pipe=file.is_pipe
     )
 
-    def agent_named(named: str | None) -> Agent:
-        found = find_agent(named or agent)
-        return attrs.evolve(found, permissions=permissions) if permissions else found
 
-    find_agent(agent)  # so that a wrong flag is not blamed on a line of the file
-    jobs = read_jobs(file, agent_named)
-    if model:
-        jobs = [attrs.evolve(job, model=job.model or model) for job in jobs]
-    known_as = os.path.abspath(file) if name is None else name
+async def _name_of(order: _Order, supervisor: Supervisor) -> str:
+    if order.flags.name is not None:
+        return order.flags.name
+    # A pipe's own path is new each time, and would make the same jobs a new batch.
+    path = os.path.join(os.getcwd(), "stdin") if order.from_pipe else order.flags.file
+    return await runner_of(supervisor).services.store.read(lambda db: name_for_file(db, path))
 
-    async def work() -> int:
-        async with AsyncExitStack() as stack:
-            enter = stack.enter_async_context
-            supervisor = await enter(configured.open(store, ask=terminal_asker()))
-            await enter(_ui.open_ui(supervisor, ui))
-            last_words = await enter(AsyncExitStack())  # for when the display has closed
-            display = await enter(open_display(supervisor, as_json=as_json, many=True))
-            elsewhere = None
-            if temporal is not None:
-                elsewhere = await enter(
-                    _temporal.open_submitter(
-                        temporal, configured, supervisor, jobs, say=display.say
-                    )
+
+async def _run(order: _Order) -> int:
+    flags = order.flags
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        supervisor = await enter(order.config.open(flags.store, ask=terminal_asker()))
+        name = await _name_of(order, supervisor)
+        await enter(_ui.open_ui(supervisor, flags.ui))
+        display = await enter(open_display(supervisor, as_json=flags.as_json, many=True))
+        last_words = await enter(AsyncExitStack())  # These come after the submitter's own.
+        elsewhere = None
+        if flags.temporal is not None:
+            from . import _temporal
+
+            elsewhere = await enter(
+                _temporal.open_submitter(
+                    flags.temporal,
+                    order.config,
+                    supervisor,
+                    order.jobs,
+                    settings=order.settings,
+                    say=display.say,
                 )
-            batch = Batch(
-                runner_of(supervisor),
-                known_as,
-                jobs,
-                settings,
-                on_outcome=lambda outcome: _show(display, outcome, as_json),
-                say=lambda text: display.say("note", text),
-                elsewhere=elsewhere,
             )
-            last_words.callback(_sum_up, supervisor, batch, as_json)
-            display.footer = lambda: _progress(batch, len(jobs))
-            await enter(open_services(lambda: _log_progress(display)))
-            result = await batch.run(rerun_failed=rerun_failed)
-        return 0 if result.succeeded else 1
+        batch = Batch(
+            runner_of(supervisor),
+            name,
+            order.jobs,
+            order.settings,
+            on_outcome=lambda outcome: _show(display, outcome, flags.as_json),
+            say=lambda text: display.say("note", text),
+            elsewhere=elsewhere,
+            only=order.only,
+            drain=display.drain,
+        )
+        last_words.callback(_sum_up, display, batch)
+        display.footer = lambda: _progress(batch, len(order.only or order.jobs))
+        await enter(open_services(lambda: _log_progress(display)))
+        result = await batch.run(rerun_failed=flags.rerun_failed)
+    return 0 if result.succeeded else 1
 
-    return run_until_signal(work)
+
+async def _dry_run(order: _Order) -> int:
+    flags = order.flags
+    store = flags.store or default_store()
+    if not await (await trio.Path(store).expanduser()).exists():
+        store = ":memory:"
+    async with order.config.open(store) as supervisor:
+        runner = runner_of(supervisor)
+        secrets = runner.services.store.secrets
+        batch = Batch(
+            runner,
+            await _name_of(order, supervisor),
+            order.jobs,
+            order.settings,
+            on_outcome=lambda outcome: None,
+            say=lambda text: click.echo(plain(secrets.mask(text)), err=True),
+            only=order.only,
+        )
+        entries = await batch.preview(rerun_failed=flags.rerun_failed)
+        if flags.as_json:
+            for entry in entries:
+                click.echo(_preview.as_json(entry, secrets))
+        else:
+            click.echo(_preview.as_page(batch.name, entries, secrets))
+        if flags.temporal is None:
+            await batch.check()
+    return 0
 
 
 def _show(display: Display, outcome: Outcome, as_json: bool) -> None:
@@ -133,8 +266,6 @@ async def _log_progress(display: Display) -> NoReturn:
             display.say("progress", display.footer())
 
 
-def _sum_up(supervisor: Supervisor, batch: Batch, as_json: bool) -> None:
+def _sum_up(display: Display, batch: Batch) -> None:
     if batch.result:
-        summary = runner_of(supervisor).services.store.secrets.mask(batch.result.summary)
-        with suppress(OSError):  # the reader has gone
-            click.echo(f"\n{plain(summary)}", nl=False, err=as_json)
+        display.write(f"\n{batch.result.summary}")

@@ -83,7 +83,7 @@ async def test_a_login_failure_halts_after_one_job_has_tried_again(store, autoju
     jobs = [*numbered(12, agent, attempts=1), Job("x", id="x", agent=agent, after="j4")]
     result = await batch(jobs, store=store)
     assert statuses(result) == ["succeeded"] * 4 + ["failed"] * 4 + ["pending"] * 5
-    assert len(agent.refused) == 4 + 1 and "not logged in" in result.halted
+    assert len(agent.refused) == 4 + 1 and "cannot use its account" in result.halted
     await trio.sleep_until(1000)
     result = await batch(jobs, store=store)
     assert result.succeeded and len(agent.served) == 13

@@ -81,13 +81,13 @@ async def test_failures_are_kept_until_they_are_rerun(store, autojump_clock):
     assert worker.runs == {"a": 2, "b": 1, "c": 1}
 
 
-async def test_a_finished_job_stays_so_when_what_it_came_after_fails_later(store, autojump_clock):
+async def test_a_success_does_not_outlive_the_work_that_it_was_built_on(store, autojump_clock):
     worker = Worker(failing=["changed"])
     last = Job("b", id="b", agent=worker, after="a")
     await batch([Job("a", id="a", agent=worker), last], store=store)
     for _ in range(2):
         result = await batch([Job("changed", id="a", agent=worker), last], store=store)
-        assert statuses(result) == ["failed", "succeeded"]
+        assert statuses(result) == ["failed", "skipped"]
 
 
 async def test_a_conversation_is_not_resumed_from_another_directory(

@@ -1,0 +1,114 @@
+"""Tell whether what a job did in an earlier run still counts."""
+
+import json
+import os
+import subprocess
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from .._core.errors import InputError
+from .._os.environment import child_environment
+from .._runtime.job_spec import Job
+from .._store.log import digest
+from .._store.terms import Terms
+
+GIT_SECONDS = 10.0
+
+
+class Surroundings:
+    """Where a batch's jobs would run now: their real directories, and the repositories there.
+
+    A repository is known by a commit that it holds. So new commits do not change it, and another
+    repository in its place does.
+    """
+
+    def __init__(self, jobs: Iterable[Job], commits: Mapping[str, str], worktrees: bool) -> None:
+        """`commits` has, by a job's id, a commit that its repository once held. This blocks."""
+        self._worktrees = worktrees
+        self._started_in = os.getcwd()
+        self._directories: dict[str | None, str] = {}
+        self._checkouts: dict[str | None, str | None] = {}
+        self._heads: dict[str | None, str | None] = {}
+        self._lost: set[str | None] = set()
+        sought = defaultdict[str | None, dict[str | None, str | None]](dict)
+        for job in jobs:
+            if job.cwd not in self._directories:
+                self._directories[job.cwd] = os.path.realpath(job.cwd or self._started_in)
+                self._checkouts[job.cwd] = _checkout_of(self._directories[job.cwd])
+            # An earlier job may have yet to make the directory, or a later one may have removed it.
+            if self._checkouts[job.cwd] != "":
+                sought[self._checkouts[job.cwd]][job.id] = commits.get(job.id or "")
+        for checkout, by_job in sought.items():
+            found = _find_commits(checkout, {"HEAD", *filter(None, by_job.values())})
+            if found is not None:
+                self._heads[checkout] = found.get("HEAD")
+                self._lost.update(id for id, old in by_job.items() if old and old not in found)
+
+    def terms(self, job: Job, after: Mapping[str, str]) -> Terms:
+        return Terms(
+            check=_check_digest(job),
+            directory=self._directories[job.cwd],
+            started_in=self._started_in,
+            worktree=self._worktrees,
+            commit=self._heads.get(self._checkouts[job.cwd]),
+            after=after,
+        )
+
+    def what_changed(self, job: Job, old: Terms, *, is_over: bool) -> str | None:
+        """Return why a job must start again, if it must.
+
+        A change that looks like a slip raises `InputError` instead. Otherwise a forgotten `cd` or
+        flag would repeat a night's work, and in the wrong place.
+        """
+        directory = self._directories[job.cwd]
+        anew = "or give the batch a new name to run its jobs again"
+        if old.directory != directory and os.path.realpath(old.directory) != directory:
+            if old.started_in != self._started_in and os.path.isdir(old.started_in):
+                where = f"{job.id} ran in {old.directory}, and would now run in {directory}"
+                raise InputError(f"{where}; run the batch from {old.started_in}, {anew}")
+            return f"its directory is no longer {old.directory}"
+        if old.worktree and not self._worktrees:
+            raise InputError(f"{job.id} ran in a worktree; turn worktrees on again, {anew}")
+        if self._worktrees and not old.worktree:
+            return "it ran without a worktree"
+        if job.id in self._lost:
+            return "its repository has changed, and lacks the commit that the job had"
+        # A job that is not over has yet to be judged, and so it simply gets the new check.
+        if is_over and old.check != _check_digest(job):
+            return "its check has changed"
+        return None
+
+
+def _check_digest(job: Job) -> str:
+    return digest(json.dumps(job.check)) if job.check else ""
+
+
+def _checkout_of(directory: str) -> str | None:
+    """Return the checkout that holds a directory, None if none does, or "" if it is missing."""
+    if not os.path.isdir(directory):
+        return ""
+    folders = (Path(directory), *Path(directory).parents)
+    return next((str(folder) for folder in folders if os.path.exists(folder / ".git")), None)
+
+
+def _find_commits(checkout: str | None, names: set[str]) -> dict[str, str] | None:
+    """Return the id for each of `names` that the repository has, or None if git cannot say."""
+    if checkout is None:
+        return {}
+    ordered = list(names)
+    try:
+        answer = subprocess.run(
+            ["git", "cat-file", "--batch-check=%(objectname)"],
+            input="".join(f"{name}\n" for name in ordered),
+            cwd=checkout,
+            env=child_environment({}, drop=("GIT_DIR", "GIT_WORK_TREE")),
+            capture_output=True,
+            text=True,
+            timeout=GIT_SECONDS,
+            check=True,
+        )
+        lines = zip(ordered, answer.stdout.splitlines(), strict=True)
+        return {name: line for name, line in lines if not line.endswith(" missing")}
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return None

@@ -1,0 +1,43 @@
+"""What each job of a batch ran under, so that a later run can tell whether its outcome stands."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from sqlite3 import Connection
+
+import attrs
+
+from .store import Store
+
+
+@attrs.frozen(kw_only=True)
+class Terms:
+    """All that an outcome depends on, apart from the prompt. It is compared, so never masked."""
+
+    check: str
+    """A digest of the job's check."""
+    directory: str
+    started_in: str
+    """The directory from which the batch was run."""
+    worktree: bool
+    commit: str | None
+    """A commit of the directory's repository, by which that repository is known again."""
+    after: Mapping[str, str]
+    """For each job that it comes after, the key of the run whose work it builds on."""
+
+
+def save(store: Store, key: str, terms: Terms) -> None:
+    text = json.dumps(attrs.asdict(terms, recurse=False), separators=(",", ":"))
+    store.write("UPDATE jobs SET terms = ? WHERE key = ?", text, key)
+
+
+def of_batch(db: Connection, batch: str) -> dict[str, Terms]:
+    """Return terms by their job's key. A job that version 1 stored has none."""
+    found = {}
+    for key, text in db.execute(
+        "SELECT key, terms FROM jobs WHERE batch = ? AND NOT replaced AND terms IS NOT NULL",
+        (batch,),
+    ):
+        with suppress(ValueError, TypeError):  # A damaged row is no reason to run a job again.
+            found[key] = Terms(**json.loads(text))
+    return found
