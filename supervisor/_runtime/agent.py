@@ -36,6 +36,7 @@ from .background import BackgroundWait
 from .call import CallServices
 from .calls import OpenCalls
 from .control import RUNG_SECONDS, AgentControl
+from .hooks import HookWaits
 from .pending import Ask
 from .providers import Admission
 from .question import Question
@@ -110,6 +111,11 @@ class LiveAgent:
         self.silence_limit.configured = assignment.record.limits.model_silence
         self.silence = self._make_silence()
         self.calls = OpenCalls(self._call_services, self.silence, assignment.record)
+        # A hook is a shell command, so it may run for as long as one.
+        ceiling = self._watcher.policy.rules("shell", "shell").ceiling
+        self.hooks = HookWaits(
+            self._timer, self.calls, self.silence, ceiling, self._restart_startup
+        )
 
         self._message: Message | None = None
         self._alarm: Alarm | None = None
@@ -278,8 +284,9 @@ class LiveAgent:
     def _arm(self, limit: Limit) -> None:
         match limit:
             case Limit.STARTUP:
-                expire = partial(self.feed, Event(On.STARTUP_EXPIRED))
-                self._alarm = self._timer.after(self.record.limits.startup, expire)
+                if not self.hooks.excuses_agent:
+                    expire = partial(self.feed, Event(On.STARTUP_EXPIRED))
+                    self._alarm = self._timer.after(self.record.limits.startup, expire)
             case Limit.SILENCE:
                 self.silence.release()
             case Limit.BACKGROUND:
@@ -297,6 +304,12 @@ class LiveAgent:
             self._background.cancel()
         else:
             self._timer.cancel(self._alarm)
+
+    def _restart_startup(self) -> None:
+        """The limit on starting does not run during a hook, and begins again after one."""
+        if self.phase in UNACKNOWLEDGED:
+            self._disarm(Limit.STARTUP)
+            self._arm(Limit.STARTUP)
 
     def _adopt(self) -> None:
         if self.record.is_done and (assignment := self._placement.find_assignment()):
@@ -381,6 +394,8 @@ class LiveAgent:
         reason = self.silence_limit.passed("the model" if self.agent.reports_calls else "the agent")
         if evidence:
             reason += f", and {evidence.reason}"
+        if self.hooks.overdue:
+            reason += f", and {self.hooks.overdue}"
         if self._watcher.mode == "warn":
             self.record.decide("warn", f"would interrupt: {reason}", evidence=evidence)
             return
@@ -392,6 +407,8 @@ class LiveAgent:
         seconds = self.record.limits.startup
         doing = self.session.phase
         reason = f"the agent did not acknowledge the prompt in {seconds:g} s, while {doing}"
+        if self.hooks.overdue:
+            reason += f": {self.hooks.overdue}"
         if self._watcher.mode == "warn":
             self.record.decide("warn", f"would end the process: {reason}")
         else:
@@ -481,6 +498,7 @@ class LiveAgent:
 
     def _shut_down(self, event: Event, before: Phase) -> None:
         self.calls.cutting_off = True
+        self.hooks.forget_all()
         for watch in self.calls.open.values():
             watch.pause()
         if event.kind is On.CLOSE:

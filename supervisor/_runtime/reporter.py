@@ -11,8 +11,10 @@ from .._core.agent_state import UNACKNOWLEDGED, Event, On
 from .._core.background import Task, TaskStatus
 from .._core.calls import CallStatus, Kind, ToolCall
 from .._core.outcome import Cause, Tokens
+from .._core.policy import DECLARED_GRACE
 from . import permissions
 from .agent import LiveAgent
+from .call import CallWatch
 from .services import Services
 
 LONGEST_WAIT = 86_400.0  # No timeout or delay that an agent declares counts for more.
@@ -42,6 +44,13 @@ def _checked(call: ToolCall) -> ToolCall:
     return call
 
 
+def _allow_declared_time(watch: CallWatch, timeout: float) -> None:
+    """An agent may announce a call while its model is still writing the call's timeout."""
+    missing = min(timeout + DECLARED_GRACE, watch.deadline.ceiling) - watch.due
+    if missing > 0 and not watch.call.timeout:
+        watch.extend(missing, f"it declares a timeout of {timeout:g} s")
+
+
 class Reporter:
     """The runtime's side of `agents.Report`, which documents each method. The session holds it.
 
@@ -63,6 +72,10 @@ class Reporter:
         self._on_conversation(id)
         self._agent.record.conversation_id = id
         self._agent.record.changed()
+
+    def model(self, name: str) -> None:
+        _strings(name)
+        self._agent.record.model = name
 
     def turn_started(self) -> None:
         self._agent.feed(Event(On.TURN_STARTED))
@@ -95,8 +108,8 @@ class Reporter:
 
     def thinking(self, text: str, parent: str | None = None) -> None:
         _strings(text, parent or "")
+        self._heard(parent)
         if text:
-            self._heard(parent)
             self._agent.record.thought(text, parent)
 
     def activity(self, parent: str | None = None) -> None:
@@ -116,6 +129,14 @@ class Reporter:
         if seconds:
             agent.record.wait_for_provider(seconds, news)
 
+    def hook_started(self, name: str, call: str | None = None) -> None:
+        _strings(name, call or "")
+        if not self._agent.closing:
+            self._agent.hooks.start(name, call)
+
+    def hook_ended(self, call: str | None = None) -> None:
+        self._agent.hooks.end(call)
+
     def call_started(self, call: ToolCall) -> bool:
         agent = self._agent
         call = _checked(call)
@@ -126,6 +147,8 @@ class Reporter:
             self._heard(call.parent)
         if call.parent is None:
             self._new_message()
+        if call.timeout and (known := self._calls.open.get(call.id)):
+            _allow_declared_time(known, call.timeout)
         # It is recorded even if it is held back, since we cannot be sure that it was.
         self._calls.start(call)
         self._check_caps()

@@ -1,36 +1,39 @@
 """Any agent that speaks version 1 of the Agent Client Protocol, such as Gemini CLI."""
 
-import fnmatch
 import os
 from typing import ClassVar
 
 import attrs
 import trio
 
+from .._core.background import Task
 from .._core.evidence import Sample
-from .._core.outcome import Cause, CauseKind, Tokens
+from .._core.outcome import CauseKind, Tokens
 from .._os import tree
+from . import _acp_programs as programs
 from . import _acp_wire as wire
+from . import _failures
 from ._acp_calls import Calls, processes_of
 from ._elicitation import fill_in
-from ._interface import BY_HTTP_STATUS, AgentError, Launch, Message, Report, Session
+from ._interface import AgentError, Launch, Message, Report, Session
 from ._jsonrpc import CLIENT, INVALID_PARAMS, Json, RpcError, RpcSession
 from ._process import TABLE_AGE, ProcessAgent, measure, with_output
+from ._variables import CLAUDE_NESTING, cloud_needs
 
 VERSION = 1
-AUTH_REQUIRED = -32000
 NOT_FOUND = -32002
 
 # Gemini CLI reports a session that it does not have as an internal error, with these details.
 _GONE = ("Invalid session identifier", "No previous sessions found")
-_GEMINI_NEEDS = ("GEMINI_*", "GOOGLE_*")
+_MOST_PAGES = 50
+# In any other mode, an agent settles by itself some calls that the policy should be asked about.
+_ASKING_MODE = "default"
+_MODES_THAT_ASK = (_ASKING_MODE, "plan")
+_MODES_THAT_REFUSE = ("auto", "dontAsk")
 _NO_CHOICE = {"outcome": {"outcome": "cancelled"}}
-_IGNORED = (
-    "user_message_chunk",
-    "current_mode_update",
-    "config_option_update",
-    "session_info_update",
-)
+_IGNORED = ("user_message_chunk", "session_info_update")
+# Qwen Code leaves out the underscore that marks an extension.
+_EXTENSIONS = ("_", "qwen/", "craft/")
 
 
 @attrs.frozen(kw_only=True)
@@ -38,16 +41,30 @@ class Acp(ProcessAgent):
     kind: ClassVar[str] = "acp"
     # The protocol can neither stop one call nor speak to the model in mid-turn.
     rungs: ClassVar[tuple[int, ...]] = (2, 3, 4)
-    tested_versions: ClassVar[tuple[str, ...]] = ("0.72.0",)
+    nesting: ClassVar[tuple[str, ...]] = CLAUDE_NESTING
+
+    @property
+    def tested_versions(self) -> tuple[str, ...]:  # type: ignore[override]
+        program = programs.program_in(self.command)
+        return tuple(each.tested_version for each in programs.PROGRAMS if program in (each, None))
 
     def session(self, launch: Launch, report: Report) -> Session:
         return AcpSession(self, launch, report)
 
+    def variables_to_keep(self, launch: Launch) -> tuple[str, ...]:
+        # These are not in `needs`, which would hand each agent's keys to every other too.
+        program = programs.program_in(self.command)
+        if program is programs.CLAUDE:
+            return program.needs + cloud_needs({**os.environ, **self.env, **launch.env})
+        return program.needs if program else ()
+
     def environment(self, launch: Launch) -> dict[str, str]:
-        # Not in `needs`, which would hand Google's keys to every other agent too.
-        patterns = _GEMINI_NEEDS if os.path.basename(self.command[0]) == "gemini" else ()
-        needed = {n: os.environ[n] for p in patterns for n in fnmatch.filter(os.environ, p)}
-        return {**needed, **super().environment(launch)}
+        variables = super().environment(launch)
+        # Every agent gets this, since a wrapper script may hide that it is opencode.
+        if self.permissions not in (None, "allow"):
+            given = variables.get("OPENCODE_PERMISSION")
+            variables["OPENCODE_PERMISSION"] = programs.opencode_rules_that_ask(given)
+        return variables
 
 
 @attrs.define
@@ -58,7 +75,10 @@ class _Turn:
     priced: bool
     """Whether we know what the session had cost by then."""
     over: trio.Event = attrs.Factory(trio.Event)
+    is_prompted: bool = True
+    """If not, the agent began it, as Qwen Code does when a background subagent ends."""
     has_cost: bool = False
+    has_tokens: bool = False
     denied: bool = False
     message: object = None
     retold: list[str] | None = None
@@ -69,7 +89,11 @@ class AcpSession(RpcSession):
     def __init__(self, agent: Acp, launch: Launch, report: Report) -> None:
         super().__init__(agent.child(launch), report)
         self._launch = launch
-        self._allows_all = agent.permissions == "allow"
+        self._policy = agent.permissions
+        self._modes: set[str] = set()
+        self._model: str | None = None
+        self._subagents: set[str] = set()
+        """The calls that have launched a subagent, which still runs in the background."""
         self._capabilities: Json | None = None
         self._id: str | None = None
         self._commands: set[str] | None = None
@@ -97,17 +121,16 @@ class AcpSession(RpcSession):
                 {"type": "image", "mimeType": image.media_type, "data": image.base64}
                 for image in message.images
             ]
+        self._note_model(self._model)
         self._turn = _Turn(Calls(self.report), earlier, priced=self._cost is not None)
         self.post("session/prompt", self._on_turn_ended, sessionId=self._id, prompt=prompt)
         self.report.turn_started()  # the protocol has no acknowledgement
 
     def classify(self, error: RpcError) -> CauseKind:
-        if error.code == AUTH_REQUIRED:
-            return "login"
-        # Gemini CLI passes on its provider's HTTP status as the code.
-        return (
-            "rejected" if error.code == INVALID_PARAMS else BY_HTTP_STATUS.get(error.code, "error")
-        )
+        return wire.kind_of_error(error)
+
+    def is_extension(self, method: str) -> bool:
+        return method.startswith(_EXTENSIONS)
 
     async def _shake_hands(self) -> Json:
         self.phase = "waiting for its handshake"
@@ -132,9 +155,51 @@ class AcpSession(RpcSession):
             self._cost = 0.0
         self._id = id = resume or reply["sessionId"]
         self.report.conversation(id)
+        if programs.distrusts_folder(self.last_words):
+            self.report.diagnostic(programs.UNTRUSTED)
+        self._model = self._launch.model or wire.model_in(reply)
         if self._launch.model:
             self.phase = "choosing its model"
-            await self._choose_model(self._launch.model, reply)
+            try:
+                await self._choose_model(self._launch.model, reply)
+            except RpcError as error:
+                problem = f"the agent would not use the model {self._launch.model}: {error}"
+                raise AgentError("launch", problem) from None
+        # This comes last, since a change of model can change the mode.
+        modes = reply.get("modes") or {}
+        self._modes = {mode["id"] for mode in modes.get("availableModes") or ()}
+        if self._overrules_policy(modes.get("currentModeId")):
+            self.phase = "choosing the mode in which it asks for permission"
+            await self.request("session/set_mode", sessionId=id, modeId=_ASKING_MODE)
+
+    def _overrules_policy(self, mode: str | None) -> bool:
+        """Whether the agent should leave this mode for the one in which it asks."""
+        if self._policy is None or mode is None or mode in _MODES_THAT_ASK:
+            return False
+        if _ASKING_MODE in self._modes:
+            return self._policy != "allow" or mode in _MODES_THAT_REFUSE
+        if self._policy != "allow":
+            self.report.diagnostic(
+                f"the agent has no mode in which it is known to ask, so in its mode {mode!r} "
+                f"the policy `{self._policy}` covers only the calls that it does ask about"
+            )
+        return False
+
+    def _on_mode(self, mode: str | None) -> None:
+        """An agent may change its mode by itself, as when it has finished a plan."""
+        if self._turn and self._overrules_policy(mode):
+            self.post(
+                "session/set_mode", self._note_refusal, sessionId=self._id, modeId=_ASKING_MODE
+            )
+
+    def _note_refusal(self, reply: Json | RpcError) -> None:
+        if isinstance(reply, RpcError):
+            self.report.diagnostic(str(reply))
+
+    def _note_model(self, model: str | None) -> None:
+        if model:
+            self.report.model(model)
+            self._model = model
 
     async def _resume(self, can: Json, **params: object) -> Json:
         # Loading comes second, since it replays the whole history to us.
@@ -148,13 +213,28 @@ class AcpSession(RpcSession):
         try:
             return await self.request(method, **params)
         except RpcError as error:
-            if error.code in (NOT_FOUND, INVALID_PARAMS) or error.details.startswith(_GONE):
+            is_gone = error.code in (NOT_FOUND, INVALID_PARAMS) or error.details.startswith(_GONE)
+            if is_gone or (wire.offers(can, "list") and await self._is_unlisted()):
                 raise AgentError("conversation_gone", str(error)) from None
             raise
 
+    async def _is_unlisted(self) -> bool:
+        """opencode gives the same error for a session that it has lost as for any other fault."""
+        page: Json = {}
+        for _ in range(_MOST_PAGES):
+            reply = await self.try_request("session/list", cwd=self._launch.cwd, **page)
+            if reply is None or any(each["sessionId"] == self._id for each in reply["sessions"]):
+                return False
+            if not reply.get("nextCursor"):
+                return True
+            page = {"cursor": reply["nextCursor"]}
+        return False
+
     async def _choose_model(self, model: str, session: Json) -> None:
-        options = session.get("configOptions") or ()
-        if option := next((o for o in options if o.get("category") == "model"), None):
+        if option := wire.option_in(session, "model"):
+            choices = wire.choices_of(option)
+            if model not in choices:
+                model = next((value for value, name in choices.items() if name == model), model)
             await self.request(
                 "session/set_config_option", sessionId=self._id, configId=option["id"], value=model
             )
@@ -188,6 +268,9 @@ class AcpSession(RpcSession):
         calls = self._turn.calls if self._turn else None
         if calls is None or id not in calls.running:
             return None
+        if calls.running[id].call.kind == "subagent":
+            # Not every agent shows a subagent's calls, but their work can still spare it.
+            return await self._inspect_helpers(lambda process: False, calls.running[id].since)
         if calls.running[id].call.kind in ("mcp", "other"):
             # Each shell command has a POSIX session of its own, and a server has not.
             return await self._inspect_helpers(lambda process: True)
@@ -208,6 +291,10 @@ class AcpSession(RpcSession):
         return await tree.in_thread(lambda: processes_of(running, everything, turn.earlier))
 
     async def on_request(self, method: str, params: Json) -> Json | None:
+        if method == "_qwencode/start_turn" and self._turn is None:
+            self._turn = _Turn(Calls(self.report), frozenset(), priced=False, is_prompted=False)
+            self.report.turn_started()
+            return {"accepted": True}
         if method not in ("session/request_permission", "elicitation/create"):
             return None
         turn = self._turn
@@ -222,7 +309,7 @@ class AcpSession(RpcSession):
         if await self.report.permit(call):
             # Leave for one call is not leave for all that are like it.
             choice = options.get(
-                "allow_once", options.get("allow_always") if self._allows_all else None
+                "allow_once", options.get("allow_always") if self._policy == "allow" else None
             )
         if choice is None:
             turn.denied, choice = True, options.get("reject_once")
@@ -241,33 +328,50 @@ class AcpSession(RpcSession):
     def on_notification(self, method: str, params: Json) -> None:
         if method == "$/cancel_request":
             self.withdraw(params["requestId"])
+        elif method == "_qwencode/end_turn":
+            if self._turn and not self._turn.is_prompted:
+                self._on_turn_ended({"stopReason": params["reason"]})
         elif method != "session/update":
-            if not method.startswith("_"):  # an extension, which we are to ignore
+            if not self.is_extension(method):
                 self.report.diagnostic(f"unknown event: {method}")
         elif self._id in (params["sessionId"], None):
             self._on_update(params["update"], self._turn)
 
     def _on_update(self, update: Json, turn: _Turn | None) -> None:
+        meta = wire.meta_of(update)
         match update["sessionUpdate"]:
             case "available_commands_update":
                 self._commands = {command["name"] for command in update["availableCommands"]}
             case "usage_update":
                 self._on_cost(update.get("cost") or {}, turn)
+                self._note_model(meta.get("_claude/model"))
+            case "current_mode_update":
+                self._on_mode(update.get("currentModeId"))
+            case "config_option_update":
+                self._note_model(wire.model_in(update) if turn else None)
+            case "agent_message_chunk" if meta.get("source") == "background_task_completed":
+                self._on_subagent_ended(meta["backgroundTask"].get("toolUseId"))
             case _ if turn is None:  # history that is being replayed, or a straggler
                 pass
+            case "agent_message_chunk" if meta.get("kind") == "informational":
+                self.report.diagnostic(wire.block_text(update["content"]))
             case "agent_message_chunk":
                 self._on_speech(update, turn)
+                if usage := meta.get("usage"):  # Qwen Code's count for one request.
+                    turn.has_tokens = True
+                    self.report.usage(wire.tokens(usage))
             case "agent_thought_chunk":
                 text = wire.block_text(update["content"])
                 if retry := wire.RETRY.fullmatch(text):
                     self.report.retrying(float(retry["seconds"]), retry["why"])
-                elif not (update.get("_meta") or {}).get("retry"):
-                    self.report.thinking(text)
+                elif not meta.get("retry"):
+                    self.report.thinking(text, turn.calls.parent_of(update))
             case "tool_call" | "tool_call_update":
                 turn.message = turn.retold = None
                 # A worker that outlives its launcher reports the commands that the reaper ends.
                 turn.calls.cancelled |= self.child.is_gone
                 turn.calls.update(update)
+                self._note_subagent(update)
             case "plan":
                 self.report.activity()
             case other if other not in _IGNORED:
@@ -275,6 +379,12 @@ class AcpSession(RpcSession):
 
     def _on_speech(self, chunk: Json, turn: _Turn) -> None:
         text, message = wire.block_text(chunk["content"]), chunk.get("messageId")
+        if wire.parent_in(chunk):  # A subagent's words are no part of the answer.
+            if parent := turn.calls.parent_of(chunk):
+                self.report.text(text, parent)
+            else:
+                self.report.activity()
+            return
         if turn.message not in (None, message) and message is not None:
             text = f"\n\n{text}"
         turn.message = message
@@ -283,6 +393,21 @@ class AcpSession(RpcSession):
         self.report.text(text)
         if turn.retold is not None:
             turn.retold.append(text)
+
+    def _note_subagent(self, update: Json) -> None:
+        """Qwen Code runs a subagent in the background by default, and may end its turn first."""
+        result = update.get("rawOutput")
+        if isinstance(result, dict) and result.get("type") == "task_execution":
+            call = update["toolCallId"]
+            if result.get("status") == "background" and call not in self._subagents:
+                self._subagents.add(call)
+                description = result.get("taskDescription") or "a subagent"
+                self.report.task_started(Task(f"{call}:background", "agent", description))
+
+    def _on_subagent_ended(self, call: str | None) -> None:
+        if call in self._subagents:
+            self._subagents.remove(call)
+            self.report.task_updated(f"{call}:background", "ended")
 
     def _on_cost(self, cost: Json, turn: _Turn | None) -> None:
         """It is the session's running total, which may begin with that of a resumed history."""
@@ -298,13 +423,15 @@ class AcpSession(RpcSession):
         turn.over.set()
         self.withdraw_all()
         if isinstance(reply, RpcError):
-            self.report.turn_ended(failure=Cause(self.classify(reply), str(reply)))
+            self.report.turn_ended(failure=_failures.cause(self.classify(reply), str(reply)))
             return
         reason = str(reply.get("stopReason"))
         # Some agents end the turn over a denied call.
         failure = None if reason == "cancelled" and turn.denied else wire.failure(reason)
         try:
-            tokens = wire.tokens(usage) if (usage := reply.get("usage")) else Tokens()
+            usage = None if turn.has_tokens else reply.get("usage")
+            tokens = wire.tokens(usage) if usage else Tokens()
             self.report.usage(tokens, 0.0 if turn.priced and turn.has_cost else None)
+            self._note_model(wire.model_used(reply))
         finally:
             self.report.turn_ended("".join(turn.retold or ()).strip(), failure)

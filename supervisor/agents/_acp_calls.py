@@ -44,15 +44,17 @@ class Calls:
             # An update that repeats what we know is a heartbeat.
             if any(fields.get(key) != earlier.get(key) for key in ("content", "rawOutput")):
                 self._note_output(id, fields)
+            if fields.get("rawInput") != earlier.get("rawInput"):
+                self._report.call_started(self._call(fields))  # It may now declare a timeout.
         elif status == "in_progress":
             self._start(id)
         elif fields != earlier:
-            self._report.activity()  # the model is still writing its input
+            self._report.activity(self.parent_of(fields))  # the model is still writing its input
         self._start_unannounced()
 
     def asked_about(self, update: Json) -> ToolCall:
         """Once it is allowed, it runs with no further word."""
-        call = wire.tool_call(self._merge(update))
+        call = self._call(self._merge(update))
         self._ended.discard(call.id)
         self.running[call.id] = Running(call)
         return call
@@ -63,6 +65,14 @@ class Calls:
         self.running.pop(id, None)
         # Gemini CLI calls a command that it has killed completed.
         self._report.call_ended(id, "cut_off" if self.cancelled else status, result)
+
+    def parent_of(self, update: Json) -> str | None:
+        """The open call of the subagent that an update comes from, if there is one."""
+        parent = update.get("parent") or wire.parent_in(update)
+        if parent not in self._fields or parent == update.get("toolCallId"):
+            return None
+        self._start(parent)  # It must be running, whether or not we were told.
+        return parent
 
     def output(self, id: str) -> str:
         return wire.text_of(self._fields.get(id, {}))[-TAIL:]
@@ -75,21 +85,36 @@ class Calls:
     def _merge(self, update: Json) -> Json:
         """An update holds only what has changed."""
         fields = self._fields.setdefault(update["toolCallId"], {})
+        # Each update replaces the `_meta` and the title, so what they said is kept apart.
+        update = {
+            **update,
+            "name": update.get("name") or fields.get("name") or wire.name_in(update),
+            "parent": wire.parent_in(update),
+        }
         fields.update({k: v for k, v in update.items() if v is not None and k != "sessionUpdate"})
         return fields
 
+    def _call(self, fields: Json) -> ToolCall:
+        return wire.tool_call(fields, self.parent_of(fields))
+
     def _start(self, id: str) -> None:
         if id not in self.running:
-            call = wire.tool_call(self._fields[id])
+            call = self._call(self._fields[id])
             self._report.call_started(call)
             self.running[id] = Running(call)
 
     def _start_unannounced(self) -> None:
         """An agent need not report `in_progress`. A whole command with nothing ahead of it runs."""
-        if not self.running and not self.cancelled and self._fields:
-            id, fields = next(iter(self._fields.items()))
-            if fields.get("kind") == "execute" and wire.command_in(fields):
-                self._start(id)
+        if self.cancelled:
+            return
+        # A subagent has a queue of its own.
+        queues_seen = {running.call.parent for running in self.running.values()}
+        for id, fields in list(self._fields.items()):
+            parent = fields.get("parent") if fields.get("parent") in self._fields else None
+            if id not in self.running and parent not in queues_seen:
+                queues_seen.add(parent)
+                if fields.get("kind") == "execute" and wire.command_in(fields):
+                    self._start(id)
 
 
 def processes_of(

@@ -1,6 +1,7 @@
 """Claude Code, through its two-way stream-json mode."""
 
 import itertools
+import os
 import re
 import uuid
 from typing import Any, ClassVar
@@ -13,15 +14,17 @@ from .._core.evidence import Sample
 from .._os import tree
 from . import _claude_wire as wire
 from ._claude_calls import Calls, is_shell
-from ._claude_permissions import DENIED, decide
+from ._claude_hooks import UserHooks
+from ._claude_permissions import DENIED, MUST_ASK, decide, overrules, would_slip_by
 from ._claude_usage import Meter
 from ._claude_wakeups import Wakeups
 from ._interface import Launch, Message, Report, Session
 from ._process import TABLE_AGE, ProcessAgent, ProcessSession, measure
+from ._variables import CLAUDE_NEEDS, CLAUDE_NESTING, cloud_needs
 
 _ARGUMENTS = (
     "-p", "--output-format", "stream-json", "--input-format", "stream-json", "--verbose",
-    "--include-partial-messages",
+    "--include-partial-messages", "--include-hook-events",
 )  # fmt: skip
 # PreToolUse is the only sign that a call has begun to run. The next two are the only sign that
 # one inside a workflow has ended, and they let us explain a stop or a hand-back. Stop lists the
@@ -33,8 +36,7 @@ _HOOKS = {
 # Timers and status lines: none of them shows that the model is getting anywhere.
 _IGNORED = {
     "keep_alive", "tool_progress", "conversation_reset", "tool_use_summary", "auth_status",
-    "background_tasks_changed", "session_state_changed", "thinking_tokens",
-    "hook_started", "hook_progress", "hook_response",
+    "background_tasks_changed", "session_state_changed", "hook_progress", "notification",
 }  # fmt: skip
 _BYSTANDER = (
     "This call failed because the supervisor that runs you unattended restarted its MCP server, "
@@ -47,12 +49,11 @@ class ClaudeCode(ProcessAgent):
     kind: ClassVar[str] = "claude-code"
     default_command: ClassVar[tuple[str, ...]] = ("claude",)
     tested_versions: ClassVar[tuple[str, ...]] = ("2.1.358",)
-    needs: ClassVar[tuple[str, ...]] = ("ANTHROPIC_*", "CLAUDE_*")
-    nesting: ClassVar[tuple[str, ...]] = (
-        "CLAUDECODE", "CLAUDE_PID", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SESSION_ID",
-        "CLAUDE_CODE_CHILD_SESSION", "CLAUDE_CODE_CHILD_NOTES_DIR", "CLAUDE_CODE_SESSION_ATTENDED",
-        "CLAUDE_CODE_MESSAGING_SOCKET", "CLAUDE_CODE_MESSAGING_TOKEN",
-    )  # fmt: skip
+    needs: ClassVar[tuple[str, ...]] = CLAUDE_NEEDS
+    nesting: ClassVar[tuple[str, ...]] = CLAUDE_NESTING
+
+    def variables_to_keep(self, launch: Launch) -> tuple[str, ...]:
+        return self.needs + cloud_needs({**os.environ, **self.env, **launch.env})
 
     def session(self, launch: Launch, report: Report) -> Session:
         options = {
@@ -79,6 +80,13 @@ class ClaudeSession(ProcessSession):
         super().__init__(agent.child(launch, *_ARGUMENTS, *arguments), report)
         self._calls = Calls(report)
         self._meter = Meter(report)
+        self._user_hooks = UserHooks(report)
+        self._policy = agent.permissions
+        self._carries_task = False
+        """Whether the model has yet to see the job's own message, as opposed to a note of ours."""
+        self._is_speaking = False
+        """Whether the model's last words have been followed by no call, in this turn."""
+        self._gap = ""
         self._request_ids = itertools.count(1)
         self._deciding: dict[str, trio.CancelScope] = {}
         self._explanations: dict[str, str] = {}
@@ -113,6 +121,7 @@ class ClaudeSession(ProcessSession):
         ]
         content = [*images, {"type": "text", "text": message.text}] if images else message.text
         self._awaiting_init = True
+        self._carries_task = not message.about_background
         self._say(content, from_user=message.text == message.task)
 
     async def tell(self, text: str) -> bool:
@@ -214,7 +223,7 @@ class ClaudeSession(ProcessSession):
                 delta = event["delta"]
                 if "text" in delta:
                     self._streamed.add("text")
-                    self.report.text(delta["text"], parent)
+                    self._on_text(delta["text"], parent)
                 elif "thinking" in delta:
                     self._streamed.add("thinking")
                     self.report.thinking(delta["thinking"], parent)
@@ -223,6 +232,9 @@ class ClaudeSession(ProcessSession):
             case "message_start":
                 self._message_id = event["message"].get("id")
                 self._streamed.clear()
+                # A Stop hook can make the model answer again, with no call in between.
+                if self._is_speaking:
+                    self._gap = "\n\n"
                 self._meter.message(parent, self._message_id, event["message"].get("usage"))
             case "message_delta":
                 self._meter.message(parent, self._message_id, event.get("usage"))
@@ -231,12 +243,28 @@ class ClaudeSession(ProcessSession):
             case "content_block_start":
                 self.report.activity(parent)
 
+    def _on_text(self, text: str, parent: str | None) -> None:
+        if parent is None and text:
+            text = self._gap + text
+            self._gap = ""
+            self._is_speaking = True
+        self.report.text(text, parent)
+
+    def _end_speech(self) -> None:
+        self._is_speaking = False
+        self._gap = ""
+
     def _on_assistant(self, event: dict[str, Any]) -> None:
         message, parent = event["message"], self._calls.parent(event)
         if event.get("error"):  # the CLI's own words about a failed request, not the model's
             self._error = self._error if parent else str(event["error"])
             return
         self.report.activity(parent)
+        if parent is None:
+            self._carries_task = False
+            # The agent's own notices, such as a command's output, come from "<synthetic>".
+            if not (model := message.get("model") or "<").startswith("<"):
+                self.report.model(model)
         id = message.get("id")
         self._meter.message(parent, id, message.get("usage"))
         if parent is not None:
@@ -248,8 +276,10 @@ class ClaudeSession(ProcessSession):
                 case "tool_use":
                     call = wire.tool_call(block["id"], block["name"], block.get("input"), parent)
                     self._calls.requested(call)
+                    if parent is None:
+                        self._end_speech()
                 case "text" if "text" not in streamed:
-                    self.report.text(block["text"], parent)
+                    self._on_text(block["text"], parent)
                 case "thinking" if "thinking" not in streamed:
                     self.report.thinking(block["thinking"], parent)
 
@@ -259,6 +289,7 @@ class ClaudeSession(ProcessSession):
         for block in content if isinstance(content, list) else ():
             if block["type"] == "tool_result":
                 id = block["tool_use_id"]
+                self._user_hooks.call_went_on(id)
                 status = wire.result_status(block, metas.get(id, {}))
                 # No hook came to carry the reason. A call that finished after all needs none.
                 if (why := self._explanations.pop(id, None)) and status != "ok":
@@ -270,11 +301,22 @@ class ClaudeSession(ProcessSession):
         match event["subtype"]:
             case "init":
                 self._awaiting_init = False
+                self._user_hooks.agent_went_on()
+                self._hold_to_policy(event.get("permissionMode"))
                 self.report.turn_started()
                 # Only from here: a failed resume's result carries an id that cannot be used.
                 self.report.conversation(event["session_id"])
                 self._servers = [str(server["name"]) for server in event.get("mcp_servers") or ()]
+                if model := event.get("model"):
+                    self.report.model(model)
+            case "hook_started":
+                self._user_hooks.started(event["hook_id"], event["hook_name"])
+            case "hook_response":
+                self._user_hooks.ended(event["hook_id"])
+            case "thinking_tokens":
+                self.report.activity(self._calls.parent(event))
             case "task_started":
+                self._user_hooks.call_went_on(event.get("tool_use_id") or "")
                 self._calls.task_started(event)
             case "task_updated":
                 self._calls.task_changed(event["task_id"], event.get("patch") or {})
@@ -285,29 +327,44 @@ class ClaudeSession(ProcessSession):
             case "permission_denied":
                 self._calls.denied(event["tool_use_id"])
             case "api_retry":
-                why = f"{event.get('error')} (HTTP {event.get('error_status')})"
+                why = "it could not connect"
+                if status := event.get("error_status"):
+                    why = f"{event.get('error')} (HTTP {status})"
                 self.report.retrying(event.get("retry_delay_ms", 0) / 1000, why)
             case "status":
+                self._hold_to_policy(event.get("permissionMode"))
+                if event.get("status") == "requesting":
+                    self._user_hooks.agent_went_on()
                 # For `/compact`, `init` comes only after the work, which can take minutes.
                 if self._awaiting_init and event.get("status") == "compacting":
                     self.report.turn_started()
-            case "model_fallback":
+            case "model_fallback" | "informational":
                 self.report.diagnostic(str(event["content"]))
             case "compact_boundary":
                 self.report.activity()
             case other if other not in _IGNORED:
                 self.report.diagnostic(f"unknown event: system/{other}")
 
+    def _hold_to_policy(self, mode: object) -> None:
+        """Asking outranks every way of choosing a mode: settings, flags, and a resumed session."""
+        if overrules(mode, self._policy):
+            self._request("set_permission_mode", mode="default")
+
     def _on_result(self, event: dict[str, Any]) -> None:
         failure = wire.failure(event, self._error, self._resets_at)
+        answer = None if failure else event.get("result")
+        if wire.was_refused_by_hook(event) and not self._carries_task:
+            failure = None  # It was only a note of ours, so the job's answer stands.
         self._error = self._resets_at = None
         self._streamed.clear()
+        self._end_speech()
+        self._user_hooks.agent_went_on()
         try:
             self._meter.result(event)
         finally:  # even if we cannot read what it cost
             if failure or not (wire.is_phantom(event) or self._queued):
                 self._calls.turn_ended()
-                self.report.turn_ended(None if failure else event.get("result"), failure)
+                self.report.turn_ended(answer, failure)
 
     def _on_request(self, id: str, request: dict[str, Any]) -> None:
         match request["subtype"]:
@@ -333,9 +390,16 @@ class ClaudeSession(ProcessSession):
         if name == "PreToolUse":
             parent = self._calls.parent(hook)
             call = wire.tool_call(id, hook["tool_name"], hook.get("tool_input"), parent)
-            return {} if self._calls.begin(call, hook.get("agent_id")) else None
+            if not self._calls.begin(call, hook.get("agent_id")):
+                return None
+            self._user_hooks.call_reached(id, name, call.tool)
+            must_ask = would_slip_by(call, hook.get("permission_mode"), self._policy)
+            return MUST_ASK if must_ask else {}
         failed = name == "PostToolUseFailure"
-        if self._calls.is_hidden(id):
+        if not self._calls.is_hidden(id):
+            self._user_hooks.call_reached(id, name, hook.get("tool_name") or "")
+        else:
+            self._user_hooks.call_went_on(id)
             detail = hook.get("error" if failed else "tool_response")
             self._calls.result(id, "error" if failed else "ok", as_text(detail), detail)
         why = self._hand_back_notes.pop(id, None)

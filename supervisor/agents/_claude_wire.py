@@ -5,7 +5,7 @@ from typing import Any
 from .._core.background import TaskKind, TaskStatus
 from .._core.calls import CallStatus, Kind, ToolCall
 from .._core.outcome import Cause, CauseKind, Tokens
-from ._interface import BY_HTTP_STATUS
+from . import _failures
 
 _FILE_TOOLS = {
     "Read", "Write", "Edit", "MultiEdit", "NotebookEdit", "NotebookRead", "Glob", "Grep", "LS",
@@ -35,16 +35,10 @@ TASK_STATUSES: dict[str | None, TaskStatus] = {
 }
 TASK_ENDINGS: dict[str | None, CallStatus] = {"completed": "ok", "failed": "error"}
 
-_BY_NAME: dict[str | None, CauseKind] = {
+_OWN_ENDINGS: dict[str | None, CauseKind] = {
     "resume_target_not_found": "conversation_gone",
     "error_max_budget_usd": "cap",
     "error_max_turns": "cap",
-    "no_credential": "login",
-    "authentication_failed": "login",
-    "billing_error": "login",
-    "rate_limit": "provider",
-    "overloaded": "provider",
-    "invalid_request": "rejected",
 }
 
 
@@ -131,14 +125,30 @@ def is_phantom(result: dict[str, Any]) -> bool:
     return unprompted and result.get("num_turns") == 0
 
 
+def was_refused_by_hook(result: dict[str, Any]) -> bool:
+    """Whether a hook of the user's kept the message from the model."""
+    ending = result.get("prompt_ending") or {}
+    return ending.get("kind") in ("blocked_by_hook", "stopped_by_hook")
+
+
 def failure(result: dict[str, Any], error: str | None, resets_at: float | None) -> Cause | None:
-    """A failed request ends with the subtype "success", so `is_error` is what counts."""
+    """A failed request ends with the subtype "success", and so does a turn that a hook cut off."""
     subtype = result.get("subtype", "success")
+    message = str(result.get("result") or "; ".join(map(str, result.get("errors") or ())))
+    if was_refused_by_hook(result):
+        reason = message.partition("Original prompt:")[0].strip()
+        return Cause("rejected", f"a hook kept the prompt from the model: {reason}")
+    if result.get("terminal_reason") == "hook_stopped":
+        return Cause("rejected", "a hook stopped the agent before it had answered")
     if not result.get("is_error") and subtype == "success":
         return None
-    names = result.get("startup_failure_reason"), subtype, result.get("api_error"), error
-    kind = BY_HTTP_STATUS.get(result.get("api_error_status")) or next(
-        (_BY_NAME[name] for name in names if name in _BY_NAME), "provider" if resets_at else "error"
-    )
-    message = result.get("result") or "; ".join(map(str, result.get("errors") or ())) or subtype
-    return Cause(kind, str(message), resets_at=resets_at if kind == "provider" else None)
+    kind = _OWN_ENDINGS.get(result.get("startup_failure_reason")) or _OWN_ENDINGS.get(subtype)
+    if kind is None:
+        names = result.get("startup_failure_reason"), result.get("api_error"), error
+        status = result.get("api_error_status")
+        # Unless a request failed, the words may be the model's own, and say nothing of the cause.
+        words = message if status or error else ""
+        kind = _failures.kind_of(words, status=status, names=names)
+    if kind == "error" and resets_at:
+        kind = "provider"
+    return _failures.cause(kind, message or subtype, resets_at)

@@ -3,6 +3,7 @@
 from typing import ClassVar
 
 import attrs
+import trio
 
 from .._core.background import Task
 from .._core.evidence import Sample
@@ -17,6 +18,7 @@ from ._process import ProcessAgent, with_output
 
 # Every refusal to resume has the same code, including that of a thread which is only locked.
 _GONE = ("no rollout found", "invalid session id")
+_INTERRUPT_SECONDS = 1.0
 _LOCKED = "already has an active writer"
 _WARNINGS = ("warning", "guardianWarning", "configWarning", "deprecationNotice")
 # Status lines and bookkeeping: none of them shows that the model is getting anywhere.
@@ -25,13 +27,16 @@ _IGNORED = (
     "mcpServer/", "remoteControl/", "autoApprovalReview/",
 )  # fmt: skip
 
+# By default it tries a refused connection for ever, and the job would be blamed for the time.
+_CONFIG = {"features.unbounded_connection_retries": False}
+
 
 @attrs.frozen(kw_only=True)
 class Codex(ProcessAgent):
     kind: ClassVar[str] = "codex"
     default_command: ClassVar[tuple[str, ...]] = ("codex",)
     tested_versions: ClassVar[tuple[str, ...]] = ("0.177.3",)
-    needs: ClassVar[tuple[str, ...]] = ("OPENAI_*", "CODEX_*")
+    needs: ClassVar[tuple[str, ...]] = ("OPENAI_*", "CODEX_*", "AWS_BEARER_TOKEN_BEDROCK")
     nesting: ClassVar[tuple[str, ...]] = (
         "CODEX_SESSION_ID",
         "CODEX_THREAD_ID",
@@ -49,6 +54,11 @@ class CodexSession(RpcSession):
     def __init__(self, agent: Codex, launch: Launch, report: Report) -> None:
         super().__init__(agent.child(launch, "app-server"), report)
         self._launch = launch
+        self._policy = agent.permissions
+        self._model: str | None = None
+        self._turn_settings: Json = {}
+        self._carries_task = False
+        """Whether the turn began with the job's own message, as opposed to a note of ours."""
         self._main: Thread | None = None
         self._threads: dict[str, Thread] = {}
         self._resets_at: float | None = None
@@ -66,6 +76,9 @@ class CodexSession(RpcSession):
             return
         thread = self._main or await self._open(self._launch.resume)
         self.phase = "waiting for it to take the prompt"
+        self._carries_task = not message.about_background
+        if self._model:
+            self.report.model(self._model)
         if words[:1] == ["/compact"]:
             if words[1:]:
                 self.report.diagnostic("Codex takes no instructions for /compact, and got none")
@@ -75,7 +88,8 @@ class CodexSession(RpcSession):
             {"type": "image", "url": f"data:{image.media_type};base64,{image.base64}"}
             for image in message.images
         ]
-        await self.request("turn/start", threadId=thread.id, input=[*images, _text(message.text)])
+        input = [*images, _text(message.text)]
+        await self.request("turn/start", threadId=thread.id, input=input, **self._turn_settings)
 
     def classify(self, error: RpcError) -> CauseKind:
         if error.message.startswith(_GONE):
@@ -84,8 +98,13 @@ class CodexSession(RpcSession):
         return "rejected" if refused else "error"
 
     async def _open(self, resume: str | None) -> Thread:
-        # Approvals and the sandbox are left to Codex's own settings.
-        settings = {"cwd": self._launch.cwd, "model": self._launch.model}
+        settings: Json = {"cwd": self._launch.cwd, "model": self._launch.model, "config": _CONFIG}
+        if self._policy:
+            # Or a model of its own might answer its requests, in place of the policy.
+            settings["approvalsReviewer"] = "user"
+        if self._policy not in (None, "allow"):
+            # Or it would not ask about anything that its sandbox lets it do.
+            settings["approvalPolicy"] = "untrusted"
         if resume:
             self.phase = "resuming its thread"
             # Known ahead of the reply, since news of it may come in the same breath.
@@ -99,11 +118,27 @@ class CodexSession(RpcSession):
         id = reply["thread"]["id"]
         self.report.conversation(id)
         self._main = self._threads.setdefault(id, Thread(self.report, id, is_subagent=False))
+        self._model = reply.get("model")
+        if self._policy == "allow" and (reply.get("sandbox") or {}).get("type") == "readOnly":
+            await self._lift_default_sandbox()
         return self._main
+
+    async def _lift_default_sandbox(self) -> None:
+        """Where no setting says otherwise, Codex can write nothing, whatever we would allow."""
+        reply = await self.try_request("config/read", cwd=self._launch.cwd)
+        config = (reply or {}).get("config")
+        if config is None or config.get("sandbox_mode") or config.get("default_permissions"):
+            self.report.diagnostic(
+                "Codex's own settings keep its sandbox read-only, although permissions are `allow`"
+            )
+            return
+        # This is set for a turn, since setting it for a thread makes Codex trust the folder too.
+        self._turn_settings = {"sandboxPolicy": {"type": "dangerFullAccess"}}
 
     async def _clear(self) -> None:
         """As in Codex's own terminal, which leaves the thread for a new one."""
         if old := self._main:
+            await self._end_commands(_is_command)
             await self.try_request("thread/backgroundTerminals/clean", threadId=old.id)
             await self.try_request("thread/unsubscribe", threadId=old.id)
             old.forget_background_work()
@@ -122,6 +157,9 @@ class CodexSession(RpcSession):
         if item and item.call.kind == "shell":
             # First, so that it is in the very next request: the result will give no reason.
             await self._steer(thread, why)
+            await self._end_commands(self.selector(id))
+            if id not in thread.items:
+                return True
             if process := item.process or await self._process_of(thread, id):
                 await self.try_request(
                     "thread/backgroundTerminals/terminate", threadId=thread.id, processId=process
@@ -141,6 +179,21 @@ class CodexSession(RpcSession):
 
     async def interrupt(self) -> bool:
         return self._main is not None and await self._interrupt(self._main)
+
+    async def close(self, *, busy: bool) -> str | None:
+        if any(thread.items for thread in self._threads.values()):
+            # The turns end first, or a model would carry on from the command that we end.
+            with trio.move_on_after(_INTERRUPT_SECONDS):
+                for thread in list(self._threads.values()):
+                    await self._interrupt(thread)
+            await self._end_commands(_is_command)
+        return await super().close(busy=busy)
+
+    async def _end_commands(self, selector: tree.Selector | None) -> None:
+        """Send SIGTERM first. Codex's own way is SIGKILL, after which git leaves its lock."""
+        if selector:
+            processes = await self.child.processes(selector)
+            await tree.end(await tree.in_thread(lambda: _without_sandbox(processes)))
 
     async def _steer(self, thread: Thread, text: str) -> bool:
         if thread.turn is None:
@@ -181,7 +234,7 @@ class CodexSession(RpcSession):
         if item is None:
             return await super().inspect(id)
         if item.call.kind == "mcp":
-            return await self._inspect_helpers(lambda p: "CODEX_TOOL_CALL_ID" in p.environ())
+            return await self._inspect_helpers(_is_command)
         return with_output(await super().inspect(id), item.output)
 
     async def on_request(self, method: str, params: Json) -> Json | None:
@@ -226,6 +279,12 @@ class CodexSession(RpcSession):
             case "item/completed":
                 self._note_subagents(params["item"])
                 thread.item_completed(params["item"])
+            case "hook/started":
+                thread.hook_started(params["run"])
+            case "hook/completed":
+                thread.hook_completed(params["run"])
+            case "model/rerouted" if thread is self._main:
+                self.report.model(params["toModel"])
             case "thread/tokenUsage/updated":
                 thread.step_ended(params["turnId"], params["tokenUsage"])
             case "error" if params.get("willRetry"):  # a final one comes again with the turn's end
@@ -234,6 +293,8 @@ class CodexSession(RpcSession):
                 failure: Cause | None = Cause("error", "the end of its turn could not be read")
                 try:
                     failure = wire.failure(params["turn"], self._resets_at)
+                    if self._carries_task:
+                        failure = failure or thread.cut_off_by
                 finally:
                     thread.turn_ended(failure)
 
@@ -264,6 +325,14 @@ class CodexSession(RpcSession):
     def _watch(self, subagent: Thread) -> None:
         self.report.task_started(Task(subagent.id, "agent", subagent.name))
         self.report.activity(subagent.id)  # we will see its events, so their lack is silence
+
+
+def _is_command(process: tree.Process) -> bool:
+    return "CODEX_TOOL_CALL_ID" in process.environ()
+
+
+def _without_sandbox(processes: list[tree.Process]) -> list[tree.Process]:
+    return processes
 
 
 def _text(text: str) -> Json:

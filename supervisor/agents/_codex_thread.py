@@ -45,12 +45,19 @@ class Thread:
         self._answer = ""
         self._speaking: str | None = None
         self._counted: object = None
+        self._hooks: dict[str, str] = {}
+        self.cut_off_by: Cause | None = None
+        """What a hook said as it stopped this turn, unless the model has gone on since."""
 
     def turn_started(self, id: str) -> None:
         self.turn, self.interrupted, self._answer, self._speaking = id, False, "", None
+        self.cut_off_by = None
 
     def turn_ended(self, failure: Cause | None) -> None:
         self.turn = None
+        if self._hooks:
+            self._hooks.clear()
+            self._report.hook_ended()
         self._release_yielded()
         self.items = {id: item for id, item in self.items.items() if item.state == "released"}
         if self.parent is None:
@@ -63,7 +70,19 @@ class Thread:
             self._report.call_ended(self.id, "ok", self._answer)
         self._report.task_updated(self.id, "ended")
 
+    def hook_started(self, run: Json) -> None:
+        """Codex runs a call's hooks before and after its item, so they hold up no open call."""
+        if run["executionMode"] == "sync" and self.parent is None:
+            self._hooks[run["id"]] = run["eventName"]
+            self._report.hook_started(run["eventName"])
+
+    def hook_completed(self, run: Json) -> None:
+        if self._hooks.pop(run["id"], None) and not self._hooks:
+            self._report.hook_ended()
+        self.cut_off_by = wire.hook_failure(run) or self.cut_off_by
+
     def item_started(self, item: Json) -> None:
+        self.cut_off_by = None
         if item["type"] in (*_SPEECH, *_THOUGHT):
             self._report.activity(self.parent)
         elif (call := wire.tool_call(item, self.parent)) and call.id not in self.items:

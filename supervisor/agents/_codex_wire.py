@@ -5,7 +5,7 @@ import re
 
 from .._core.calls import CallStatus, ToolCall
 from .._core.outcome import Cause, CauseKind, Tokens
-from ._interface import BY_HTTP_STATUS
+from . import _failures
 from ._jsonrpc import Json
 
 LONGEST_AGENT_WAIT = 3600.0  # `wait_agent` allows no more, and its item does not say how long
@@ -24,14 +24,14 @@ _BY_NAME: dict[object, CauseKind] = {
     "apiKeySpendLimitExceeded": "login",
     "projectSpendLimitExceeded": "login",
     "organizationSpendLimitExceeded": "login",
+    "internalServerError": "provider",
     "usageLimitExceeded": "provider",
     "rateLimitExceeded": "provider",
     "serverOverloaded": "provider",
     "flexUnavailable": "provider",
     "policyCapacityUnavailable": "provider",
-    "badRequest": "rejected",
     "contextWindowExceeded": "rejected",
-    "modelNotFound": "rejected",
+    "modelNotFound": "launch",
     "cyberPolicy": "rejected",
     "bioPolicy": "rejected",
     "misalignmentPolicyViolation": "rejected",
@@ -39,6 +39,7 @@ _BY_NAME: dict[object, CauseKind] = {
     "tooManyDenials": "denied",
     "sessionBudgetExceeded": "cap",
 }
+_CONNECTION_STAGES = ("httpConnectionFailed", "responseStreamConnectionFailed")
 
 
 def script_of(command: str) -> str:
@@ -117,9 +118,24 @@ def failure(turn: Json, resets: float | None) -> Cause | None:
         return None
     error = turn.get("error") or {"message": f"the turn ended as {turn['status']}"}
     info = error.get("codexErrorInfo")
-    if isinstance(info, dict):  # one key, which says at what stage the request failed
-        [stage] = info.values()
-        kind = BY_HTTP_STATUS.get(stage.get("httpStatusCode"), "error")
+    message = describe(error)
+    if isinstance(info, dict):  # Its one key says at what stage the request failed.
+        [(stage, details)] = info.items()
+        status = details.get("httpStatusCode")
+        kind = _failures.kind_of(message, status=status)
+        if status is None and stage in _CONNECTION_STAGES:
+            kind = "provider"
     else:
-        kind = _BY_NAME.get(info, "error")
-    return Cause(kind, describe(error), resets_at=resets if kind == "provider" else None)
+        status = 400 if info == "badRequest" else None
+        kind = _BY_NAME.get(info) or _failures.kind_of(message, status=status)
+    return _failures.cause(kind, message, resets)
+
+
+def hook_failure(run: Json) -> Cause | None:
+    """Return why a hook that has just ended cuts its turn off, if it does."""
+    event = run["eventName"]
+    is_cut_off = run["status"] == "stopped" and event not in ("stop", "subagentStop")
+    if not (is_cut_off or (run["status"] == "blocked" and event == "userPromptSubmit")):
+        return None
+    words = [entry["text"] for entry in run.get("entries") or () if entry["kind"] != "context"]
+    return Cause("rejected", f"its {event} hook stopped the agent: {' '.join(words)}")

@@ -22,11 +22,6 @@ from .._os import tree
 
 Permissions = Literal["allow", "deny", "ask", "forward"]
 
-BY_HTTP_STATUS: Mapping[object, CauseKind] = {
-    **dict.fromkeys((401, 403), "login"),
-    **dict.fromkeys((400, 404, 413, 422), "rejected"),
-    **dict.fromkeys((429, 503, 529), "provider"),
-}
 _COMMAND = re.compile(r"/[\w:-]+(\s|$)")
 
 
@@ -106,6 +101,9 @@ class Report(Protocol):
     def conversation(self, id: str) -> None:
         """The agent's own id for this conversation, by which it can be resumed."""
 
+    def model(self, name: str) -> None:
+        """The model that the agent is using, which may not be the one that was asked for."""
+
     def turn_started(self) -> None:
         """The message is acknowledged, or the agent has begun a turn unprompted."""
 
@@ -114,13 +112,19 @@ class Report(Protocol):
 
     def text(self, text: str, parent: str | None = None) -> None: ...
 
-    def thinking(self, text: str, parent: str | None = None) -> None: ...
+    def thinking(self, text: str, parent: str | None = None) -> None:
+        """`text` is empty if the provider withholds it. That still shows the model at work."""
 
     def activity(self, parent: str | None = None) -> None:
         """The model produced something that is not text. Never report a ping or a heartbeat."""
 
     def retrying(self, seconds: float, why: str) -> None:
         """The agent has announced that it will wait, and try its provider again."""
+
+    def hook_started(self, name: str, call: str | None = None) -> None:
+        """A call or, with none, the agent itself is waiting for a hook that the user set up."""
+
+    def hook_ended(self, call: str | None = None) -> None: ...
 
     def call_started(self, call: ToolCall) -> bool:
         """It now runs, and is not just announced. False asks you to hold it back if you can."""

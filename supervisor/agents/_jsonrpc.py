@@ -29,6 +29,7 @@ class RpcError(Exception):
         code, data = fields.get("code"), fields.get("data")
         self.code = code if isinstance(code, int) else None
         self.message = str(fields.get("message"))
+        self.data: Json = data if isinstance(data, dict) else {}
         self.details = str(data.get("details", data) if isinstance(data, dict) else data or "")
         super().__init__(": ".join(filter(None, (f"{method} failed", self.message, self.details))))
 
@@ -61,6 +62,10 @@ class RpcSession(ProcessSession):
     def on_withdrawn(self, method: str) -> Json | None:
         """The result for a request that was withdrawn, if the protocol wants one."""
         return None
+
+    def is_extension(self, method: str) -> bool:
+        """Whether a method is one that a client is free not to know."""
+        return False
 
     async def send(self, message: Message) -> None:
         try:
@@ -130,7 +135,8 @@ class RpcSession(ProcessSession):
                 result = await self.on_request(method, request.get("params") or {})
                 reply = {"result": result}
                 if result is None:
-                    self.report.diagnostic(f"unknown request: {method}")
+                    if not self.is_extension(method):
+                        self.report.diagnostic(f"unknown request: {method}")
                     reply = {"error": {"code": METHOD_NOT_FOUND, "message": "Method not found"}}
         finally:  # even if we cannot read it: the agent waits for an answer
             self._serving.pop(id, None)

@@ -24,6 +24,8 @@ READY: dict[str, tuple[str, dict[str, Any]]] = {
     "claude-code": ("claude-code", {}),
     "codex": ("codex", {}),
     "gemini": ("acp", {"command": ["gemini", "--acp"]}),
+    "opencode": ("acp", {"command": ["opencode", "acp"]}),
+    "qwen-code": ("acp", {"command": ["qwen", "--acp"]}),
 }
 """The kind and the settings of each agent that can be named without any config."""
 

@@ -51,7 +51,8 @@ async def test_the_job_sets_the_model_directory_environment_and_arguments(tmp_pa
     assert (story.ending, story.outcome.exit_code, launch["cwd"]) == (DONE, 0, str(tmp_path))
     assert " ".join(launch["argv"]) == (
         "-p --output-format stream-json --input-format stream-json --verbose "
-        "--include-partial-messages --allowedTools=Bash --permission-prompt-tool stdio "
+        "--include-partial-messages"
+        " --include-hook-events --allowedTools=Bash --permission-prompt-tool stdio "
         "--model=--odd --resume s0 --max-budget-usd 2.000000 --effort low"
     )
     assert [launch["env"].get(name) for name in ("A", "B", "CLAUDECODE")] == ["job", "b", None]

@@ -154,7 +154,7 @@ async def test_a_result_that_crosses_our_message_is_not_its_answer(autojump_cloc
         (api_error(401), "login", False),
         (api_error(429), "provider", True),
         (api_error(529), "provider", True),
-        (api_error(500), "error", True),
+        (api_error(500), "provider", True),
         (result("Not logged in", is_error=True, api_error="no_credential"), "login", False),
         ([says("?", error="billing_error"), result("?", is_error=True)], "login", False),
         (result(None, subtype="error_max_turns"), "cap", False),

@@ -53,7 +53,7 @@ async def test_a_command_that_gemini_killed_is_not_taken_for_finished(stage):
     assert result.calls == [("run_shell_command", "stopped")]
 
 
-@pytest.mark.parametrize(("status", "kind"), [(401, "login"), (429, "provider"), (500, "error")])
+@pytest.mark.parametrize(("status", "kind"), [(401, "login"), (429, "provider"), (500, "provider")])
 async def test_codex_failures_are_classified(stage, status, kind):
     agent = stage.agent(Codex, recorded(f"codex_http_{status}"))
     result = await supervise("go", agent, attempts=1, limits={"provider_wait": 0})

@@ -15,6 +15,9 @@ from .mock_model import MockModel
 AGENTS_BIN, PATH = os.environ.get("REAL_AGENTS_BIN"), os.environ.get("PATH")
 ANSWER = "all finished"
 HANG = "exec sleep 600"
+"""Under a ceiling of less than 600 s, this is provably stuck."""
+IDLE = "while :; do sleep 1; done"
+"""This never ends, but nothing proves it, so only the model can say that it is useless."""
 
 CODEX_CONFIG = """\
 model = "mock-model"

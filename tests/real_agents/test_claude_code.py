@@ -12,7 +12,7 @@ import trio
 from supervisor import Job, Limits, Profile, Tokens, event, open_supervisor
 from supervisor.agents import ClaudeCode
 from tests.claude.script import tell
-from tests.real_agents.rig import ANSWER, HANG
+from tests.real_agents.rig import ANSWER, HANG, IDLE
 
 AGENT = ClaudeCode(permissions="allow")
 FINISHED = ("succeeded", ANSWER)
@@ -118,7 +118,7 @@ async def test_a_killed_agent_goes_on_with_nothing_repeated(rig, history_lost):
 
 async def test_a_conversation_goes_on_elsewhere_and_pays_only_for_itself(rig):
     """Fault 7. Fault 25. Fault 35. Fault 45."""
-    prompt = rig.plan(rig.shell("server", HANG, run_in_background=True))
+    prompt = rig.plan(rig.shell("server", IDLE, run_in_background=True))
     first = (await tell(AGENT, prompt, limits=Limits(linger=1))).outcome
     assert (first.status, first.ended_background) == ("succeeded", ("../mark-server",))
     job = {"resume": first.conversation_id, "cwd": rig.home}

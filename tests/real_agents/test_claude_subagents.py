@@ -5,7 +5,7 @@ import pytest
 from supervisor import Limits, Profile, event
 from supervisor.agents import ClaudeCode
 from tests.claude.script import tell
-from tests.real_agents.rig import ANSWER, HANG
+from tests.real_agents.rig import ANSWER, HANG, IDLE
 
 AGENT = ClaudeCode(permissions="allow")
 FINISHED = ("succeeded", ANSWER)
@@ -76,7 +76,12 @@ async def test_a_build_that_is_moved_to_the_background_is_waited_for(rig):
 
 async def test_an_idle_monitor_is_ended_after_the_answer(rig):
     """Fault 7."""
-    input = {"description": "mark-watch", "command": "sleep 600", "timeout_ms": 600_000}
+    input = {
+        "description": "mark-watch",
+        "command": IDLE,
+        "timeout_ms": 600_000,
+        "persistent": True,
+    }
     prompt = rig.plan(rig.call("watch", ("Monitor", input)))
     story = await tell(AGENT, prompt, limits=Limits(linger=2))
     assert (story.ending, story.outcome.ended_background) == (FINISHED, ("mark-watch",))

@@ -13,7 +13,7 @@ from supervisor import Tokens, open_supervisor
 from supervisor.agents import Codex
 from tests.codex_acp.support import deadline, supervise
 from tests.real_agents.mock_model import Handler, new_id
-from tests.real_agents.rig import ANSWER, HANG
+from tests.real_agents.rig import ANSWER, HANG, IDLE
 
 CODEX = Codex(permissions="allow")
 CODE_MODEL = "gpt-6.3-astra"
@@ -133,7 +133,7 @@ async def test_a_yielded_command_that_works_is_polled_to_its_end(rig):
 async def test_a_server_that_the_model_has_left_has_no_deadline(rig, model):
     """Fault 7."""
     uses = (shell(rig, f"use{n}", "sleep 1.5", code_mode=model) for n in range(3))
-    prompt = rig.plan(shell(rig, "server", HANG, wait=0.3, code_mode=model), *uses)
+    prompt = rig.plan(shell(rig, "server", IDLE, wait=0.3, code_mode=model), *uses)
     result = await supervise(prompt, CODEX, model=model, tools=QUICK, limits={"linger": 1})
     assert result.summary == ("succeeded", ANSWER, 1, [])
     assert result.outcome.ended_background == ("../mark-server",)

@@ -1,0 +1,72 @@
+"""What we know of particular ACP agents, beyond what the protocol lets them tell us."""
+
+import json
+import os
+from collections.abc import Sequence
+
+import attrs
+
+from ._variables import CLAUDE_NEEDS
+
+
+@attrs.frozen
+class Program:
+    names: tuple[str, ...]
+    """Its own name, and that of its package, by which `npx` would run it."""
+    tested_version: str
+    needs: tuple[str, ...]
+    """Patterns for the variables that it keeps in a scrubbed environment."""
+
+
+CLAUDE = Program(("claude-agent-acp",), "0.101.0", CLAUDE_NEEDS)
+PROGRAMS = (
+    Program(("gemini", "gemini-cli"), "0.72.0", ("GEMINI_*", "GOOGLE_*")),
+    Program(("qwen", "qwen-code"), "0.24.4", ("QWEN_*", "OPENAI_*", "DASHSCOPE_*", "BAILIAN_*")),
+    Program(
+        ("opencode", "opencode-ai"),
+        "1.19.5",
+        ("OPENCODE_*", "ANTHROPIC_*", "OPENAI_*", "OPENROUTER_*", "GEMINI_API_KEY"),
+    ),
+    CLAUDE,
+)
+
+# "*_*" matches the tools of MCP servers, which opencode names SERVER_TOOL.
+_OPENCODE_ASKS = ("edit", "bash", "webfetch", "websearch", "*_*")
+
+_GEMINI_DISTRUST = ("due to untrusted folder", "because the folder is not trusted")
+UNTRUSTED = (
+    "Gemini CLI does not trust this folder, so it ignores GEMINI.md, the project's settings and "
+    "MCP servers. To trust it, run `gemini` there once, or set GEMINI_CLI_TRUST_WORKSPACE=true."
+)
+
+
+def program_in(command: Sequence[str]) -> Program | None:
+    """Find the agent that a command runs, whether directly or through the likes of `npx`."""
+    for word in command:
+        name = os.path.basename(word).partition("@")[0]
+        for program in PROGRAMS:
+            if name in program.names:
+                return program
+    return None
+
+
+def opencode_rules_that_ask(given: str | None) -> str:
+    """Return a value for OPENCODE_PERMISSION, given the user's own.
+
+    opencode has no mode in which it asks, and by default it does everything unasked.
+    """
+    try:
+        rules = dict(json.loads(given or "{}"))
+    except (ValueError, TypeError):
+        rules = {}  # opencode would ignore such a value too.
+    # The last rule that matches wins, so ours follow the user's, but for those that deny.
+    denials = {name: rule for name, rule in rules.items() if rule == "deny"}
+    replaced = {*denials, *_OPENCODE_ASKS}
+    others = {name: rule for name, rule in rules.items() if name not in replaced}
+    asks = {name: "ask" for name in _OPENCODE_ASKS if name not in denials}
+    return json.dumps({**others, **asks, **denials})
+
+
+def distrusts_folder(stderr: str) -> bool:
+    """Gemini CLI says this only on stderr, and only of things that matter less than GEMINI.md."""
+    return any(words in stderr for words in _GEMINI_DISTRUST)
