@@ -37,6 +37,7 @@ from .call import CallServices
 from .calls import OpenCalls
 from .control import RUNG_SECONDS, AgentControl
 from .hooks import HookWaits
+from .memory import MemoryGuard
 from .pending import Ask
 from .providers import Admission
 from .question import Question
@@ -116,6 +117,7 @@ class LiveAgent:
         self.hooks = HookWaits(
             self._timer, self.calls, self.silence, ceiling, self._restart_startup
         )
+        self._memory = MemoryGuard(self._call_services, self.calls, self.fail)
 
         self._message: Message | None = None
         self._alarm: Alarm | None = None
@@ -157,6 +159,7 @@ class LiveAgent:
         self.turn = TurnLog(self._services.store.secrets)
         self.silence_limit.configured = assignment.record.limits.model_silence
         assignment.record.last_token_at = self._timer.now()
+        self._memory.start()
 
     def send(self, message: Message) -> None:
         self._message = message
