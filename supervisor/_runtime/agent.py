@@ -163,6 +163,9 @@ class LiveAgent:
 
     def send(self, message: Message) -> None:
         self._message = message
+        if self.closing:
+            # It ended while it was idle, which was no failure until now.
+            self._note_failure(self._control.exit_cause(self._watcher.secrets, took_prompt=False))
         self.feed(Event(On.PROMPT))
 
     async def wait_until_at_rest(self) -> None:
