@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from ._runtime.job_spec import Job
     from ._runtime.pooled_slot import ConversationStatus
     from ._runtime.run import Run
+    from ._runtime.stored_jobs import JobRecord
     from ._runtime.supervisor import Supervisor, open_supervisor
     from ._watchdog.watchdog import CallTooSlowError, Watchdog, WatchedCall, open_watchdog
 else:
@@ -22,7 +23,7 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            ".": ["agents"],
+            ".": ["agents", "aio", "sync"],
             "._core.checkpoint": ["Checkpoint"],
             "._core.errors": ["BusyError", "InputError", "StoreError"],
             "._core.outcome": ["Cause", "Outcome", "Tally", "Tokens"],
@@ -33,6 +34,7 @@ else:
             "._runtime.job_spec": ["Job"],
             "._runtime.pooled_slot": ["ConversationStatus"],
             "._runtime.run": ["Run"],
+            "._runtime.stored_jobs": ["JobRecord"],
             "._runtime.supervisor": ["Supervisor", "open_supervisor"],
             "._watchdog.watchdog": ["CallTooSlowError", "Watchdog", "WatchedCall", "open_watchdog"],
         },
@@ -47,6 +49,7 @@ __all__ = [
     "ConversationStatus",
     "InputError",
     "Job",
+    "JobRecord",
     "Limits",
     "Outcome",
     "Overdue",

@@ -43,15 +43,25 @@ class Subscription(trio.abc.ReceiveChannel[Event]):
         self._waiting.unpark_all()
 
     async def receive(self) -> Event:
+        await self.wait()
+        if self._closed:
+            raise trio.ClosedResourceError
+        if not self._events:
+            raise trio.EndOfChannel
+        return self._take()
+
+    async def wait(self) -> None:
+        """Wait until there is an event to take, or there will be no more."""
         await trio.lowlevel.checkpoint()
-        while not self._events:
-            if self._closed:
-                raise trio.ClosedResourceError
-            if self._bus.ended:
-                raise trio.EndOfChannel
+        while not (self._events or self._closed or self._bus.ended):
             self._asleep = True
             await self._waiting.park()
-        return self._take()
+
+    def take_all(self) -> list[Event]:
+        taken = []
+        while self._events:
+            taken.append(self._take())
+        return taken
 
     async def __anext__(self) -> Event:
         """Like `receive`, but while events are waiting it lets other tasks run only now and then.

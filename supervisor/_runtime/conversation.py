@@ -51,7 +51,10 @@ class Conversation:
 
     async def history(self, last: int = 100) -> list[tuple[str, Outcome | None]]:
         """Messages with their outcomes, oldest first. An unfinished turn has None."""
-        return await self._store.read(lambda db: conversations.recent_turns(db, self.name, last))
+        store = self._store
+        return await store.read(
+            lambda db: conversations.recent_turns(db, self.name, last, store.secrets)
+        )
 
 
 class Directory:

@@ -1,6 +1,7 @@
 """What an app holds of a job that it has started."""
 
 from .._core.checkpoint import Checkpoint
+from .._core.errors import check_type
 from .._core.events import State
 from .._core.outcome import Outcome
 from .bus import Subscription
@@ -14,6 +15,7 @@ class Run:
         self.id = handle.id
         self.job = handle.job
         self._handle = handle
+        handle.record.bus.keep_events()
 
     def __repr__(self) -> str:
         return f"<Run {self.id}: {self.outcome.status if self.outcome else self.state}>"
@@ -39,9 +41,13 @@ class Run:
         """Ask for the job to end. Its outcome comes once its processes are gone."""
         self._handle.cancel()
 
-    def events(self) -> Subscription:
-        """This job's events from now on. The channel ends after `Finished`."""
-        return self._handle.subscribe()
+    def events(self, *, since: int | None = None) -> Subscription:
+        """This job's events from now on, or all whose `seq` is above `since`.
+
+        The channel ends after `Finished`, which a job that is over still gives.
+        """
+        check_type("since", since, int, optional=True)
+        return self._handle.record.bus.subscribe(since)
 
     async def checkpoint(self) -> Checkpoint:
         """The work so far. Calls that are still open are listed as cut off."""

@@ -5,33 +5,39 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import NoReturn
 
 import trio
 
 from .._core.checkpoint import Checkpoint
-from .._core.errors import StoreError, check_type
-from .._core.outcome import Outcome
+from .._core.errors import InputError, StoreError, check_type
+from .._core.events import State
+from .._core.outcome import Outcome, Status
 from .._core.policy import MAX_KEYS, Policy
 from .._core.secrets import Secrets
 from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry, check_mode
 from .._core.tiebreak import Tiebreaker
 from .._store import estimates, queries
+from .._store.log import JobPlace
 from .._store.store import open_store
 from .._watchdog.clock import Clock
+from .._watchdog.logs import log_event
 from .._watchdog.nursery import open_quiet_nursery, open_services
 from .._watchdog.tiebreak import BoundedTiebreaker
 from .._watchdog.timer import Timer
 from .._watchdog.watch import Watcher
+from . import stored_jobs
 from .bus import Subscription
 from .conversation import Conversation, Directory
 from .handle import JobHandle
-from .job_spec import AgentLike, Job, Path
+from .job_spec import AgentLike, Job, Path, as_agent
 from .pending import Ask, PendingRequests
 from .pooled_slot import ConversationStatus
 from .run import Run
 from .runner import Runner
 from .services import CheckpointHook, Services
+from .stored_jobs import JobRecord
 
 CANCEL_POLL = 1.0
 
@@ -47,7 +53,8 @@ class Supervisor:
     def start(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Run:
         """Start a job, or with `checkpoint` carry one on. Leaving the block waits for it.
 
-        Raises `trio.ClosedResourceError` once the block has been left.
+        Raises `BusyError` if a job with its id is running, and `trio.ClosedResourceError` after
+        `shutdown` or once the block has been left.
         """
         return Run(self._start(job, checkpoint))
 
@@ -55,6 +62,72 @@ class Supervisor:
         """Run a job to its outcome. Cancelling this cancels the job, and waits for its end."""
         await trio.lowlevel.checkpoint_if_cancelled()
         return await self._start(job, checkpoint).finish()
+
+    async def jobs(
+        self,
+        *,
+        status: State | Status | None = None,
+        labels: Mapping[str, str] | None = None,
+        last: int | None = None,
+    ) -> list[JobRecord]:
+        """The stored jobs that have this status and all these labels, oldest first.
+
+        `last` keeps only that many of the newest. Batches and conversations are left out.
+        """
+        await trio.lowlevel.checkpoint()
+        check_type("labels", labels, Mapping, optional=True)
+        for name, value in (labels or {}).items():
+            check_type("each label's name", name, str)
+            check_type("each label's value", value, str)
+        check_type("last", last, int, optional=True)
+        return await self._services.store.read(
+            lambda db: stored_jobs.select(db, status, labels, last)
+        )
+
+    async def job(self, id: str) -> JobRecord | None:
+        """The latest run of the job with this id, or None if the store has none."""
+        await trio.lowlevel.checkpoint()
+        check_type("id", id, str)
+        return await self._services.store.read(lambda db: stored_jobs.find(db, id))
+
+    async def resume(
+        self, id: str, *, agent: AgentLike | None = None, env: Mapping[str, str] | None = None
+    ) -> Run:
+        """Carry on an interrupted job from the store, or raise `InputError`.
+
+        The store cannot hold a function or a secret, so pass those again as `agent` and `env`.
+        """
+        await trio.lowlevel.checkpoint()
+        check_type("id", id, str)
+        check_type("env", env, Mapping, optional=True)
+        self._runner.check_open()
+        store = self._services.store
+        given = None if agent is None else as_agent(agent)
+        # The stored prompt may hold one of these secrets, and needs it to be read back.
+        store.secrets.add(env or {})
+        store.secrets.add(given.secrets if given else {})
+
+        found = await store.transact(lambda db: stored_jobs.claim(db, store, id, given, env or {}))
+        try:
+            handle = self._runner.start(
+                found.job, checkpoint=found.checkpoint, place=JobPlace(found.key), queued=True
+            )
+        except Exception:  # It may have been shut down meanwhile, and the row must not stay ours.
+            stored_jobs.give_back(store, found)
+            raise
+        handle.record.bus.number_after(found.resumes)
+        return Run(handle)
+
+    async def shutdown(self, *, grace: float = 0.0) -> None:
+        """Take no more jobs, let the running ones finish for `grace` seconds, and stop the rest.
+
+        Those that are stopped, or were still queued, end as `interrupted` and can be resumed.
+        This returns when every job has its outcome. Cancelling it cuts the grace short.
+        """
+        if not isinstance(grace, int | float) or not grace >= 0:
+            raise InputError(f"grace must be a number of 0 or more, not {grace!r:.60}")
+        await self._runner.shutdown(grace)
+        await trio.lowlevel.checkpoint()
 
     def events(self) -> Subscription:
         """Every job's events from now on. The channel ends when the supervisor does."""
@@ -81,7 +154,7 @@ class Supervisor:
     def _start(self, job: Job, checkpoint: Checkpoint | None) -> JobHandle:
         check_type("job", job, Job)
         check_type("checkpoint", checkpoint, Checkpoint, optional=True)
-        return self._runner.start(job, checkpoint=checkpoint)
+        return self._runner.start(job, checkpoint=checkpoint, queued=True)
 
 
 def runner_of(supervisor: Supervisor) -> Runner:
@@ -107,12 +180,15 @@ async def open_supervisor(
     on_checkpoint: CheckpointHook | None = None,
     seed: int | None = None,
     wall_clock: Callable[[], float] = time.time,
+    concurrency: int | None = None,
 ) -> AsyncIterator[Supervisor]:
     """Open a supervisor. Leaving the block waits for its jobs, and an exception cancels them."""
     check_mode(mode)
     check_type("limits", limits, Limits, optional=True)
     check_type("retry", retry, Retry, optional=True)
     check_type("pool", pool, PoolSettings, optional=True)
+    if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
+        raise InputError(f"concurrency must be a whole number above 0, not {concurrency!r:.60}")
     if check := getattr(tiebreaker, "check", None):
         check()  # now, rather than at the first hang, when nobody is watching
     clock = Clock()
@@ -140,11 +216,12 @@ async def open_supervisor(
             on_checkpoint,
             seed,
         )
+        services.bus.listeners = (partial(log_event, secrets),)
         try:
             # Conversations keep their processes in the outer nursery, so only turns are waited for.
             async with open_quiet_nursery() as kept_agents:
                 async with open_quiet_nursery() as jobs:
-                    runner = Runner(services, jobs)
+                    runner = Runner(services, jobs, concurrency)
                     directory = Directory(runner, kept_agents, pool or PoolSettings())
                     if not db.inline:
                         helpers.start_soon(_follow_cancel_requests, runner)
