@@ -19,6 +19,7 @@ from .briefing import Briefing
 from .check import CheckResult, run_check
 from .handle import JobHandle
 from .job_spec import Job, launch_for, preflight, with_fallbacks
+from .place import describe_launch
 from .providers import Admission
 from .services import Services
 from .slot import AgentSlot
@@ -228,6 +229,7 @@ class JobLoop:
         assignment = Assignment(record, self._handle.forward, admission)
         agent = await slot.occupy(job.agent, launch, self._project or launch.cwd, assignment)
         self._handle.agent = agent
+        record.launched(describe_launch(agent.agent, agent.launch, agent.session))
         agent.silence_limit.doublings = self._silences
         if message:
             agent.take_on(assignment)

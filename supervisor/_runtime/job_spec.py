@@ -9,6 +9,7 @@ import attrs
 from .._core.errors import InputError, check_type
 from .._core.settings import Limits, positive
 from ..agents import Agent, ClaudeCode, Context, Function, Image, Launch
+from ..agents._process import host_of, in_place_of
 
 Path = str | os.PathLike[str]
 AgentLike = Agent | Callable[[Context], Awaitable[object]]
@@ -86,7 +87,7 @@ def with_fallbacks(job: Job) -> list[Job]:
     """Return the job as each of its agents would get it, in order."""
     # A model, arguments and a conversation mean something only to the agent that they were for.
     others = (
-        attrs.evolve(job, agent=agent, model=None, args=(), resume=None)
+        attrs.evolve(job, agent=in_place_of(job.agent, agent), model=None, args=(), resume=None)
         for agent in job.agent.fallback
     )
     return [job, *others]
@@ -106,7 +107,7 @@ def launch_for(job: Job) -> Launch:
 def preflight(job: Job) -> tuple[Image, ...]:
     """Raise `InputError` for a job that could not start, or return its images. This blocks."""
     launch = launch_for(job)
-    if not os.path.isdir(launch.cwd):
+    if not (host_of(job.agent) or os.path.isdir(launch.cwd)):
         raise InputError(f"no such directory: {launch.cwd}")
     for each in with_fallbacks(job):
         each.agent.check(launch_for(each))
