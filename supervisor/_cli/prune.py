@@ -1,13 +1,16 @@
 import math
+import os
+import sqlite3
 import time
 
 import click
 
 from .._core.errors import InputError
 from .._core.text import plain
-from .._store import history
+from .._store import pruning, room
 from . import _options
 from ._config import look_back
+from ._paths import default_store
 
 DEFAULT_DAYS = 30.0
 
@@ -27,19 +30,26 @@ def command(name: str | None, days: float | None, dry_run: bool, store: str | No
         days = 0.0 if name else DEFAULT_DAYS
     if not 0 <= days < math.inf:
         raise InputError(f"--older-than must be a number of days, 0 or more, not {days:g}")
+    before = time.time() - days * 86_400
+    path = os.path.abspath(os.path.expanduser(store or default_store()))
+    if not (dry_run or room.has_room_for(path, 0)):
+        room.spend_reserve(path)
     with look_back(store) as db:
-        db.execute("BEGIN IMMEDIATE")
-        batch = None if name is None else history.find_batch(db, name)
-        if batch and batch.pid:
-            raise InputError(f"the batch {batch.name} is running")
-        before = time.time() - days * 86_400
-        jobs, batches = history.prune(db, before, batch.name if batch else None)
-        db.execute("ROLLBACK" if dry_run else "COMMIT")
-        # It holds the store for as long as a copy takes, which a running batch should be spared.
-        if jobs and not dry_run and not any(other.pid for other in history.batches(db)):
-            db.execute("VACUUM")
-    verb = "Would delete" if dry_run else "Deleted"
-    click.echo(f"{verb} {jobs:,} job{'' if jobs == 1 else 's'}.")
-    for gone in batches:
-        click.echo(plain(f"{verb} the batch {gone}"))
+        if dry_run:
+            _report("Would delete", pruning.select(db, before, name))
+            return 0
+        deleted = pruning.prune(db, before, name)
+        _report("Deleted", deleted)
+        try:
+            if deleted.keys:
+                pruning.give_space_back(db)
+        except sqlite3.OperationalError as error:
+            click.echo(f"The store will reuse their space, but could not shrink: {error}", err=True)
     return 0
+
+
+def _report(verb: str, selection: pruning.Selection) -> None:
+    jobs = len(selection.keys)
+    click.echo(f"{verb} {jobs:,} job{'' if jobs == 1 else 's'}.")
+    for batch in selection.batches:
+        click.echo(plain(f"{verb} the batch {batch}"))

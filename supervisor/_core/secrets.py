@@ -27,7 +27,14 @@ _SECRET_NAME = re.compile(
     re.IGNORECASE,
 )
 _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|SOCK)$", re.IGNORECASE)
-_URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^/@\s]+)@")
+_URL_LOGIN = re.compile(r"(?P<web>https?)?://(?P<user>[^/:@\s]*)(?::(?P<password>[^/@\s]*))?@")
+_TOKEN_LIKE = re.compile(r".{16,}|(?=.*\d)(?=.*[A-Za-z]).{10,}")
+_HEADER_VALUE = re.compile(r"(?:bearer|basic|token) +(\S+)", re.IGNORECASE)
+
+# These are what `one_line` and `clip` leave where they have cut a text.
+_CUT = re.compile(r"(…| \[\d+ characters left out\] )")
+# A text of this length may be the end of a longer one, as a command's output often is.
+_MAY_BE_CUT = 1_000
 
 _MARKER_START = "[secret:"
 # Where a text itself has the start of a marker, the colon is doubled. So nobody can obtain a
@@ -36,11 +43,26 @@ _MARKER = re.compile(r"\[secret:(?::|([0-9a-f]{12})\])")
 
 
 def looks_secret(name: str, value: str) -> bool:
-    return _has_secret_name(name) or bool(_URL_PASSWORD.search(value))
+    return _has_secret_name(name) or bool(_secrets_in_urls(value))
 
 
 def _has_secret_name(name: str) -> bool:
     return bool(_SECRET_NAME.search(name)) and not _NAMES_A_PLACE.search(name)
+
+
+def _secrets_in_urls(text: str) -> list[str]:
+    found = []
+    for login in _URL_LOGIN.finditer(text):
+        if login["password"]:
+            found.append(login["password"])
+        # Hosts of code take a token as the user's name. Elsewhere, `postgres@` is only a name.
+        if (login["web"] and not login["password"]) or _TOKEN_LIKE.fullmatch(login["user"]):
+            found.append(login["user"])
+    if any("%" in part for part in found):
+        from urllib.parse import unquote  # Few runs need this, and the rest need not wait for it.
+
+        found += [unquote(part) for part in found]
+    return [part for part in found if part]
 
 
 def hide(sealed: str) -> str:
@@ -65,10 +87,11 @@ class Secrets:
     def add(self, environment: Mapping[str, str]) -> None:
         found = set()
         for name, value in environment.items():
-            found.update(_URL_PASSWORD.findall(value))
+            found.update(_secrets_in_urls(value))
             if _has_secret_name(name):
                 # A tool may print one line of a key, or print it inside JSON.
                 found.update((value, json.dumps(value)[1:-1], *value.splitlines()))
+                found.update(_HEADER_VALUE.findall(value))
         if found := {value for value in found if len(value) >= MIN_LENGTH}:
             self._values = sorted(found.union(self._values), key=len, reverse=True)
 
@@ -76,13 +99,25 @@ class Secrets:
         """Replace each secret, and each marker of a sealed one, with `[secret]`."""
         if _MARKER_START in text:
             text = _MARKER.sub(lambda marker: MASK if marker[1] else marker[0], text)
-        for value in self._values:
-            if value in text:
-                text = text.replace(value, MASK)
-        if "…" in text:  # where we cut a line short, the start of a secret may be left
-            *pieces, last = text.split("…")
-            text = "…".join([*map(self._mask_ending, pieces), last])
+        if not self._values:
+            return text
+        text = self._mask_whole_values(text)
+        if len(text) >= _MAY_BE_CUT:
+            text = self._mask_beginning(text)
+        if "…" in text or " characters left out] " in text:
+            text = self._mask_at_cuts(text)
         return text
+
+    def tail(self, text: str, limit: int) -> str:
+        """Return the last `limit` characters, or fewer if they would begin inside a secret."""
+        cut = len(text) - limit
+        if cut <= 0:
+            return text
+        for value in self._values:
+            start = text.find(value, max(0, cut - len(value) + 1), cut + len(value) - 1)
+            if start >= 0:
+                return text[start + len(value) :]
+        return text[cut:]
 
     def mask_data(self, data: Any) -> Any:
         """A masked copy that JSON can hold. What it could not hold becomes its repr."""
@@ -136,6 +171,34 @@ class Secrets:
         text = self.mask(text)
         cut = self._unfinished_secret(text)
         return text[:cut], text[cut:]
+
+    def _mask_whole_values(self, text: str) -> str:
+        for value in self._values:
+            if value in text:
+                # The password may well be "secret", and text is often masked more than once.
+                text = MASK.join(part.replace(value, MASK) for part in text.split(MASK))
+        return text
+
+    def _mask_at_cuts(self, text: str) -> str:
+        """Where we have cut a text, either part of a secret may be left beside the cut."""
+        pieces = _CUT.split(text)
+        for index in range(1, len(pieces), 2):
+            pieces[index - 1] = self._mask_ending(pieces[index - 1])
+            pieces[index + 1] = self._mask_beginning(pieces[index + 1])
+        return "".join(pieces)
+
+    def _mask_beginning(self, text: str) -> str:
+        """Mask the longest beginning of `text` that is the end of a secret."""
+        if len(text) < MIN_LENGTH:
+            return text
+        longest = 0
+        for value in self._values:
+            start = value.find(text[:MIN_LENGTH])
+            while start >= 0 and not text.startswith(value[start:]):
+                start = value.find(text[:MIN_LENGTH], start + 1)
+            if start >= 0:
+                longest = max(longest, len(value) - start)
+        return MASK + text[longest:] if longest else text
 
     def _mask_ending(self, text: str) -> str:
         cut = self._unfinished_secret(text)

@@ -1,20 +1,25 @@
 """The end of a text that may grow without bound."""
 
 from .checkpoint import TEXT_TAIL
+from .secrets import Secrets
 
 _MAX_PIECES = 4096
 
 
 class Tail:
-    def __init__(self, text: str = "") -> None:
+    """Keeps the last `TEXT_TAIL` characters. The cut never falls inside a secret."""
+
+    def __init__(self, text: str, secrets: Secrets) -> None:
+        self._secrets = secrets
         self._pieces = [text]
         self.length = len(text)
         """Of the whole text. Keep it as a mark, for `since` and `cut_back`."""
         self._compact_at = self.length + TEXT_TAIL
 
     def __str__(self) -> str:
-        text = "".join(self._pieces)[-TEXT_TAIL:]
-        self._pieces, self._compact_at = [text], self.length + TEXT_TAIL
+        text = self._secrets.tail("".join(self._pieces), TEXT_TAIL)
+        self._pieces = [text]
+        self._compact_at = self.length + TEXT_TAIL
         return text
 
     def add(self, text: str) -> None:
@@ -29,5 +34,6 @@ class Tail:
     def cut_back(self, mark: int) -> str:
         """Remove what came after `mark`, and return it."""
         cut = self.since(mark)
-        self._pieces, self.length = [str(self).removesuffix(cut)], mark
+        self._pieces = [str(self).removesuffix(cut)]
+        self.length = mark
         return cut

@@ -30,6 +30,7 @@ from .services import Services
 
 HOOK_SECONDS = 2.0
 SAVE_TEXT_AFTER = 0.5
+HEARTBEAT = 5.0  # A kill takes at most this much off the stored length of a job and its calls.
 CALLS_IN_MEMORY = 500  # older ones are read back from the store
 RESULTS_IN_MEMORY = 4 << 20
 STORED_DIAGNOSTICS = 200
@@ -71,7 +72,7 @@ class Recorder:
         """The agent's answer, from when it is given until the job's check has judged it."""
         self.check_output = ""
         self.saved: Any = known.unseal_state(start.state)
-        self.text = Tail(start.text)
+        self.text = Tail(start.text, known)
         self.new_paragraph = bool(start.text)
         self.running: dict[int, CallRecord] = {}
 
@@ -79,11 +80,11 @@ class Recorder:
         self._store = services.store
         self._timer = services.watcher.timer
         self._start = attrs.evolve(start, text="", thinking="", calls=(), cut_off=(), stops=())
-        self._thinking = Tail(start.thinking)
+        self._thinking = Tail(start.thinking, known)
         self._calls = deque(sorted(start.calls + start.cut_off, key=lambda record: record.start))
         self._result_size = sum(len(record.result) for record in self._calls)
         self._all_calls_in_memory = True
-        self._offset = max([start.elapsed, *(r.start + r.duration for r in self._calls)])
+        self._offset = max(start.at, start.elapsed, *(r.start + r.duration for r in self._calls))
         self._began: float | None = None
         self._not_counted = self._offset - start.elapsed
         self._paused_at: float | None = None
@@ -94,6 +95,7 @@ class Recorder:
         self._awaiting_price = False
         self._diagnostics = 0
         self._save_alarm: Alarm | None = None
+        self._heartbeat: Alarm | None = None
 
     @property
     def is_done(self) -> bool:
@@ -131,21 +133,24 @@ class Recorder:
             self._began = self._timer.now() - self._offset
 
     @contextmanager
-    def paused(self) -> Iterator[None]:
+    def paused(self, reason: str | None = None, seconds: float | None = None) -> Iterator[None]:
+        """Stop charging the job's time. `seconds` is how long the pause is expected to last."""
         self._paused_at = self.at
+        self.log.note(reason, seconds)
         self.set_state("paused")
         try:
             yield
         finally:
             self._not_counted += self.at - self._paused_at
             self._paused_at = None
+            self.log.note(None)
 
     def import_history(self, start: Checkpoint) -> None:
         """Give the store the rows of work that was done elsewhere."""
         for seq, record in enumerate(self._calls, 1):
             self.log.call(seq, record)
         self.tally.calls = max(self.tally.calls, len(self._calls))
-        self.log.text(0.0, "text", start.text)
+        self.log.text.add(0.0, "text", start.text)
         for decision in start.stops:
             self.log.decision(decision)
 
@@ -166,7 +171,7 @@ class Recorder:
                 self.new_paragraph = False
                 text = f"\n\n{text}" if self.text.length else text
             self.text.add(text)
-        self.log.text(at, "text", text, parent)
+        self.log.text.add(at, "text", text, parent)
         if self._save_alarm is None:
             self._save_later()
 
@@ -174,7 +179,7 @@ class Recorder:
         self.emit(events.Thinking(self.id, self.at, text, parent))
         if parent is None:
             self._thinking.add(text)
-        self.log.text(self.at, "thinking", text, parent)
+        self.log.text.add(self.at, "thinking", text, parent)
         self._save_later()
 
     def diagnostic(self, message: str, error: BaseException | None = None) -> None:
@@ -185,7 +190,7 @@ class Recorder:
         self._diagnostics += 1
         if self._diagnostics <= STORED_DIAGNOSTICS and self.state != "done":
             whole = f"{message}\n{traceback[-STORED_TRACEBACK:]}"
-            self.log.text(self.at, "diagnostic", whole.rstrip())
+            self.log.text.add(self.at, "diagnostic", whole.rstrip())
             self._save_later()
 
     def call_started(self, call: ToolCall, deadline: Deadline) -> int:
@@ -293,7 +298,7 @@ class Recorder:
     def discard_attempt(self) -> None:
         since, text, thinking = self._attempt_began
         self._thinking.cut_back(thinking)
-        self.log.discard_text()
+        self.log.text.discard()
         self.emit(events.Discarded(self.id, self.at, since, self.text.cut_back(text).lstrip("\n")))
 
     def over_cap(self, *, reached: bool = False) -> Cause | None:
@@ -316,6 +321,7 @@ class Recorder:
             task="",
             conversation_id=self.conversation_id,
             elapsed=self.elapsed,
+            at=self.at,
             attempts=self.spent,
             state=self.saved,
             agent=self.agent,
@@ -395,7 +401,8 @@ class Recorder:
         )
         self.state = "done"
         self._timer.cancel(self._save_alarm)
-        self.log.save_text(self.at, whole=True)
+        self._timer.cancel(self._heartbeat)
+        self.log.text.save(self.at, whole=True)
         self.log.progress(self.at, "done", self.head())
         self.log.finish(outcome)
         return outcome
@@ -412,5 +419,16 @@ class Recorder:
         if self.state != "done":
             self._timer.cancel(self._save_alarm)
             self._save_alarm = None
-            self.log.save_text(self.at)
+            self.log.text.save(self.at)
             self.log.progress(self.at, self.state, self.head())
+            self._plan_heartbeat()
+
+    def _plan_heartbeat(self) -> None:
+        """Have the row saved again soon, although nothing happens, in case we are killed."""
+        self._timer.cancel(self._heartbeat)
+        self._heartbeat = None
+        is_under_way = self.attempt_is_open or self.answer is not None
+        if is_under_way and not self._store.inline:
+            # All jobs choose the same moments, and so share one commit.
+            when = (self._timer.now() // HEARTBEAT + 1) * HEARTBEAT
+            self._heartbeat = self._timer.at(when, self.changed)

@@ -1,6 +1,5 @@
 """Conversations: how each is launched, what it can resume, and its turns."""
 
-import json
 from sqlite3 import Connection
 from typing import Any
 
@@ -8,14 +7,14 @@ from .._core.errors import InputError
 from .._core.outcome import Outcome
 from .._core.secrets import Secrets
 from . import queries
-from .codec import storable
+from .codec import decode_mapping, storable
 from .locks import is_alive
 from .store import Store
 
 
 def load(db: Connection, name: str) -> dict[str, Any] | None:
     row = db.execute("SELECT record FROM conversations WHERE name = ?", (name,)).fetchone()
-    return json.loads(row[0]) if row else None
+    return decode_mapping(row[0]) if row else None
 
 
 def listing(db: Connection) -> list[tuple[str, str | None]]:

@@ -17,6 +17,7 @@ from .._core.outcome import Cause, Outcome, Tally
 from .._core.secrets import Secrets
 from . import locks, queries
 from .codec import DamagedRowError, decode, decode_mapping, encode, storable
+from .database import open_to_read
 from .log import BRIEF_ANSWER, NEXT_REV
 from .schema import connect
 from .store import Store
@@ -25,10 +26,6 @@ T = TypeVar("T")
 Hold = Literal["paused", "halted"]
 
 UNFINISHED = (None, "pending", "interrupted")
-_DETAILS = (
-    *("attempts", "calls", "texts", "decisions", "checkpoints"),
-    *("labels", "whole_answers", "requests", "submissions"),
-)
 _SELECT = """
     SELECT key, id, batch, conversation, digest, agent, state, status, head, outcome, at,
         owner_pid, owner_started, created, started, updated, finished, note, note_until,
@@ -110,14 +107,10 @@ def open_history(path: str | None) -> Iterator[Connection]:
     if path and not os.path.exists(path := os.path.abspath(os.path.expanduser(path))):
         raise InputError(f"there is no store at {path}")
     try:
-        with closing(connect(path)) as db, db:
+        with closing(open_to_read(path) if path else connect(None)) as db, db:
             yield db
     except sqlite3.Error as error:
         raise StoreError(f"cannot use the store {path}: {error}") from error
-
-
-def is_alive(pid: int, started: float) -> bool:
-    return locks.process_exists(pid, started)
 
 
 def brief(outcome: Outcome) -> Outcome:
@@ -420,27 +413,3 @@ def requests(db: Connection, batch: str) -> tuple[list[tuple[str, str]], list[tu
     query = "SELECT id, key FROM jobs INDEXED BY jobs_to_{0} WHERE {0}_requested AND batch = ?"
     to_cancel = db.execute(query.format("cancel"), (batch,)).fetchall()
     return to_cancel, db.execute(query.format("retry"), (batch,)).fetchall()
-
-
-def prune(db: Connection, before: float, only: str | None = None) -> tuple[int, list[str]]:
-    """Delete what has been idle since `before`. Return the number of jobs, and the batches.
-
-    A batch goes whole or not at all, or its next run would repeat the jobs that it had lost.
-    """
-    keys, gone = [], []
-    for batch in batches(db):
-        rows = db.execute("SELECT key, updated FROM jobs WHERE batch = ?", (batch.name,)).fetchall()
-        idle = batch.pid is None and max([batch.started, *(row[1] for row in rows)]) < before
-        if idle and only in (None, batch.name):
-            gone.append(batch.name)
-            keys += [(key,) for key, _ in rows]
-    if only is None:
-        old = _jobs(db, "batch IS NULL AND updated < ?", before, answers=False)
-        resumable = "SELECT job FROM tasks WHERE state = 'running' UNION SELECT job FROM mailboxes"
-        needed = {key for (key,) in db.execute(resumable)}  # by a team that is started again
-        keys += [(row.key,) for row in old if row.state is None and row.key not in needed]
-    for table in _DETAILS:
-        db.executemany(f"DELETE FROM {table} WHERE job = ?", keys)
-    db.executemany("DELETE FROM jobs WHERE key = ?", keys)
-    db.executemany("DELETE FROM batches WHERE name = ?", [(name,) for name in gone])
-    return len(keys), gone

@@ -21,10 +21,20 @@ def folder_beside(store_path: str) -> str:
     return f"{os.path.realpath(store_path)}-locks"
 
 
+def make_folder(store_path: str) -> str:
+    folder = folder_beside(store_path)
+    os.makedirs(folder, mode=0o700, exist_ok=True)
+    # In a repository, this hides these files from `git add` and a plain `git clean`.
+    with suppress(OSError), open(os.path.join(folder, ".gitignore"), "x") as file:
+        file.write("*\n")
+    return folder
+
+
 class OwnerLock:
     """Shows other processes that this one has a store open. The `Store` owns it."""
 
     def __init__(self, store_path: str, owner: Owner) -> None:
+        self._store_path = store_path
         self._folder = _owners_folder(store_path)
         # One process may open a store twice, so the name has a random part too.
         self._name = _prefix(*owner) + secrets.token_hex(4)
@@ -38,7 +48,7 @@ class OwnerLock:
         self.release()
         # Without the lock, processes that can see our pid still know that we run.
         with suppress(OSError):
-            os.makedirs(os.path.dirname(self._folder), mode=0o700, exist_ok=True)
+            make_folder(self._store_path)
             os.makedirs(self._folder, mode=0o700, exist_ok=True)
             self._remove_abandoned_files()
             # The file gets its name only once it is locked, or another process could remove it.

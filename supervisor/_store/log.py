@@ -3,22 +3,26 @@
 import hashlib
 import secrets
 from collections.abc import Mapping
-from typing import Any, Literal
+from typing import Any
 
 import attrs
 
-from .._core.calls import CallRecord
+from .._core.calls import CallRecord, as_text
 from .._core.checkpoint import Checkpoint, clip
 from .._core.decision import Decision
 from .._core.events import State
 from .._core.launch_record import LaunchRecord
 from .._core.outcome import Cause, Outcome
+from .._core.secrets import Secrets
 from .codec import storable, to_data, to_json
 from .store import Store
+from .text_log import TextLog
 
-TextKind = Literal["text", "thinking", "diagnostic"]
-
-BRIEF_ANSWER = 4_000  # characters; a longer answer has a row of its own
+# All four are in characters.
+BRIEF_ANSWER = 4_000  # A longer answer has a row of its own.
+BRIEF_CALL = 2_000  # for each of a large call's command, input and result
+WHOLE_CALLS = 16 << 20  # Past this much of them, a job's large calls are stored only in brief.
+_LARGE_CALL = 12_000
 
 # Readers follow `rev` to learn which jobs have changed.
 NEXT_REV = "(SELECT coalesce(max(rev), 0) + 1 FROM jobs)"
@@ -50,8 +54,8 @@ class JobLog:
         self._store = store
         self._key = place.key
         self._attempt = ""
-        self._unsaved: list[tuple[TextKind, str | None, float, list[str]]] = []
-        self._held: dict[tuple[TextKind, str | None], str] = {}
+        self._call_room = WHOLE_CALLS
+        self.text = TextLog(store, place.key)
 
     def open(
         self,
@@ -109,7 +113,7 @@ class JobLog:
         """`head` is a checkpoint without the task, text, calls and stops, which have rows."""
         self._store.write(
             f"UPDATE jobs SET at = ?, state = ?, head = ?, updated = ?, rev = {NEXT_REV}"
-            " WHERE key = ?",
+            " WHERE key = ? AND status IS NULL",
             *(at, state, self._encode_head(head), self._store.wall_clock(), self._key),
             expendable=state != "done",
         )
@@ -136,13 +140,19 @@ class JobLog:
         store.write("DELETE FROM whole_answers WHERE job = ?", self._key)
         if brief.text != outcome.text:
             sealed = store.encode_sealed(outcome.text)
-            store.write("INSERT INTO whole_answers VALUES (?, ?)", self._key, sealed)
+            # This may wait for room, during which the job may run again.
+            store.write(
+                "INSERT OR REPLACE INTO whole_answers"
+                " SELECT key, ? FROM jobs WHERE key = ? AND finished = ?",
+                *(sealed, self._key, now),
+                bulky=True,
+            )
 
     def attempt_started(
         self, at: float, number: int, resumed: str | None, agent: str | None
     ) -> None:
         # Not `number`: an attempt that is not spent hands its number to the next.
-        self._attempt = secrets.token_hex(4)
+        self._attempt = self.text.attempt = secrets.token_hex(4)
         now = self._store.wall_clock()
         self._store.write(
             "INSERT INTO attempts (job, token, number, resumed, at, agent, started)"
@@ -161,7 +171,7 @@ class JobLog:
         )
 
     def attempt_ended(self, at: float, pid: int | None, cause: Cause | None) -> None:
-        self.save_text(at, whole=True)
+        self.text.save(at, whole=True)
         self._store.write(
             "UPDATE attempts SET ended_at = ?, ended = ?, pid = ?, cause = ?"
             " WHERE job = ? AND token = ?",
@@ -170,12 +180,27 @@ class JobLog:
         )
 
     def call(self, seq: int, record: CallRecord) -> None:
-        self._store.write(
+        """A large call is written twice: in brief, and then whole if there is room for it."""
+        store = self._store
+        is_running = record.status == "running"
+        whole = stored = store.encode(record)
+        if len(whole) > _LARGE_CALL:
+            stored = store.encode(_brief_call(record, store.secrets))
+        store.write(
             "INSERT INTO calls VALUES (?, ?, ?, ?)"
             " ON CONFLICT (job, seq) DO UPDATE SET record = excluded.record",
-            *(self._key, seq, self._store.wall_clock(), self._store.encode(record)),
-            expendable=record.status == "running",
+            *(self._key, seq, store.wall_clock(), stored),
+            expendable=is_running,
         )
+        if stored is not whole and len(whole) <= self._call_room:
+            if not is_running:
+                self._call_room -= len(whole)
+            store.write(
+                "UPDATE calls SET record = ? WHERE job = ? AND seq = ? AND record = ?",
+                *(whole, self._key, seq, stored),
+                expendable=is_running,
+                bulky=True,
+            )
 
     def decision(self, decision: Decision) -> None:
         record = self._store.encode(decision)
@@ -183,35 +208,8 @@ class JobLog:
 
     def checkpoint(self, at: float, head: Checkpoint) -> None:
         record = self._encode_head(head)
-        self._store.write("INSERT INTO checkpoints VALUES (?, ?, ?)", self._key, at, record)
-
-    def text(self, at: float, kind: TextKind, text: str, parent: str | None = None) -> None:
-        """Gather streamed text, for `save_text` to write as few rows."""
-        unsaved = self._unsaved
-        if unsaved and (last := unsaved[-1])[0] == kind != "diagnostic" and last[1] == parent:
-            last[3].append(text)
-        else:
-            unsaved.append((kind, parent, at, [text]))
-
-    def save_text(self, at: float, *, whole: bool = False) -> None:
-        """Unless `whole`, an ending that may be the start of a secret waits for what follows."""
-        unsaved, self._unsaved = self._unsaved, []
-        for kind, parent, began, pieces in unsaved:
-            text = self._held.pop((kind, parent), "") + "".join(pieces)
-            if kind != "diagnostic":
-                text, held = self._store.secrets.mask_stream(text)
-                if held:
-                    self._held[kind, parent] = held
-            self._insert_text(began, kind, parent, text)
-        while whole and self._held:
-            (kind, parent), text = self._held.popitem()
-            self._insert_text(at, kind, parent, text)
-
-    def discard_text(self) -> None:
-        """Mark what the last attempt said."""
         self._store.write(
-            "UPDATE texts SET discarded = 1 WHERE job = ? AND attempt = ? AND kind != 'diagnostic'",
-            *(self._key, self._attempt),
+            "INSERT INTO checkpoints VALUES (?, ?, ?)", self._key, at, record, expendable=True
         )
 
     def _encode_head(self, head: Checkpoint) -> str:
@@ -222,12 +220,14 @@ class JobLog:
         data["answer"] = known.seal_data(head.answer)
         return to_json(data)
 
-    def _insert_text(self, at: float, kind: TextKind, parent: str | None, text: str) -> None:
-        if text:
-            self._store.write(
-                "INSERT INTO texts (job, attempt, at, kind, parent, text)"
-                " VALUES (?, ?, ?, ?, ?, ?)",
-                *(self._key, self._attempt, at, kind, parent and storable(parent)),
-                self._store.text(text),
-                expendable=True,
-            )
+
+def _brief_call(record: CallRecord, known: Secrets) -> CallRecord:
+    def brief(text: str) -> str:
+        return clip(known.mask(text), BRIEF_CALL)
+
+    call = record.call
+    given = as_text(known.mask_data(call.input))
+    if len(given) > BRIEF_CALL:
+        call = attrs.evolve(call, input=clip(given, BRIEF_CALL))
+    call = attrs.evolve(call, command=call.command and brief(call.command))
+    return attrs.evolve(record, call=call, result=brief(record.result))

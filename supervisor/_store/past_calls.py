@@ -5,17 +5,20 @@ from sqlite3 import Connection
 from .._core.calls import CallRecord
 from .._core.policy import Key
 from .._core.replay import PastCall
-from .codec import decode
+from .codec import DamagedRowError, decode
 
 
 def past_calls(db: Connection) -> list[PastCall]:
     """The calls that returned or hung. One that was denied or cut off says nothing of either."""
     calls = []
     for started, text, cwd in db.execute(
-        "SELECT started, calls.record, json_extract(head, '$.cwd')"
+        "SELECT started, calls.record, iif(json_valid(head), json_extract(head, '$.cwd'), NULL)"
         " FROM calls LEFT JOIN jobs ON key = job ORDER BY started, calls.rowid"
     ):
-        record = decode(text, CallRecord)
+        try:
+            record = decode(text, CallRecord)
+        except DamagedRowError:
+            continue
         if record.status in ("ok", "error", "timeout", "stopped"):
             call, key = record.call, record.deadline and Key.parse(record.deadline.key)
             calls.append(

@@ -12,8 +12,8 @@ from .._core.calls import CallRecord
 from .._core.checkpoint import TEXT_TAIL, Checkpoint, with_calls
 from .._core.decision import STOPS, Decision
 from .._core.errors import InputError
-from .._core.outcome import Outcome
-from .._core.secrets import Secrets
+from .._core.outcome import Outcome, Tally
+from .._core.secrets import MASK, Secrets
 from .codec import DamagedRowError, decode, decode_mapping
 from .locks import is_alive
 from .log import IS_RUNNING
@@ -144,14 +144,22 @@ def checkpoint(db: Connection, key: str) -> Checkpoint | None:
 
     Its `state` and `answer` are sealed. The `Recorder` of the job that resumes restores them.
     """
-    row = db.execute("SELECT id, prompt, head FROM jobs WHERE key = ?", (key,)).fetchone()
+    row = db.execute("SELECT id, prompt, head, at FROM jobs WHERE key = ?", (key,)).fetchone()
     began = db.execute("SELECT 1 FROM attempts WHERE job = ?", (key,)).fetchone()
     if row is None or row["head"] is None or began is None:
         return None
+    try:
+        head = decode(row["head"], Checkpoint)
+    except DamagedRowError:  # The job can still go on from its calls and its text.
+        (last_call,) = db.execute("SELECT max(seq) FROM calls WHERE job = ?", (key,)).fetchone()
+        head = Checkpoint("", "", tally=Tally(calls=last_call or 0))
+    if head.cwd and MASK in head.cwd:
+        head = attrs.evolve(head, cwd=None)  # Version 1 masked it.
     return attrs.evolve(
-        with_calls(decode(row["head"], Checkpoint), calls(db, key)),
+        with_calls(head, calls(db, key)),
         job=row["id"],
         task=row["prompt"],
+        at=row["at"],
         text=said(db, key),
         thinking=said(db, key, "thinking"),
         stops=tuple(decision for decision in decisions(db, key) if decision.action in STOPS),

@@ -3,7 +3,8 @@
 import os
 import sqlite3
 import time
-from contextlib import closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 
 from .._core.errors import StoreError
 
@@ -13,6 +14,13 @@ OLDEST_SQLITE = (3, 32)
 _OPEN_TRIES = 5
 _IN_MEMORY_KIB = 32 << 10  # past this, a store with no path spills to a file with no name
 _CHECKED_UP_TO = 64 << 20  # bytes; checking reads the whole file
+_LOG_KEPT = 8 << 20  # bytes; a write-ahead log that has grown larger gives the rest back
+
+# The tables whose `job` column holds the key of a row of `jobs`.
+JOB_TABLES = (
+    *("texts", "whole_answers", "calls", "decisions", "checkpoints"),
+    *("attempts", "labels", "requests", "submissions"),
+)
 
 # Each entry takes a store up one version. An entry that has been released is never edited.
 # Columns named `record`, `head` and `outcome` hold JSON. `at` is seconds from the job's start.
@@ -234,56 +242,121 @@ def sqlite_problem() -> str | None:
     return None
 
 
+@contextmanager
+def as_store_error(path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error, _UnfitError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise StoreError(f"cannot use the store {path or 'in memory'}: {reason}") from error
+
+
+class _UnfitError(Exception):
+    """The file is not ours to use."""
+
+
 def connect(path: str | None) -> sqlite3.Connection:
     """Open a store, making it if need be. A file that is not ours to use is left as it was."""
     if problem := sqlite_problem():
         raise StoreError(problem)
-    try:
+    with as_store_error(path):
         if path is not None:
             os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
             # Only if it is new: closing any descriptor of a file drops this process's locks on it.
             with suppress(FileExistsError):
                 os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-        # Not ":memory:", where a commit takes time in proportion to the whole database.
-        db = sqlite3.connect(
-            path or "", timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        try:
-            _prepare(db, path)
-        except BaseException:
-            db.close()
-            raise
-    except (OSError, sqlite3.Error, StoreError) as error:
-        reason = error.strerror if isinstance(error, OSError) else error
-        raise StoreError(f"cannot use the store {path}: {reason}") from error
-    db.row_factory = sqlite3.Row
-    # Queries get only a connection, and some must find the lock files that are beside the store.
-    db.create_function("store_path", 0, lambda: path and os.fsencode(path))
+        # Not ":memory:", which could never move its pages to a file.
+        with _opening(path or "", path) as db:
+            if path is None:
+                _prepare_in_memory(db)
+            else:
+                _prepare_file(db, path)
+            _migrate(db)
     return db
 
 
-def _prepare(db: sqlite3.Connection, path: str | None) -> None:
+def connect_to_read(
+    path: str, amend: Callable[[sqlite3.Connection], None] | None = None
+) -> sqlite3.Connection:
+    """Open a store that we cannot write to. `amend` makes changes that only this reader sees."""
+    with as_store_error(path):
+        db = _open_read_only(path)
+        if amend is None and _version(db) == len(MIGRATIONS):
+            return db
+        with closing(db), _opening("", path) as copy:
+            db.backup(copy)
+            _prepare_in_memory(copy)
+            _migrate(copy)
+            if amend:
+                amend(copy)
+            copy.execute("PRAGMA query_only = ON")
+    return copy
+
+
+def _open_read_only(path: str) -> sqlite3.Connection:
+    from urllib.parse import quote  # Few commands come here, and the rest need not wait for it.
+
+    real_path = os.path.realpath(path)
+    uri = f"file:{quote(os.fsencode(real_path))}?mode=ro"
+    with suppress(sqlite3.OperationalError), _opening(uri, path) as db:
+        _version(db)
+        return db
+    # The index of the write-ahead log is a file too, which could not be made. So nobody else has
+    # the store open, and we can do without locks and keep that index in our own memory.
+    has_log = os.path.exists(f"{real_path}-wal")
+    with _opening(uri + ("&vfs=unix-none" if has_log else "&immutable=1"), path) as db:
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        _version(db)
+        return db
+
+
+@contextmanager
+def _opening(name: str, path: str | None) -> Iterator[sqlite3.Connection]:
+    """Give a new connection, which is closed only if the block fails."""
+    db = sqlite3.connect(
+        name, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+    )
+    try:
+        db.row_factory = sqlite3.Row
+        # Queries get only a connection, and some must find the lock files beside the store.
+        db.create_function("store_path", 0, lambda: path and os.fsencode(path))
+        yield db
+    except BaseException:
+        db.close()
+        raise
+
+
+def _prepare_in_memory(db: sqlite3.Connection) -> None:
+    db.execute(f"PRAGMA cache_size = -{_IN_MEMORY_KIB}")
+    db.execute("PRAGMA journal_mode = MEMORY")
+
+
+def _prepare_file(db: sqlite3.Connection, path: str) -> None:
     version = _version(db)
-    if path is None:
-        db.execute(f"PRAGMA cache_size = -{_IN_MEMORY_KIB}")
-        db.execute("PRAGMA journal_mode = MEMORY")
-    else:
-        if os.path.getsize(path) < _CHECKED_UP_TO:
-            (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
-            if verdict != "ok":
-                raise StoreError("it is corrupt")
-        if version == 0:
-            os.chmod(path, 0o600)  # SQLite gives the WAL the same mode
-        _use_wal(db)
-        db.execute("PRAGMA synchronous = FULL")  # a finished job stays finished after a power cut
-    if version < len(MIGRATIONS):
-        with db:
-            db.execute("BEGIN IMMEDIATE")
-            for script in MIGRATIONS[_version(db) :]:  # another process may have got here first
-                for statement in script.split(";"):
-                    db.execute(statement)
-            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    if os.path.getsize(path) < _CHECKED_UP_TO:
+        (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise _UnfitError("it is corrupt")
+    if version == 0:
+        os.chmod(path, 0o600)  # SQLite gives the WAL the same mode
+        # This lets `prune` give space back in small steps, for which even a full disk has room.
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+    _use_wal(db)
+    db.execute("PRAGMA synchronous = FULL")  # a finished job stays finished after a power cut
+    db.execute(f"PRAGMA journal_size_limit = {_LOG_KEPT}")
+
+
+def _migrate(db: sqlite3.Connection) -> None:
+    """Bring a store up to date in one transaction, so that a kill leaves it as it was."""
+    if _version(db) == len(MIGRATIONS):
+        return
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        for script in MIGRATIONS[_version(db) :]:  # another process may have got here first
+            for statement in script.split(";"):
+                db.execute(statement)
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
 
 def _version(db: sqlite3.Connection) -> int:
@@ -292,12 +365,12 @@ def _version(db: sqlite3.Connection) -> int:
         " FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if version > len(MIGRATIONS):
-        raise StoreError(
+        raise _UnfitError(
             f"its format is version {version}, too new for this release, which reads up to "
             f"{len(MIGRATIONS)}"
         )
     if owner != APPLICATION_ID and (tables or version):
-        raise StoreError("it is some other program's database")
+        raise _UnfitError("it is some other program's database")
     return int(version)
 
 

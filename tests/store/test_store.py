@@ -110,7 +110,7 @@ async def test_a_locked_store_holds_up_no_job_and_catches_up(path, monkeypatch, 
 
 async def test_a_full_store_holds_up_no_job_and_catches_up(path, caplog):
     async with open_supervisor(store=path) as supervisor:
-        db = supervisor._services.store._db
+        db = supervisor._services.store.database.connection
         db.execute("PRAGMA max_page_count = 1")
         outcome = await supervisor.run(Job("Work", agent=Scripted(say("x" * 100_000))))
         db.execute("PRAGMA max_page_count = 100000")

@@ -1,0 +1,71 @@
+"""The statements that wait for the next commit."""
+
+import logging
+import sqlite3
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import attrs
+
+MAX_STATEMENTS = 100_000
+MAX_BYTES = 32 << 20
+SMALL = 16 << 10  # bytes; a statement that is no larger never makes way for another
+
+logger = logging.getLogger("supervisor")
+
+
+@attrs.define(eq=False)
+class Statement:
+    sql: str
+    parameters: Sequence[Any]
+    expendable: bool = False
+    """Whether it may be dropped, as when a later statement will say the same."""
+    bulky: bool = False
+    """Whether it concerns text that can wait for room, while later statements go ahead of it."""
+    size: int = 0
+    """The memory that its text takes, in bytes."""
+    set_aside_in: int = 0
+    """The number of the file that has a copy of it, if one does."""
+    is_settled: bool = False
+    """Whether it has been committed or given up."""
+
+    @property
+    def is_needed(self) -> bool:
+        """Whether it belongs in a commit that is short of room."""
+        return not self.bulky and not (self.expendable and self.size > SMALL)
+
+
+class Backlog:
+    """Statements in the order in which they were made, up to a number and a size."""
+
+    def __init__(self) -> None:
+        self.statements: list[Statement] = []
+        self.is_stalled = False
+        """Whether the latest commit left anything behind."""
+        self._size = 0
+
+    def add(self, statement: Statement) -> bool:
+        """Return False if the statement was dropped for lack of room."""
+        for value in statement.parameters:
+            if isinstance(value, str):
+                statement.size += value.__sizeof__()
+        if len(self.statements) >= MAX_STATEMENTS or self._size >= MAX_BYTES:
+            is_stuck_text = self.is_stalled and statement.bulky and statement.size > SMALL
+            if statement.expendable or is_stuck_text:
+                return False
+        self.statements.append(statement)
+        self._size += statement.size
+        return True
+
+    def remove_settled(self) -> None:
+        self.statements = [statement for statement in self.statements if not statement.is_settled]
+        self._size = sum(statement.size for statement in self.statements)
+
+
+def execute(db: sqlite3.Connection, statements: Iterable[Statement]) -> None:
+    for statement in statements:
+        try:
+            db.execute(statement.sql, statement.parameters)
+        except (sqlite3.IntegrityError, sqlite3.DataError, UnicodeError, OverflowError) as error:
+            # It would fail in every later commit too, and take all other records with it.
+            logger.error("the store refused one record: %s", error)
