@@ -3,6 +3,7 @@
 import uuid
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from contextvars import Context, copy_context
 from functools import partial
 
 import attrs
@@ -56,6 +57,8 @@ class Assignment:
     forward: Ask | None = None
     """Asks whoever gave the job, if the agent's permissions are set to `forward`."""
     admission: Admission | None = None
+    context: Context = attrs.Factory(copy_context)
+    """The context variables of whoever gave the job. The app's hooks run with them."""
 
 
 @attrs.frozen(kw_only=True)
@@ -184,7 +187,7 @@ class LiveAgent:
     def start_task(self, work: Callable[[], Awaitable[object]]) -> None:
         """Run `work` until the agent closes. If it raises, the agent has failed."""
         if not self.closing:
-            self._tasks.start_soon(self._guard, work)
+            self.assignment.context.copy().run(self._tasks.start_soon, self._guard, work)
 
     @contextmanager
     def waiting(self, call: str | None = None) -> Iterator[None]:
@@ -491,7 +494,9 @@ class LiveAgent:
             if isinstance(error, AgentError):
                 self.fail(error.cause)
             else:
-                self.fail(Cause("error", f"the {self.agent.kind} adapter failed: {error!r}"))
+                message = f"the {self.agent.kind} adapter failed: {error!r}"
+                self.record.diagnostic(message, error)
+                self.fail(Cause("error", message))
 
     def _blame_exit(self, before: Phase) -> None:
         secrets = self._watcher.secrets

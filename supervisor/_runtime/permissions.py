@@ -1,10 +1,13 @@
 """Answer an agent's requests by its policy. Whatever goes wrong, the answer is no."""
 
+from functools import partial
+
 import trio
 
 from .._core.calls import ToolCall
 from .._core.events import Asked
 from .._core.requests import Request
+from .._watchdog.context import run_in_context
 from .agent import LiveAgent
 from .pending import Answer, Ask
 from .services import Services
@@ -64,7 +67,9 @@ async def _put(
     with live.waiting(call), services.watcher.timer.move_on_after(record.limits.approval):
         record.emit(Asked(record.id, record.at, request))
         try:
-            return await route(request), f"{who} decided"
+            answer = await run_in_context(live.assignment.context, partial(route, request))
+            return answer, f"{who} decided"
         except Exception as error:
+            record.diagnostic(f"asking {who} failed", error)
             return None, f"asking {who} failed: {error!r}"
     return None, f"{who} did not answer in {record.limits.approval:g} s"

@@ -143,6 +143,9 @@ class Reporter:
         agent.feed(_WORK_STARTED)
         if agent.record.is_done:
             return False
+        holds_calls = agent.session.holds_calls
+        if holds_calls and self._is_past_a_cap(call):
+            return False
         if not agent.closing:
             self._heard(call.parent)
         if call.parent is None:
@@ -152,7 +155,8 @@ class Reporter:
         # It is recorded even if it is held back, since we cannot be sure that it was.
         self._calls.start(call)
         self._check_caps()
-        return not agent.closing and agent.failure is None
+        # Code that cleans up as its agent closes may still make calls.
+        return holds_calls or (not agent.closing and agent.failure is None)
 
     def call_progress(self, id: str) -> None:
         if watch := self._calls.open.get(id):
@@ -189,8 +193,8 @@ class Reporter:
         self._agent.record.saved = state
         self._agent.record.changed()
 
-    def diagnostic(self, message: str) -> None:
-        self._agent.record.diagnostic(message)
+    def diagnostic(self, message: str, error: BaseException | None = None) -> None:
+        self._agent.record.diagnostic(message, error)
 
     async def permit(self, call: ToolCall) -> bool:
         if not self.call_started(call):
@@ -220,6 +224,16 @@ class Reporter:
     def _new_message(self) -> None:
         self._said_from = None
         self._agent.record.new_paragraph = True
+
+    def _is_past_a_cap(self, call: ToolCall) -> bool:
+        """A call that is sure to be held back is not counted."""
+        agent = self._agent
+        if call.id in self._calls.open:
+            return False
+        cap = agent.record.limits.calls
+        if cap is not None and agent.record.tally.calls >= cap:
+            agent.fail(Cause("cap", f"it reached its cap on calls: {cap} of {cap}"))
+        return agent.failure is not None and agent.failure.kind == "cap"
 
     def _check_caps(self) -> None:
         if cause := self._agent.record.over_cap():

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ._claude_code import ClaudeCode
     from ._codex import Codex
     from ._command import Command
-    from ._function import Context, Function
+    from ._function import Context, Function, OpenCall
     from ._interface import Agent, AgentError, Image, Launch, Message, Report, Session
     from ._native import Native
     from ._process import ProcessAgent, ProcessSession
@@ -29,7 +29,7 @@ else:
             "._claude_code": ["ClaudeCode"],
             "._codex": ["Codex"],
             "._command": ["Command"],
-            "._function": ["Context", "Function"],
+            "._function": ["Context", "Function", "OpenCall"],
             "._interface": [
                 "Agent",
                 "AgentError",
@@ -58,6 +58,7 @@ __all__ = [
     "Launch",
     "Message",
     "Native",
+    "OpenCall",
     "ProcessAgent",
     "ProcessSample",
     "ProcessSession",

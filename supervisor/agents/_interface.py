@@ -17,7 +17,7 @@ from .._core.calls import CallStatus, ToolCall
 from .._core.checkpoint import Checkpoint
 from .._core.errors import InputError, check_type
 from .._core.evidence import Sample
-from .._core.outcome import Cause, CauseKind, Tokens
+from .._core.outcome import Cause, CauseKind, Outcome, Tokens
 from .._os import tree
 
 Permissions = Literal["allow", "deny", "ask", "forward"]
@@ -75,6 +75,10 @@ class Message:
     checkpoint: Checkpoint | None = None
     about_background: bool = False
     """Whether it is our question or news about background work, rather than the task."""
+    job: str = ""
+    attempt: int = 1
+    history: tuple[tuple[str, Outcome], ...] = ()
+    """A conversation's earlier messages with their outcomes, for an agent that `needs_history`."""
 
     @property
     def is_command(self) -> bool:
@@ -150,7 +154,8 @@ class Report(Protocol):
     def save(self, state: Any) -> None:
         """Keep JSON-like data in the checkpoint."""
 
-    def diagnostic(self, message: str) -> None: ...
+    def diagnostic(self, message: str, error: BaseException | None = None) -> None:
+        """With an `error`, it is logged as a failure, with the traceback."""
 
     async def permit(self, call: ToolCall) -> bool:
         """Whether the call may run. It is opened if need be, and ended if it is denied."""
@@ -168,6 +173,10 @@ class Session(ABC):
     """Whether a model reads its messages, and so can be asked if it needs its background work."""
     reports_endings = False
     """Whether the agent gives the model a turn by itself, when background work ends."""
+    holds_calls = False
+    """Whether a call never runs if `Report.call_started` asks for it to be held back."""
+    explains_stops = True
+    """Whether a model reads why its call was stopped. If code does, it gets the bare reason."""
 
     @abstractmethod
     async def run(self) -> None:
@@ -248,6 +257,8 @@ class Agent(ABC):
     """If not, its silence is judged on the evidence of all its processes."""
     keeps_conversation: ClassVar[bool] = False
     """Whether only `conversation_gone` justifies a fresh start."""
+    needs_history: ClassVar[bool] = False
+    """Whether it keeps no conversation of its own, so that each message must bring the history."""
 
     permissions: Permissions | None = attrs.field(default=None, validator=_known_permissions)
     """By default we grant nothing beyond what the agent's own settings allow."""
