@@ -2,27 +2,32 @@ import csv
 import io
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
+from sqlite3 import Connection
 from typing import Any
-from xml.etree import ElementTree
 
 import click
 
-from .._batch.summary import ORDER, count, totals
 from .._core.errors import InputError
-from .._core.figures import clock
 from .._core.secrets import Secrets
-from .._core.text import one_line, plain
+from .._core.text import plain
 from .._store import history
 from .._store.codec import to_data
-from .._store.history import JobRow
+from .._store.history import BatchRow, JobRow
 from . import _options
 from ._config import look_back
-from ._output import columns
+from ._output import CHECK_LINES, file_lines
+from ._overview import Overview, by_urgency, findings, heading, read_batch, table, with_known_cost
 
-CELL_LIMIT = 32_000  # a spreadsheet's cell holds 32,767 characters
+CELL_LIMIT = 32_000  # A spreadsheet's cell holds 32,767 characters.
 # Also after a separator: a spreadsheet that splits on semicolons would begin a cell there.
 _FORMULA = re.compile(r"(?:^|(?<=[;\t\n]))(?=[ \t\"]*[=+@-])")
+# New columns go at the end, for the sake of sheets that go by position.
+_COLUMNS = (
+    "id", "status", "attempts", "calls", "stops", "tokens", "cost", "seconds", "cause", "message",
+    "text", "known_cost", "agent", "model", "refusals", "check_output", "ref", "path", "changed",
+    "added", "removed", "files",
+)  # fmt: skip
 
 
 @click.command("report")
@@ -40,39 +45,43 @@ def command(name: str | None, store: str | None, form: str | None, output: str |
     has none, on its single jobs.
     """
     with look_back(store) as db:
-        db.execute("BEGIN")  # one snapshot of a batch that runs
+        db.execute("BEGIN")  # One snapshot of a batch that runs.
         batch = history.find_batch(db, name) if name else [None, *history.batches(db)][-1]
-        name = batch.name if batch else None
-        if form == "html":
-            from .._server.page import report_html
-
-            text = report_html(db, batch=name)
+        pieces = _report(db, batch, form)
+        if output is None or output == "-":
+            for piece in pieces:
+                click.echo(piece.encode(), nl=False)
         else:
-            write = {"json": _json, "csv": _csv, "junit": _junit}.get(form or "", _page)
-            text = write(batch, list(history.jobs_of(db, name)))
-    if output in (None, "-"):
-        click.echo(text.encode(), nl=False)
-        return 0
-    try:
-        # Excel reads a CSV file as UTF-8 only if it has a BOM.
-        with open(output or "", "wb") as file:
-            file.write(text.encode("utf-8-sig" if form == "csv" else "utf-8"))
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}") from None
+            # Excel reads a CSV file as UTF-8 only if it has a BOM.
+            _save(pieces, output, "utf-8-sig" if form == "csv" else "utf-8")
     return 0
 
 
-def table(rows: Sequence[JobRow]) -> str:
-    cells = [["JOB", "STATUS", "ATTEMPTS", "CALLS", "STOPS", "TIME", "COST", "DETAIL"]]
-    for row in rows:
-        outcome = row.outcome
-        cost = (
-            "" if not outcome.attempts else "?" if outcome.cost is None else f"${outcome.cost:.2f}"
-        )
-        numbers = (f"{n:,}" for n in (outcome.attempts, outcome.calls, len(outcome.stops)))
-        detail = one_line(outcome.cause.message if outcome.cause else outcome.text, 100)
-        cells.append([row.id, row.standing, *numbers, clock(outcome.elapsed), cost, detail])
-    return columns(cells, "<<>>>>><")
+def _report(db: Connection, batch: BatchRow | None, form: str | None) -> Iterable[str]:
+    """Return a report in pieces, which are made as they are read: one answer is held at a time."""
+    name = batch.name if batch else None
+    rows = map(with_known_cost, history.jobs_of(db, name))
+    if form == "json":
+        return (json.dumps(outcome_data(row), separators=(",", ":")) + "\n" for row in rows)
+    if form == "csv":
+        return _csv(rows)
+    if form == "junit":
+        from ._junit import junit
+
+        return junit(read_batch(db, batch), rows)
+    if form == "html":
+        from .._server.page import report_html
+
+        return [report_html(db, batch=name)]
+    return [_page(read_batch(db, batch))]
+
+
+def _save(pieces: Iterable[str], path: str, encoding: str) -> None:
+    try:
+        with open(path, "w", encoding=encoding, newline="") as file:
+            file.writelines(pieces)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def outcome_data(row: JobRow) -> dict[str, Any]:
@@ -80,55 +89,59 @@ def outcome_data(row: JobRow) -> dict[str, Any]:
     return {**to_data(row.outcome, Secrets()), "status": row.standing}
 
 
-def _page(batch: history.BatchRow | None, rows: list[JobRow]) -> str:
-    lines = [f"Batch {batch.name}"] if batch else []
-    lines += [count(row.standing for row in rows), totals([row.outcome for row in rows])]
-    if batch and batch.note:
-        lines.append(batch.note[0].upper() + batch.note[1:])
-    rows.sort(key=lambda row: ORDER.index(row.standing))
-    return plain("\n".join([*lines, "", table(rows), ""]))
-
-
-def _json(_: object, rows: list[JobRow]) -> str:
-    return "".join(json.dumps(outcome_data(row), separators=(",", ":")) + "\n" for row in rows)
-
-
-def _csv(_: object, rows: list[JobRow]) -> str:
-    def cell(text: str) -> str:
-        text = _FORMULA.sub("'", plain(text[:CELL_LIMIT]))
-        return text[:CELL_LIMIT]
-
-    writer = csv.writer(file := io.StringIO())
-    header = "id status attempts calls stops tokens cost seconds cause message text"
-    writer.writerow(header.split())
+def _page(overview: Overview) -> str:
+    lines = [f"Batch {overview.batch.name}"] if overview.batch else []
+    rows = by_urgency(overview.rows)
+    lines += [*heading(overview), "", table(rows, overview.doing)]
     for row in rows:
-        o = row.outcome
-        numbers = o.attempts, o.calls, len(o.stops), o.tokens.total, o.cost, o.elapsed
-        cause = (o.cause.kind, cell(o.cause.message)) if o.cause else ("", "")
-        writer.writerow([cell(o.id), row.standing, *numbers, *cause, cell(o.text)])
-    return file.getvalue()
+        if row.outcome.check_output and row.standing != "succeeded":
+            lines += ["", f"The check of {row.id} ended with:"]
+            lines += [f"  {line}" for line in row.outcome.check_output.split("\n")[-CHECK_LINES:]]
+    if rest := "\n".join(findings(overview, brief=False)).lstrip("\n"):
+        lines += ["", rest]
+    return plain("\n".join(lines)) + "\n"
 
 
-def _junit(batch: history.BatchRow | None, rows: list[JobRow]) -> str:
-    def legal(text: str) -> str:
-        return re.sub("[\ufffe\uffff]", "\ufffd", plain(text))
-
-    name = legal(batch.name if batch else "jobs")
-    root = ElementTree.Element("testsuites")
-    suite = ElementTree.SubElement(root, "testsuite", name=name, tests=str(len(rows)))
+def _csv(rows: Iterable[JobRow]) -> Iterator[str]:
+    yield _csv_line(_COLUMNS)
     for row in rows:
-        outcome, standing = row.outcome, row.standing
-        about = {"name": legal(row.id), "classname": name, "time": f"{outcome.elapsed:.3f}"}
-        case = ElementTree.SubElement(suite, "testcase", about)
-        if standing != "succeeded":
-            # One that is unfinished is an error, or a batch that halted would look green.
-            tag = {"failed": "failure", "blocked": "failure", "skipped": "skipped"}.get(standing)
-            message = legal(f"{standing}: {outcome.cause.message}" if outcome.cause else standing)
-            ElementTree.SubElement(case, tag or "error", message=message).text = message
-        if outcome.text:
-            ElementTree.SubElement(case, "system-out").text = legal(outcome.text)
-    for total, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
-        suite.set(total, str(len(suite.findall(f"testcase/{tag}"))))
-    suite.set("time", f"{sum(row.outcome.elapsed for row in rows):.3f}")
-    ElementTree.indent(root)
-    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+        values = _csv_values(row)
+        yield _csv_line(_cell(values.get(column)) for column in _COLUMNS)
+
+
+def _csv_values(row: JobRow) -> dict[str, object]:
+    outcome = row.outcome
+    values: dict[str, object] = {
+        "id": row.id,
+        "status": row.standing,
+        "attempts": outcome.attempts,
+        "calls": outcome.calls,
+        "stops": len(outcome.stops),
+        "tokens": outcome.tokens.total,
+        "cost": outcome.cost,
+        "seconds": outcome.elapsed,
+        "text": outcome.text,
+        "known_cost": outcome.known_cost,
+        "agent": outcome.agent,
+        "model": outcome.model,
+        "refusals": "\n".join(outcome.refusals),
+        "check_output": outcome.check_output[-CELL_LIMIT:],  # Its verdict is at the end.
+    }
+    if cause := outcome.cause:
+        values.update(cause=cause.kind, message=cause.message)
+    if result := outcome.result:
+        values.update(ref=result.ref, path=result.path, files="\n".join(file_lines(result)))
+        values.update(changed=result.changed, added=result.added, removed=result.removed)
+    return values
+
+
+def _cell(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return _FORMULA.sub("'", plain(value[:CELL_LIMIT]))[:CELL_LIMIT]
+
+
+def _csv_line(cells: Iterable[object]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
+    return line.getvalue()

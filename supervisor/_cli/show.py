@@ -1,25 +1,51 @@
+import heapq
 import json
+import shlex
 import textwrap
+import time
 from collections.abc import Iterator, Sequence
+from sqlite3 import Connection
+from typing import NamedTuple
 
+import attrs
 import click
 
 from .._core.calls import CallRecord, Deadline
 from .._core.decision import Decision
 from .._core.figures import clock
+from .._core.launch_record import LaunchRecord
 from .._core.secrets import Secrets
 from .._core.text import one_line, plain
 from .._store import history, queries
 from .._store.codec import to_data
-from .._store.history import AttemptRow
+from .._store.history import AttemptRow, JobRow
 from . import _options
 from ._config import look_back
-from ._output import explain, summary
+from ._output import agent_and_model, explain, result_lines, summary
+from ._overview import Overview, read_jobs, request_lines, with_known_cost
 from .report import outcome_data
 
-Line = tuple[float, int, str, str]  # when, its rank among those of that moment, label, text
-
 batch_option = click.option("--batch", metavar="BATCH", help="If several have a job of this id.")
+
+
+@attrs.frozen
+class _Story:
+    """All that the store has about one run of a job."""
+
+    row: JobRow
+    overview: Overview
+    prompt: str
+    text: str
+    attempts: Sequence[AttemptRow]
+    calls: Sequence[CallRecord]
+    decisions: Sequence[Decision]
+    earlier_runs: Sequence[str]
+
+
+class _Moment(NamedTuple):
+    at: float
+    label: str
+    text: str
 
 
 @click.command("show")
@@ -30,57 +56,143 @@ batch_option = click.option("--batch", metavar="BATCH", help="If several have a 
 def command(job: str, batch: str | None, store: str | None, as_json: bool) -> int:
     """Show a job's attempts, its calls, and each decision with its evidence."""
     with look_back(store) as db:
-        db.execute("BEGIN")  # one snapshot of a job that runs
+        db.execute("BEGIN")  # One snapshot of a job that runs.
         row, *others = history.find_jobs(db, job, batch and history.find_batch(db, batch).name)
-        prompt, attempts = history.prompt(db, row.key), history.attempts(db, row.key)
-        calls, decisions = queries.calls(db, row.key), queries.decisions(db, row.key)
-        text = row.outcome.text or queries.said(db, row.key)
-        earlier = history.earlier_runs(db, row)
+        story = _read(db, row)
     if others:
         click.echo(f"{len(others) + 1} jobs have this id; choose with --batch.", err=True)
-    if as_json:
-        details = {"attempts": (*attempts,), "calls": (*calls,), "decisions": (*decisions,)}
-        data = {name: to_data(items, Secrets()) for name, items in details.items()}
-        about = {"id": row.id, "key": row.key, "batch": row.batch, "prompt": prompt}
-        click.echo(json.dumps({**about, "outcome": outcome_data(row) | {"text": text}, **data}))
-        return 0
-
-    lines = [f"{row.standing} {summary(row.outcome)}"]
-    lines += [f"In the batch {row.batch}"] if row.batch else []
-    lines += [f"An earlier run of it: supervisor show {key}" for key in earlier]
-    lines += ["", "Prompt:", _indent(prompt, 2), ""]
-    timeline = sorted(_timeline(attempts, calls, decisions), key=lambda line: line[:2])
-    for at, _, label, said in timeline:
-        lines.append(f"{clock(at):>7} {label.replace('_', ' '):<11} {_indent(said, 20)[20:]}")
-    lines += ["", "It said:", _indent(text, 2)] if text else []
-    click.echo(plain("\n".join(lines)))
+    click.echo(json.dumps(_data(story)) if as_json else plain(_page(story)))
     return 0
 
 
+def _read(db: Connection, row: JobRow) -> _Story:
+    return _Story(
+        row=with_known_cost(row),
+        overview=read_jobs(db, None, [row]),
+        prompt=history.prompt(db, row.key),
+        text=row.outcome.text or queries.said(db, row.key),
+        attempts=history.attempts(db, row.key),
+        calls=queries.calls(db, row.key),
+        decisions=queries.decisions(db, row.key),
+        earlier_runs=history.earlier_runs(db, row),
+    )
+
+
+def _data(story: _Story) -> dict[str, object]:
+    row = story.row
+    none = Secrets()  # The store has masked them.
+    return {
+        "id": row.id,
+        "key": row.key,
+        "batch": row.batch,
+        "prompt": story.prompt,
+        "outcome": outcome_data(row) | {"text": story.text},
+        "attempts": to_data(tuple(story.attempts), none),
+        "calls": to_data(tuple(story.calls), none),
+        "decisions": to_data(tuple(story.decisions), none),
+        "doing": story.overview.doing.get(row.key),
+        "requests": [attrs.asdict(request) for request in story.overview.waiting],
+    }
+
+
+def _page(story: _Story) -> str:
+    outcome = story.row.outcome
+    timeline = [
+        f"{clock(at):>7} {label.replace('_', ' '):<11} {_indent(text, 20)[20:]}"
+        for at, label, text in _timeline(story)
+    ]
+    parts = [
+        "\n".join(_heading(story)),
+        _section("Prompt", story.prompt),
+        "\n".join(timeline),
+        _section("It said", story.text),
+        _section("Denied or unanswered", "\n".join(outcome.refusals)),
+        _section("The check printed", outcome.check_output),
+        _section("Result", "\n".join(result_lines(outcome))),
+    ]
+    return "\n\n".join(part for part in parts if part)
+
+
+def _heading(story: _Story) -> Iterator[str]:
+    row = story.row
+    yield f"{row.standing} {summary(row.outcome, timed=not row.state)}"
+    if row.batch:
+        yield f"In the batch {row.batch}"
+    if row.outcome.agent:
+        yield f"Agent: {agent_and_model(row.outcome)}"
+    if row.started:
+        yield f"Started at {time.strftime('%Y-%m-%d %H:%M:%S %Z', time.localtime(row.started))}"
+    if doing := story.overview.doing.get(row.key):
+        yield f"Now, at {clock(row.outcome.elapsed)}: {one_line(doing, 500)}"
+    for request in story.overview.waiting:
+        yield from request_lines(request)
+    for key in story.earlier_runs:
+        yield f"An earlier run of it: supervisor show {key}"
+
+
+def _section(title: str, text: str) -> str:
+    return f"{title}:\n{_indent(text, 2)}" if text else ""
+
+
 def _indent(text: str, by: int) -> str:
-    """So that nothing an agent wrote can pass for a line of ours."""
+    """Indent every line, so that nothing an agent wrote can pass for a line of ours."""
     return textwrap.indent(text, " " * by, lambda line: True)
 
 
-def _timeline(
-    attempts: Sequence[AttemptRow], calls: Sequence[CallRecord], decisions: Sequence[Decision]
-) -> Iterator[Line]:
-    for attempt in attempts:
-        resumes = f", which resumes {attempt.resumed}" if attempt.resumed else ""
-        yield attempt.at, 2, "attempt", f"number {attempt.number}{resumes}"
-        if attempt.cause and attempt.ended_at is not None:
-            rank = 0 if attempt.ended_at > attempt.at else 2
-            yield attempt.ended_at, rank, "ended", f"{attempt.cause.kind}: {attempt.cause.message}"
-    for record in calls:
-        how = record.status.replace("_", " ")
-        how += "" if record.status == "running" else f" after {record.duration:.1f} s"
-        result = f"\n{one_line(record.result, 160)}" if record.result.strip() else ""
-        if seen := record.evidence:
-            when = "now" if record.status == "running" else "when last seen"
-            result = f"\n{when} {seen.finding}: {seen.reason}{result}"
-        yield record.start, 3, "call", f"{record.call} ({how}){result}"
-    for decision in decisions:
-        yield decision.at, 1, decision.action, "\n".join([explain(decision), *_grounds(decision)])
+def _timeline(story: _Story) -> Iterator[_Moment]:
+    """Merge the attempts, calls and decisions by time.
+
+    The store has each kind in its true order, which a merge keeps even where times are equal or
+    run backwards, as they can in the rows of an old release.
+    """
+    attempts = [moment for attempt in story.attempts for moment in _attempt(attempt)]
+    decisions = [
+        _Moment(decision.at, decision.action, "\n".join([explain(decision), *_grounds(decision)]))
+        for decision in story.decisions
+    ]
+    calls = map(_call, story.calls)
+    return heapq.merge(attempts, decisions, calls, key=_order)
+
+
+def _order(moment: _Moment) -> tuple[float, int]:
+    """Within one millisecond, an attempt ends, we decide, the next begins, and it makes a call."""
+    return moment.at, {"ended": 0, "attempt": 2, "call": 3}.get(moment.label, 1)
+
+
+def _attempt(attempt: AttemptRow) -> Iterator[_Moment]:
+    title = f"number {attempt.number}"
+    if attempt.resumed:
+        title += f", which resumes {attempt.resumed}"
+    if attempt.agent:
+        title += f", by {attempt.agent}"
+    details = _launch(attempt.launch) if attempt.launch else ()
+    yield _Moment(attempt.at, "attempt", "\n".join([title, *details]))
+    if attempt.cause and attempt.ended_at is not None:
+        yield _Moment(attempt.ended_at, "ended", f"{attempt.cause.kind}: {attempt.cause.message}")
+
+
+def _launch(launch: LaunchRecord) -> Iterator[str]:
+    if launch.command:
+        yield f"command: {shlex.join(launch.command)}"
+    yield f"host: {launch.host or 'this machine'}"
+    if launch.cwd:
+        yield f"directory: {launch.cwd}"
+    if launch.settings:
+        settings = launch.settings.items()
+        pairs = (f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in settings)
+        yield f"settings: {', '.join(pairs)}"
+
+
+def _call(record: CallRecord) -> _Moment:
+    status = record.status.replace("_", " ")
+    is_open = record.status == "running"
+    lines = [f"{record.call} ({status} {'for' if is_open else 'after'} {record.duration:.1f} s)"]
+    if seen := record.evidence:
+        when = "now" if is_open else "when last seen"
+        lines.append(f"{when} {seen.finding or seen.state}: {seen.reason}")
+    if record.result.strip():
+        lines.append(one_line(record.result, 160))
+    return _Moment(record.start, "call", "\n".join(lines))
 
 
 def _grounds(decision: Decision) -> Iterator[str]:

@@ -1,16 +1,20 @@
 import json
 from collections import Counter
-from collections.abc import Sequence
 
+import attrs
 import click
 
-from .._batch.summary import MOST_LINES, ORDER, count, totals
-from .._core.text import one_line, plain
-from .._store import history, queries
-from .._store.history import BatchRow, JobRow
+from .._batch.summary import MOST_LINES, changed_nothing, left_out
+from .._core.comparison import compare
+from .._core.spending import spending
+from .._core.text import plain
+from .._store import history
+from .._store.history import JobRow
 from . import _options
 from ._config import look_back
-from .report import table
+from ._overview import Overview, by_urgency, findings, heading, read_batch, read_jobs, table
+
+_UNREMARKABLE = ("succeeded", "queued", "pending")
 
 
 @click.command("status")
@@ -20,47 +24,60 @@ from .report import table
 def command(name: str | None, store: str | None, as_json: bool) -> int:
     """Say how each batch stands, and what is under way. BATCH is a name or a job file."""
     with look_back(store) as db:
+        db.execute("BEGIN")  # One snapshot of the batches that run.
         batches = [history.find_batch(db, name)] if name else history.batches(db)
-        groups: list[tuple[BatchRow | None, list[JobRow]]]
-        groups = [(batch, list(history.jobs_of(db, batch.name))) for batch in batches]
+        overviews = [read_batch(db, batch) for batch in batches]
         if not name and (others := [row for row in history.unfinished_jobs(db) if row.state]):
-            groups.append((None, others))
-        running = (row for _, rows in groups for row in rows if row.state not in (None, "queued"))
-        diagnoses = {row.key: queries.diagnosis(db, row.key) for row in running}
+            overviews.append(read_jobs(db, None, others))
     if as_json:
-        for batch, rows in groups:
-            click.echo(json.dumps(_data(batch, rows)))
+        for overview in overviews:
+            click.echo(json.dumps(_data(overview)))
     else:
-        pages = [_page(batch, rows, diagnoses) for batch, rows in groups]
-        click.echo(plain("\n\n".join(pages)) or "There is no batch, and no job is running.")
+        pages = "\n\n".join(map(_page, overviews))
+        click.echo(plain(pages) or "There is no batch, and no job is running.")
     return 0
 
 
-def _data(batch: BatchRow | None, rows: Sequence[JobRow]) -> dict[str, object]:
+def _data(overview: Overview) -> dict[str, object]:
+    batch = overview.batch
+    rows = overview.rows
     return {
         "batch": batch and batch.name,
         "running": batch is None or batch.pid is not None,
         "note": batch and batch.note,
         "counts": Counter(row.standing for row in rows),
         "jobs": {row.id: row.standing for row in rows},
+        "spent": attrs.asdict(spending([*overview.outcomes, *overview.earlier])),
+        "details": {row.id: _details(overview, row) for row in rows if row.outcome.attempts},
+        "requests": [attrs.asdict(request) for request in overview.waiting],
+        "comparison": [attrs.asdict(score) for score in compare(overview.outcomes)],
     }
 
 
-def _page(batch: BatchRow | None, rows: Sequence[JobRow], diagnoses: dict[str, str]) -> str:
+def _details(overview: Overview, row: JobRow) -> dict[str, object]:
+    outcome = row.outcome
+    return {
+        "agent": outcome.agent,
+        "model": outcome.model,
+        "elapsed": outcome.elapsed,
+        "doing": overview.doing.get(row.key),
+        "refusals": outcome.refusals,
+        "result": outcome.result and attrs.asdict(outcome.result),
+        "changed_nothing": changed_nothing(outcome),
+    }
+
+
+def _page(overview: Overview) -> str:
+    batch = overview.batch
     title = "Jobs in no batch"
     if batch:
         running = f"running in process {batch.pid}" if batch.pid else "not running"
         title = f"Batch {batch.name} ({running})"
-    lines = [title, count(row.standing for row in rows), totals([row.outcome for row in rows])]
-    if batch and batch.note:
-        lines.append(batch.note[0].upper() + batch.note[1:])
-    notable = [row for row in rows if row.standing not in ("succeeded", "queued", "pending")]
-    notable.sort(key=lambda row: (row.state is None, ORDER.index(row.standing)))
+    lines = [title, *heading(overview)]
+    notable = by_urgency(row for row in overview.rows if row.standing not in _UNREMARKABLE)
+    notable.sort(key=lambda row: row.state is None)
     if notable:
-        lines.append(table(notable[:MOST_LINES]))
-    for row in notable[:MOST_LINES]:
-        if diagnoses.get(row.key):
-            lines.append(one_line(f"{row.id} is in {diagnoses[row.key]}", 500))
+        lines.append(table(notable[:MOST_LINES], overview.doing))
     if len(notable) > MOST_LINES:
-        lines.append(f"and {len(notable) - MOST_LINES:,} more, which `supervisor report` lists")
-    return "\n".join(lines)
+        lines.append(left_out(len(notable) - MOST_LINES))
+    return "\n".join(lines + findings(overview, brief=True))

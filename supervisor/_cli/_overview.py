@@ -1,0 +1,164 @@
+"""How a batch stands, as `status` and `report` print it."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from sqlite3 import Connection
+
+import attrs
+
+from .._batch import summary
+from .._core.calls import CallRecord
+from .._core.figures import clock, columns, counted
+from .._core.outcome import Outcome
+from .._core.spending import spending
+from .._core.text import one_line
+from .._store import history, requests
+from .._store.activity import Activity, activity
+from .._store.history import BatchRow, JobRow
+from .._store.requests import Waiting
+from ._output import agent_and_model, result_lines
+
+FILES_IN_STATUS = 5
+
+
+@attrs.frozen
+class Overview:
+    """The jobs of a batch, or some that are in none. Long answers are clipped."""
+
+    batch: BatchRow | None
+    rows: Sequence[JobRow]
+    earlier: Sequence[Outcome]
+    """The runs that have been replaced, whose spend still counts."""
+    doing: Mapping[str, str]
+    """What each job that is under way is doing, by its key."""
+    waiting: Sequence[Waiting]
+
+    @property
+    def outcomes(self) -> list[Outcome]:
+        return [row.outcome for row in self.rows]
+
+
+def read_batch(db: Connection, batch: BatchRow | None) -> Overview:
+    rows = history.jobs_of(db, batch.name if batch else None, replaced=True, answers=False)
+    return read_jobs(db, batch, rows)
+
+
+def read_jobs(db: Connection, batch: BatchRow | None, rows: Iterable[JobRow]) -> Overview:
+    current = []
+    earlier = []
+    for row in rows:
+        if row.replaced:
+            earlier.append(with_known_cost(row).outcome)
+        else:
+            current.append(with_known_cost(row))
+    doing = {row.key: doing_now(db, row) for row in current if row.state not in (None, "queued")}
+    waiting = [request for request in requests.waiting(db) if request.job in doing]
+    return Overview(batch, current, earlier, doing, waiting)
+
+
+def with_known_cost(row: JobRow) -> JobRow:
+    """In a version 1 store, only a job's tally has the part of an unknown cost that is known."""
+    known = max(row.outcome.known_cost, row.tally.cost or 0.0)
+    if known == row.outcome.known_cost:
+        return row
+    return attrs.evolve(row, outcome=attrs.evolve(row.outcome, known_cost=known))
+
+
+def doing_now(db: Connection, row: JobRow) -> str:
+    """Say in one line what a job that is under way is doing, or why it waits."""
+    if row.note:
+        return row.note + _until(row.note_until)
+    now = activity(db, row.key)
+    if now.calls:
+        return _open_calls(now.calls)
+    return _between_calls(row, now)
+
+
+def _open_calls(calls: Sequence[CallRecord]) -> str:
+    # A call that has been diagnosed is late, and so is the one that a person asks about.
+    shown = next((call for call in reversed(calls) if call.evidence), calls[-1])
+    line = f"in {shown.call} for {clock(shown.duration)}"
+    if len(calls) > 1:
+        line += f", and in {counted(len(calls) - 1, 'other call')}"
+    if seen := shown.evidence:
+        line += f"; {seen.finding or seen.state}: {seen.reason}"
+    return line
+
+
+def _between_calls(row: JobRow, now: Activity) -> str:
+    if now.is_checking:
+        return "the agent has answered, and the check is running"
+    if row.state == "waiting":
+        return "waiting for an answer"
+    if row.state == "monitoring":
+        return "waiting for its background work"
+    if row.state == "paused":
+        return "waiting for its provider"
+    return f"it last said: {now.last_words}" if now.last_words else ""
+
+
+def _until(moment: float | None) -> str:
+    if moment is None or moment <= time.time():
+        return ""
+    return f" (until {time.strftime('%H:%M:%S', time.localtime(moment))})"
+
+
+def heading(overview: Overview) -> list[str]:
+    """Return the lines that count the jobs and their spend, and say what holds them up."""
+    standings = (row.standing for row in overview.rows)
+    lines = [summary.count(standings), summary.totals(overview.outcomes, overview.earlier)]
+    batch = overview.batch
+    if batch and batch.note:
+        lines.append(batch.note[0].upper() + batch.note[1:] + _until(batch.until))
+    for request in overview.waiting:
+        lines += request_lines(request)
+    return lines
+
+
+def request_lines(request: Waiting) -> list[str]:
+    asks = f"asks to use {request.tool}" if request.tool else "asks"
+    return [
+        one_line(f"{request.job_id} {asks}: {request.text}", 1000),
+        f"  To answer: {request.command}",
+    ]
+
+
+def by_urgency(rows: Iterable[JobRow]) -> list[JobRow]:
+    return sorted(rows, key=lambda row: summary.ORDER.index(row.standing))
+
+
+def table(rows: Sequence[JobRow], doing: Mapping[str, str]) -> str:
+    cells = [["JOB", "STATUS", "AGENT", "ATTEMPTS", "CALLS", "STOPS", "TIME", "COST", "DETAIL"]]
+    for row in rows:
+        outcome = row.outcome
+        numbers = [f"{n:,}" for n in (outcome.attempts, outcome.calls, len(outcome.stops))]
+        if row.key in doing:
+            detail = one_line(doing[row.key], 500)
+        else:
+            detail = one_line(outcome.cause.message if outcome.cause else outcome.text, 100)
+        who = [row.id, row.standing, agent_and_model(outcome)]
+        cells.append([*who, *numbers, clock(outcome.elapsed), _cost(outcome), detail])
+    return columns(cells, "<<<>>>>><")
+
+
+def _cost(outcome: Outcome) -> str:
+    if not outcome.attempts:
+        return ""
+    spent = spending([outcome])
+    return spent.price() if spent.exact or spent.cost else "?"
+
+
+def findings(overview: Overview, *, brief: bool) -> list[str]:
+    """Return the lines below the table: caveats, results and the comparison of agents."""
+    most = summary.MOST_LINES if brief else None
+    outcomes = overview.outcomes
+    lines = summary.caveats(outcomes, most)
+    with_results = [outcome for outcome in outcomes if outcome.result]
+    for outcome in with_results[:most]:
+        size, *details = result_lines(outcome, FILES_IN_STATUS if brief else None)
+        by = f", by {agent_and_model(outcome)}" if outcome.agent else ""
+        lines.append(f"Result of {outcome.id}{by}: {size}")
+        lines += [f"  {detail}" for detail in details]
+    if most and len(with_results) > most:
+        lines.append(summary.left_out(len(with_results) - most))
+    return lines + summary.comparison(outcomes)
