@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_origin
 
@@ -20,7 +21,7 @@ to_json = json.JSONEncoder(separators=(",", ":")).encode
 # These fields are matched or run, so they stay whole even if a secret is spelt like part of one.
 _NAMES = frozenset(
     {"id", "job", "call", "parent", "cwd", "conversation_id", "agent", "model"}
-    | {"ref", "commit", "base", "repository", "path"}
+    | {"after", "images", "ref", "branch", "commit", "base", "repository", "path"}
 )
 
 
@@ -64,6 +65,27 @@ def _treatment(name: str, annotation: object) -> str:
     if name in _NAMES:
         return "name"
     return "ours"
+
+
+def seal_settings(data: Any, secrets: Secrets) -> Any:
+    """Seal plain data, but for its names: a command that lacks the secret must still find those."""
+    if isinstance(data, list | tuple):
+        return [seal_settings(item, secrets) for item in data]
+    if not isinstance(data, Mapping):
+        return secrets.seal_data(data)
+    sealed = {}
+    for key, value in data.items():
+        if key in _NAMES and _is_text_or_texts(value):
+            sealed[key] = value
+        else:
+            sealed[secrets.seal(str(key))] = seal_settings(value, secrets)
+    return sealed
+
+
+def _is_text_or_texts(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(isinstance(item, str) for item in value)
+    return isinstance(value, str)
 
 
 def encode(value: Any, secrets: Secrets) -> str:

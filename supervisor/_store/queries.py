@@ -145,14 +145,18 @@ def checkpoint(db: Connection, key: str) -> Checkpoint | None:
     Its `state` and `answer` are sealed. The `Recorder` of the job that resumes restores them.
     """
     row = db.execute("SELECT id, prompt, head, at FROM jobs WHERE key = ?", (key,)).fetchone()
-    began = db.execute("SELECT 1 FROM attempts WHERE job = ?", (key,)).fetchone()
-    if row is None or row["head"] is None or began is None:
+    if row is None or row["head"] is None:
         return None
     try:
         head = decode(row["head"], Checkpoint)
     except DamagedRowError:  # The job can still go on from its calls and its text.
         (last_call,) = db.execute("SELECT max(seq) FROM calls WHERE job = ?", (key,)).fetchone()
         head = Checkpoint("", "", tally=Tally(calls=last_call or 0))
+    began = db.execute("SELECT 1 FROM attempts WHERE job = ?", (key,)).fetchone()
+    # A job that was given a checkpoint has work to keep, even if it never left the queue.
+    was_given_work = head.attempts or head.tally.calls or head.conversation_id
+    if not (began or was_given_work or head.state is not None):
+        return None
     if head.cwd and MASK in head.cwd:
         head = attrs.evolve(head, cwd=None)  # Version 1 masked it.
     return attrs.evolve(

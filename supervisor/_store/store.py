@@ -63,7 +63,7 @@ class Store:
         return codec.storable(self.secrets.seal(text))
 
     def encode_sealed(self, data: Any) -> str:
-        return codec.to_json(self.secrets.seal_data(data))
+        return codec.to_json(codec.seal_settings(data, self.secrets))
 
     def write(
         self, sql: str, *parameters: Any, expendable: bool = False, bulky: bool = False
