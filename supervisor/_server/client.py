@@ -171,6 +171,7 @@ class Client:
         if found is None:  # it has been pruned
             return False
         page, watching.cursor = found
+        await self._source.add_diff(page)
         watching.first, watching.rev = False, None if page["more"] else page["job"]["rev"]
         cursor = messages.write_cursor(watching.cursor)
         await self._send("job", {"id": watching.id, **page, "cursor": cursor})

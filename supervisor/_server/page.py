@@ -5,15 +5,18 @@ import functools
 import hashlib
 import importlib.resources
 import json
+import os
 import time
 from collections.abc import Mapping
 from sqlite3 import Connection
 
 from .._core import learned
 from .._core.policy import Policy
+from .._core.secrets import Secrets
 from .._core.settings import Profile
 from .._store import estimates, locks, view
 from .._store.view import Cursor, Data
+from . import changes
 
 REPORT_TEXT = 100_000  # characters from the end of each job's text
 REPORT_SIZE = 32 << 20  # of jobs' own pages; jobs past it keep only their line in the overview
@@ -117,6 +120,8 @@ def _pages(db: Connection, key: str, room: int) -> tuple[list[Data], int]:
     pages, size, trimmed = list[Data](), 0, cursor != Cursor()
     while size <= room and (found := view.job(db, key, cursor, first=not pages)):
         page, cursor = found
+        if changes.has_changes(page):
+            page["diff"] = changes.read_diff(page, Secrets(os.environ))
         pages.append({"type": "job", **page, "trimmed": trimmed})
         size += len(json.dumps(pages[-1]))
         if not page["more"]:

@@ -14,7 +14,7 @@ from .._core.policy import Policy
 from .._store import estimates, history, locks, retries, view
 from .._store.store import Store
 from .._store.view import Data
-from . import messages
+from . import changes, messages
 from .actions import Controls
 
 T = TypeVar("T")
@@ -77,6 +77,13 @@ class ViewSource:
     def requests_of(self, key: str) -> list[Data]:
         """Return one job's requests, which may not be among the oldest that `status` lists."""
         return self._controls.requests_of(key) if self._controls else []
+
+    async def add_diff(self, page: Data) -> None:
+        if changes.has_changes(page):
+            # git has a time limit of its own, so a thread that is abandoned soon ends.
+            page["diff"] = await trio.to_thread.run_sync(
+                changes.read_diff, page, self._store.secrets, abandon_on_cancel=True
+            )
 
     async def tools(self) -> Data:
         calls = await self.read(view.recent_calls)

@@ -1,6 +1,7 @@
 """The page shows what matters."""
 
 import sqlite3
+import subprocess
 import time
 from contextlib import closing
 
@@ -10,7 +11,7 @@ from playwright.sync_api import expect
 
 from supervisor import Job
 from supervisor.agents import AgentError, Function
-from supervisor.batch import run_batch
+from supervisor.batch import BatchSettings, run_batch
 from supervisor.team import Member, open_team
 from supervisor.testing import Scripted, call, fail, hang, say, stall
 from tests.browser.support import (
@@ -164,3 +165,27 @@ def test_agents_are_compared_live_and_in_the_report(page, tmp_path):
                 ["good", "2 of 2", "0:30", "1,800", "$0.50", "0"]
             )
             expect(second).to_contain_text("bad0 of 2")
+
+
+def test_a_jobs_page_has_its_diff_and_its_checks_output(page, live, tmp_path):
+    project = tmp_path / "project"
+    project.mkdir()
+    (project / "index.html").write_text("<p>old</p>\n")
+    identity = "-c user.name=Test -c user.email=test@example.com"
+    commit = f"git init -q && git add . && git {identity} commit -qm First"
+    subprocess.run(commit, shell=True, cwd=project, check=True)
+
+    async def editor(ctx):
+        await trio.Path(ctx.cwd, "index.html").write_text("<p>new</p>\n")
+        return "Edited."
+
+    job = Job("Edit", id="edit", agent=editor, cwd=project, check="echo 3 passed")
+    settings = BatchSettings(worktrees=True)
+    live.run(lambda: run_batch(live.supervisor, [job], name="night", settings=settings))
+    cli("report", "--html", "-o", tmp_path / "report.html", "--store", live.store)
+    for address in (live.url, (tmp_path / "report.html").as_uri()):
+        page.goto(address)
+        choose_job(page, "edit")
+        expect(page.locator(".diff .added").last).to_have_text("+<p>new</p>")
+        expect(page.locator(".diff .removed").last).to_have_text("-<p>old</p>")
+        expect(page.locator(".review").first).to_contain_text("3 passed")

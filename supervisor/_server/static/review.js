@@ -5,13 +5,17 @@ function review({ result, diff, check_output: output, refusals }) {
   return [
     refusals?.length > 0 && part("Denied or unanswered", h("pre", { tabindex: 0 }, refusals.join("\n"))),
     output && part("The check's output", h("pre", { tabindex: 0 }, uncoloured(output))),
-    result && part("Changes", changes(result), diff && h("pre", { tabindex: 0 }, diff.split(/(?<=\n)/).map(diffLine))),
+    result && part("Changes", changes(result), diff && patchText(diff)),
   ];
 }
 
 function changes({ ref, path, changed, added, removed }) {
   const lines = `${count(changed, "file")}, +${NUMBER.format(added)} \u2212${NUMBER.format(removed)}`;
   return h("div.about", facts([["Changed", changed ? lines : "nothing"], ["Result", ref], ["Worktree", path]]));
+}
+
+function patchText({ text, note }) {
+  return [text && h("pre.diff", { tabindex: 0 }, text.split(/(?<=\n)/).map(diffLine)), note && h("p.dim", note)];
 }
 
 function diffLine(line) {
