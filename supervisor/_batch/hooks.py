@@ -126,7 +126,7 @@ class EventHook:
             async with trio.open_nursery() as nursery:
                 previous = None
                 async for event in self._receive:
-                    if previous:
+                    if previous is not None:
                         with trio.move_on_at(event.at + HEAD_START):
                             await previous.wait()
                     await slots.acquire()

@@ -72,6 +72,7 @@ class Ledger:
         """Refuse a second copy of the batch."""
         store = self._store
         name = self._name
+        now = store.wall_clock()
         with ExitStack() as stack:
             # A pid says nothing in another container, or after a reboot. A file's lock does.
             if (path := store.path) is not None:
@@ -81,7 +82,7 @@ class Ledger:
                 # The lock is not enough, since an agent's `git clean` may have deleted its file.
                 if any(batch.pid and batch.name == name for batch in history.batches(db)):
                     raise InputError(f"the batch {name} is running already")
-                history.claim_batch(db, name, store.owner, store.wall_clock())
+                history.claim_batch(db, name, store.owner, now)
                 requests.forget_batch(db, name)
 
             await store.transact(claim)
