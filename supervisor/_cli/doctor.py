@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from typing import Any
 
+import attrs
 import click
 import psutil
 import trio
@@ -14,8 +15,12 @@ from .._core.errors import InputError, StoreError
 from .._core.secrets import Secrets
 from .._core.text import one_line, plain
 from .._os import snapshot
-from .._os.child import Child, find_program, run_briefly
-from .._store.schema import connect
+from .._os.child import Child, find_program, run_to_end
+from .._os.host.child import HostChild
+from .._os.host.process import LinkError
+from .._os.sandbox import find_bubblewrap
+from .._store.schema import connect, sqlite_problem
+from .._watchdog.nursery import open_quiet_nursery
 from ..agents import Agent, Launch, ProcessAgent
 from . import _options
 from ._config import Config, load_config
@@ -64,7 +69,7 @@ async def _agents(settings: Config) -> list[Finding]:
                 "kind": agent.kind,
                 "configured": name in settings.agents,
                 "rungs": agent.rungs,
-                **dict.fromkeys(("path", "version", "tested", "problem")),
+                **dict.fromkeys(("path", "version", "tested", "problem", "host")),
                 "tested_versions": agent.tested_versions if isinstance(agent, ProcessAgent) else (),
             }
             findings.append(finding)
@@ -77,20 +82,57 @@ async def _examine(agent: Agent, finding: Finding) -> None:
     try:
         await trio.to_thread.run_sync(agent.check, launch)
         if isinstance(agent, ProcessAgent):
-            finding["path"] = find_program(agent.command[0], agent.environment(launch), launch.cwd)
+            if agent.ssh:
+                # We cannot know which of the host's directories its jobs will name.
+                launch = Launch(cwd=os.sep, model=agent.model)
+                await _examine_host(agent, agent.ssh, launch, finding)
+            else:
+                env = agent.environment(launch)
+                finding["path"] = find_program(agent.command[0], env, launch.cwd)
             # Any other program might take `--version` for a task, and spend tokens on it.
             if agent.tested_versions:
                 finding["version"] = await _version(agent, launch)
                 finding["tested"] = finding["version"] in agent.tested_versions
     except (InputError, OSError) as error:
         secrets = Secrets({**os.environ, **agent.secrets})
-        finding["problem"] = one_line(secrets.mask(str(error)), 200)
+        problem = error.cause.message if isinstance(error, LinkError) else str(error)
+        finding["problem"] = one_line(secrets.mask(problem), 400)
+
+
+async def _examine_host(agent: ProcessAgent, host: str, launch: Launch, finding: Finding) -> None:
+    """Connect as a job would, and start a process there that waits for its input."""
+    program = agent.command[0]
+    argv = ["/bin/sh", "-c", "read line"]
+    child = HostChild(host, argv, env=agent.environment(launch), cwd=launch.cwd)
+    facts: Finding = {}
+
+    async def ask() -> None:
+        await child.started.wait()
+        facts.update(await child.facts(program))
+        child.close_stdin()
+
+    async with open_quiet_nursery() as nursery:
+        nursery.start_soon(ask)
+        await child.run(lambda _: None)
+        nursery.cancel_scope.cancel()
+    if not facts:
+        raise InputError(f"a trial process on {host} ended with code {child.returncode}")
+    finding["host"] = {"name": host, **{key: facts[key] for key in ("python", "waits_hidden")}}
+    finding["path"] = facts["path"]
+    if facts["path"] is None:
+        raise InputError(
+            f"no such program on {host}: {program}; give its full path in command, since the PATH "
+            f"of a command that ssh runs there is {facts['search_path']}"
+        )
 
 
 async def _version(agent: ProcessAgent, launch: Launch) -> str | None:
     with trio.move_on_after(VERSION_SECONDS):
         argv = [*agent.command, "--version"]
-        done = await run_briefly(argv, env=agent.environment(launch), cwd=launch.cwd, keep=4096)
+        # Asking for a version must not make the folders that a sandbox would.
+        place = attrs.evolve(agent.place, sandbox=None)
+        child = place.child(argv, env=agent.environment(launch), cwd=launch.cwd)
+        done = await run_to_end(child, keep=4096)
         if done.returncode and agent.default_command:  # no protocol promises that the flag exists
             raise InputError(f"--version exited with code {done.returncode}: {done.stderr}")
         found = _VERSION.search(done.stdout)
@@ -104,7 +146,9 @@ def _store(path: str) -> Finding:
     folder, problem = os.path.dirname(path), None
     while not os.path.exists(folder):
         folder = os.path.dirname(folder)
-    if not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
+    if lacking := sqlite_problem():
+        problem = lacking
+    elif not (os.path.isdir(folder) and os.access(folder, os.W_OK | os.X_OK)):
         problem = f"{folder} is not a folder that we can write to"
     elif finding["exists"] and not os.access(path, os.W_OK):
         problem = "it is read-only"
@@ -137,9 +181,18 @@ async def _processes() -> Finding:
         "subreaper": child.has_subreaper,
         "io_counters": counts_io,
         "waits_hidden": await _why_waits_are_hidden(),
+        "no_sandbox": await trio.to_thread.run_sync(_why_there_is_no_sandbox),
         "descriptors": descriptors,
         "problem": problem,
     }
+
+
+def _why_there_is_no_sandbox() -> str | None:
+    try:
+        find_bubblewrap()
+    except InputError as error:
+        return str(error)
+    return None
 
 
 async def _why_waits_are_hidden() -> str | None:
@@ -186,8 +239,17 @@ def _in_words(agents: list[Finding], store: Finding, processes: Finding) -> list
         f"Store: {store['path']}: {stored}",
         f"Processes: {processes['problem'] or reaping}",
         f"Evidence: {evidence}",
+        f"Sandbox: {processes['no_sandbox'] or 'bubblewrap works'}",
+        *dict.fromkeys(_host_in_words(agent["host"]) for agent in agents if agent["host"]),
         f"Descriptors: {descriptors:,}, for about {descriptors // _DESCRIPTORS_EACH:,} agents",
     ]
+
+
+def _host_in_words(host: Finding) -> str:
+    waits = "what each thread waits for can be read"
+    if hidden := host["waits_hidden"]:
+        waits = f"no call will be found stuck: {hidden}"
+    return f"Host {host['name']}: reached, with Python {host['python']}, and {waits}"
 
 
 def _state(agent: Finding) -> str:

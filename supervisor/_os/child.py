@@ -279,7 +279,14 @@ async def run_briefly(
     mark: str | None = None,
 ) -> subprocess.CompletedProcess[str]:
     """Run a command to its end, keeping the last `keep` bytes of stdout. Limit it with a scope."""
-    child, output = Child(argv, env=env, cwd=cwd, mark=mark), bytearray()
+    return await run_to_end(Child(argv, env=env, cwd=cwd, mark=mark), stdin=stdin, keep=keep)
+
+
+async def run_to_end(
+    child: Child, *, stdin: bytes = b"", keep: int = 1 << 20
+) -> subprocess.CompletedProcess[str]:
+    """This is `run_briefly` for a child that has been made already, in whatever place."""
+    output = bytearray()
 
     def collect(chunk: bytes) -> None:
         output.extend(chunk)
@@ -289,4 +296,5 @@ async def run_briefly(
     child.close_stdin()
     await child.run(collect)
     code = -1 if child.returncode is None else child.returncode
-    return subprocess.CompletedProcess(argv, code, output.decode(errors="replace"), child.stderr)
+    text = output.decode(errors="replace")
+    return subprocess.CompletedProcess(child.argv, code, text, child.stderr)

@@ -6,6 +6,10 @@ import trio
 
 from supervisor._os.child import Child
 
+# These are programs for `python -c '...'`.
+DEADLOCK = "import threading; lock = threading.Lock(); lock.acquire(); lock.acquire()"
+HOG = 'import time; held = b"x" * (150 << 20); time.sleep(600)'
+
 
 def shell(script, cwd="/", **options):
     return Child(["sh", "-c", script], env=os.environ, cwd=str(cwd), **options)
