@@ -8,6 +8,7 @@ import attrs
 from .._core.outcome import Cause
 from .._core.snapshot import Snapshot
 from .._os.child import Child
+from .._watchdog.nursery import open_quiet_nursery
 from .._watchdog.timer import Timer
 from ..agents._process import ChildSession, ProcessSession
 from . import wording
@@ -31,12 +32,25 @@ class _Holder:
     is_certain: bool
 
 
-async def wait_until_over(child: Child, limit_mb: float, timer: Timer) -> str:
-    """For a child that has no calls, such as a check. Return the end of a sentence about it."""
-    while True:
-        await timer.sleep(POLL_SECONDS)
-        if held := await _held_if_over(child, limit_mb, timer):
-            return _over_limit(held, limit_mb)
+async def run_within_memory(
+    child: Child, on_output: Callable[[bytes], object], limit_mb: float | None, timer: Timer
+) -> str | None:
+    """Run a child that has no calls, such as a check. If it had to be ended, say what it held."""
+    over = None
+
+    async def watch(limit_mb: float) -> None:
+        nonlocal over
+        while not (held := await _held_if_over(child, limit_mb, timer)):
+            await timer.sleep(POLL_SECONDS)
+        over = _over_limit(held, limit_mb)
+        nursery.cancel_scope.cancel()
+
+    async with open_quiet_nursery() as nursery:
+        if limit_mb:
+            nursery.start_soon(watch, limit_mb)
+        await child.run(on_output, on_output)
+        nursery.cancel_scope.cancel()
+    return over
 
 
 async def _held_if_over(child: Child, limit_mb: float, timer: Timer) -> dict[int, int] | None:
