@@ -29,7 +29,7 @@ def command(store: str | None, config: str | None, ui_address: _ui.Address | Non
 
     async def work() -> int:
         async with (
-            open_store(path) as opened,
+            open_store(path, only_to_read=True) as opened,
             open_view(opened, *ui_address or _ui.ANY_PORT, policy=policy) as view,
         ):
             _ui.announce(view)

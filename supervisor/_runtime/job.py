@@ -185,7 +185,7 @@ class JobLoop:
         seconds = max(0.0, provider.resumes_at - self._timer.now())
         reason = f"its provider is next tried in {seconds:.0f} s: {provider.reason}"
         self._record.decide("pause", reason)
-        with self._paused():
+        with self._paused(provider.reason, seconds):
             async with self._handle.while_paused():
                 with self._timer.move_on_after(limit - self._paused_for):
                     await provider.admit()
@@ -193,12 +193,12 @@ class JobLoop:
         return Cause("provider", f"it waited {limit:g} s for its provider: {provider.reason}")
 
     @contextmanager
-    def _paused(self) -> Iterator[None]:
+    def _paused(self, reason: str, seconds: float) -> Iterator[None]:
         """Time spent waiting for a provider does not count against the job's total."""
         record = self._record
         began = self._timer.now()
         self._total.stop()
-        with record.paused():
+        with record.paused(reason, seconds):
             yield
         self._paused_for += self._timer.now() - began
         self._total.start(record.limits.total - record.elapsed)

@@ -31,10 +31,15 @@ _READ_SIZE = 16 << 20  # of call records, most of which is never sent
 _JOB = f"""
     SELECT key, id, batch, conversation, agent, state, status, at, created, updated, rev,
         replaced, owner_pid, owner_started, substr(prompt, 1, {_SUMMARY_SIZE}) AS prompt,
-        json_extract(head, '$.tally') AS tally,
-        json_array_length(outcome, '$.stops') AS stops,
-        json_remove(outcome, '$.text', '$.stops', '$.check_output', '$.result.files') AS outcome,
-        json_extract(head, '$.attempts') AS spent,
+        note, note_until,
+        iif(json_valid(head), json_extract(head, '$.tally'), NULL) AS tally,
+        iif(json_valid(head), json_extract(head, '$.attempts'), NULL) AS spent,
+        iif(json_valid(outcome), json_array_length(outcome, '$.stops'), NULL) AS stops,
+        iif(
+            json_valid(outcome),
+            json_remove(outcome, '$.text', '$.stops', '$.check_output', '$.result.files'),
+            NULL
+        ) AS outcome,
         EXISTS (SELECT 1 FROM attempts WHERE job = key) AS began
     FROM jobs
 """
@@ -108,7 +113,8 @@ def _summary(db: Connection, row: Row) -> Data:
         "changed": result and result["changed"],
         "answer": _answer(db, row["key"]) if is_turn else None,
         "call": _open_call(db, row["key"]) if row["state"] not in ("done", "queued") else None,
-        "pause": _pause(db, row["key"]) if row["state"] == "paused" else None,
+        "pause": row["note"] and clip(row["note"], 2 * _SUMMARY_SIZE),
+        "pause_until": row["note_until"],
     }
 
 
@@ -121,7 +127,8 @@ def _open_call(db: Connection, key: str) -> Data | None:
     """Describe a job's latest open call, for a reader whose supervisor does not run the job."""
     query = "SELECT * FROM calls WHERE job = ? ORDER BY seq DESC LIMIT ?"
     for row in db.execute(query, (key, _CALLS_SEARCHED)):
-        if (call := _call(row))["status"] == "running":
+        call = _call(row)
+        if call and call["status"] == "running":
             evidence = call.get("evidence") or {}
             return {
                 "seq": call["seq"],
@@ -132,12 +139,6 @@ def _open_call(db: Connection, key: str) -> Data | None:
                 "diagnosis": evidence.get("reason"),
             }
     return None
-
-
-def _pause(db: Connection, key: str) -> str | None:
-    query = "SELECT record FROM decisions WHERE job = ? ORDER BY rowid DESC LIMIT 1"
-    row = db.execute(query, (key,)).fetchone()
-    return row and clip(_load(row[0])["reason"], 2 * _SUMMARY_SIZE)
 
 
 def owners(db: Connection, since: int) -> tuple[set[tuple[int, float]], int]:
@@ -294,15 +295,18 @@ def _calls(db: Connection, key: str, cursor: Cursor) -> tuple[list[Data], Cursor
     for rowid in cursor.open:
         query = "SELECT * FROM calls WHERE job = ? AND rowid = ?"
         for row in db.execute(query, (key, rowid)):
-            call = _call(row)
+            if not (call := _call(row)):
+                continue
             if call["status"] == "running":
                 still_open.append(rowid)
             # A late call's diagnosis changes while it runs.
             if call["status"] != "running" or call.get("evidence"):
                 calls.append(call)
     for row in _after(db, "calls", key, last):
-        calls.append(call := _call(row))
         last = row["rowid"]
+        if not (call := _call(row)):
+            continue
+        calls.append(call)
         if call["status"] == "running":
             still_open.append(last)
         sent, read = sent + len(call["input"]) + len(call["result"]), read + len(row["record"])
@@ -311,8 +315,9 @@ def _calls(db: Connection, key: str, cursor: Cursor) -> tuple[list[Data], Cursor
     return calls, attrs.evolve(cursor, call=last, open=tuple(still_open))
 
 
-def _call(row: Row) -> Data:
-    record = _load(row["record"])
+def _call(row: Row) -> Data | None:
+    if not (record := _load(row["record"])):
+        return None
     call = record.pop("call")
     return {
         **record,
@@ -328,8 +333,9 @@ def _call(row: Row) -> Data:
 def _decisions(db: Connection, key: str, cursor: Cursor) -> tuple[list[Data], Cursor]:
     decisions, last = [], cursor.decision
     for row in _up_to(_after(db, "decisions", key, last), PAGE_SIZE):
-        decision, last = _load(row["record"]), row["rowid"]
-        decisions.append({**decision, "reason": clip(decision["reason"], FIELD_SIZE)})
+        last = row["rowid"]
+        if decision := _load(row["record"]):
+            decisions.append({**decision, "reason": clip(decision["reason"], FIELD_SIZE)})
     return decisions, attrs.evolve(cursor, decision=last)
 
 
@@ -343,7 +349,7 @@ def recent_calls(db: Connection, batch: str | None = None) -> list[Data]:
     calls = []
     for row in _up_to(rows, 4 * _READ_SIZE):
         call = _call(row)
-        if call["status"] != "running" and call["deadline"]:
+        if call and call["status"] != "running" and call["deadline"]:
             kept = {name: call[name] for name in ("seq", "tool", "status", "duration")}
             deadline = {name: call["deadline"][name] for name in ("seconds", "basis", "key")}
             calls.append(
@@ -360,5 +366,9 @@ def _up_to(rows: Iterable[Row], size: int) -> Iterator[Row]:
 
 
 def _load(text: str | None) -> Any:
-    # Python writes Infinity, which a browser would refuse to read.
-    return text and json.loads(text, parse_constant=lambda _: None)
+    """Return None for a record that is damaged, so that it does not cost the reader the rest."""
+    try:
+        # Python writes Infinity, which a browser would refuse to read.
+        return json.loads(text or "null", parse_constant=lambda _: None)
+    except ValueError:
+        return None

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from supervisor import Job, open_supervisor
 from supervisor._server.page import report_html
-from supervisor._store import history
+from supervisor._store import history, pruning
 from supervisor.testing import Scripted, call, fail, hang, say, spend
 from tests.browser.support import served
 
@@ -31,7 +31,7 @@ SEARCH = """async (text) => {
 def fill(path, jobs):
     async def main():
         async with open_supervisor(store=path) as supervisor:
-            supervisor._services.store._db.execute("PRAGMA synchronous = OFF")
+            supervisor._services.store.database.connection.execute("PRAGMA synchronous = OFF")
             for number in range(jobs - 2):
                 agent = Scripted(call("make", 1 + number % 7), spend(cost=0.01), say("Done."))
                 await supervisor.run(Job(f"Task {number}", id=f"job-{number:05}", agent=agent))
@@ -100,5 +100,5 @@ def test_pruned_jobs_leave_the_page(page, tmp_path):
         expect(page.locator("tbody tr")).to_have_count(4)
         with history.open_history(store) as db:
             (before,) = db.execute("SELECT updated FROM jobs WHERE id = 'broken'").fetchone()
-            history.prune(db, before)
+            pruning.delete(db, before)
         expect(page.locator("tbody a")).to_have_text(["broken"])

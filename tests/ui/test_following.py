@@ -6,13 +6,14 @@ import re
 import sqlite3
 from contextlib import closing
 
+import pytest
 import trio
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from supervisor import Job, Profile, Retry, Verdict, open_supervisor
 from supervisor._server import page
-from supervisor._store import history, view
+from supervisor._store import pruning, view
 from supervisor._store.log import JobLog, JobPlace
 from supervisor._store.store import open_store
 from supervisor.live import open_live_view
@@ -117,7 +118,7 @@ async def test_pruning_shows_in_the_total():
         await supervisor.run(Job("A task", agent=Scripted(say("Done."))))
         await client.ask("follow")
         await until(lambda: client.jobs)
-        await supervisor._services.store.transact(lambda db: history.prune(db, math.inf))
+        await supervisor._services.store.transact(lambda db: pruning.delete(db, math.inf))
         await until(lambda: client.of("jobs")[-1]["total"] == 0)
 
 
@@ -168,7 +169,7 @@ async def test_a_full_report_keeps_what_went_wrong(autojump_clock, monkeypatch):
                 Job("A task", id=id, agent=Scripted(*steps)), place=place
             ).wait()
         html = await supervisor._services.store.read(lambda db: page.report_html(db, batch="night"))
-    _, jobs, tools, *pages = recording(html)
+    _, jobs, tools, _, *pages = recording(html)
     assert [job["id"] for job in jobs["jobs"]] == ["bad", "a", "b", "c"]
     assert len(tools["calls"]) == 4
     assert pages[0]["job"]["id"] == "bad"
@@ -191,3 +192,14 @@ async def test_a_job_whose_supervisor_died_is_known_as_such(tmp_path):
             await until(lambda: client.jobs)
     assert client.status["gone"] == [client.jobs["dead"]["owner"]]
     assert client.status["owner"] == client.jobs["alive"]["owner"]
+
+
+@pytest.mark.parametrize(
+    "damage", ["jobs SET outcome", "jobs SET head", "calls SET record", "decisions SET record"]
+)
+async def test_a_damaged_row_does_not_cost_the_report_the_rest(damage, autojump_clock):
+    async with open_supervisor() as supervisor:
+        await supervisor.run(Job("A task", agent=Scripted(hang(), say("The last words."))))
+        store = supervisor._services.store
+        await store.transact(lambda db: db.execute(f"UPDATE {damage} = '{{'"))
+        assert "The last words." in await store.read(page.report_html)

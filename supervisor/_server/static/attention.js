@@ -22,17 +22,14 @@ function headline(byState) {
   return chosenBatch() ? "Nothing in this batch needs you" : "Nothing needs you";
 }
 
-// Our own supervisor knows when a pause ends. Of any other, the store has what it said as it began.
+// Our own supervisor knows when a pause ends. Of any other, the store has what it knew as the pause began.
 function pauseBanners(paused) {
-  const ours = paused.some(isOurs) ? model.status.pauses : [];
-  const others = groupBy(paused.filter((job) => !isOurs(job) || !ours.length), (job) => job.pause?.replace(/\d+ s:/, ""));
-  return [
-    ours.map(({ reason, until }) => {
-      const when = until > now() ? `at ${moment(until)}, in ${duration(until - now())}` : "now";
-      return h("p.banner.warn", { key: reason }, `Jobs are paused, and their provider is next tried ${when}: ${reason}`);
-    }),
-    [...others.values()].map(([job, ...rest]) => h("p.banner.warn", { key: job.key }, `${count(rest.length + 1, "job")} paused at ${moment(job.updated)}: ${job.pause}`)),
-  ];
+  const stored = paused.filter((job) => job.pause).map((job) => ({ reason: job.pause, until: job.pause_until }));
+  const pauses = paused.some(isOurs) && model.status.pauses.length ? model.status.pauses : stored;
+  return [...groupBy(pauses, (pause) => pause.reason)].map(([reason, [{ until }]]) => {
+    const when = until > now() ? `at ${moment(until)}, in ${duration(until - now())}` : "soon";
+    return h("p.banner.warn", { key: reason }, `Jobs are paused, and their provider is next tried ${when}: ${reason}`);
+  });
 }
 
 function lateCalls(jobs) {
