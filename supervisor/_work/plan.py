@@ -74,11 +74,13 @@ def read_plan(db: Connection, name: str, secrets: Secrets) -> Plan | None:
 
 
 def _planned(job: Job) -> PlannedJob:
+    id = job.id or ""
+    task = job.labels.get("task", id)
     agent = job.agent
     limits = attrs.asdict(job.limits) if isinstance(job.limits, Limits) else job.limits
     return PlannedJob(
-        id=job.id or "",
-        task=job.labels.get("task") or job.id or "",
+        id=id,
+        task=task if id.startswith(f"{task}@") else id,
         after=job.after,
         check=job.check,
         cwd=launch_for(job).cwd,
