@@ -1,10 +1,13 @@
-"""An agent that is a Trio function."""
+"""An agent that is an async function."""
 
+import contextvars
 import inspect
 import itertools
 import math
+import warnings
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, ClassVar
 
 import attrs
@@ -15,17 +18,38 @@ from .._core.calls import CallStatus, Kind, ToolCall, as_text
 from .._core.errors import InputError, check_type, first_of
 from .._core.evidence import Sample
 from .._core.outcome import Cause, Tokens
+from .._core.plain import safe_repr, snapshot
 from .._os import tree
-from .._watchdog.watchdog import CallTooSlowError
+from .._watchdog.context import run_in_context
+from .._watchdog.watchdog import REMOTE_KINDS, CallTooSlowError
+from ._host import Host, Scope, enter_span
 from ._interface import Agent, AgentError, Launch, Message, Report, Session
 from ._process import TABLE_AGE, measure
+
+_NEEDS_ASYNCIO = "the agent uses asyncio, so open its supervisor with supervisor.aio"
+_NEEDS_TRIO = "the agent uses Trio, so open its supervisor with supervisor.open_supervisor"
+# What each library says when its code runs under the other. It has no class of error for that.
+_WRONG_LOOP = {
+    "no running event loop": _NEEDS_ASYNCIO,
+    "There is no current event loop": _NEEDS_ASYNCIO,
+    "trio.run received unrecognized yield": _NEEDS_ASYNCIO,
+    "must be called from async context": _NEEDS_TRIO,
+}
+
+
+class _PastCap(BaseException):
+    """Ends a function whose job has reached a cap.
+
+    It is no `Exception`, or a loop that catches each call's failure would spin for ever.
+    """
 
 
 @attrs.define
 class _Body:
     """The code inside one `tool_call` block, which is stopped by cancelling it."""
 
-    scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
+    scope: Scope
+    kind: Kind
     why_stopped: str = ""
     pid: int | None = None
 
@@ -34,7 +58,7 @@ class _Body:
 class OpenCall:
     """What `Context.tool_call` gives."""
 
-    _report: Report = attrs.field(repr=False)
+    _session: "FunctionSession" = attrs.field(repr=False)
     _call: ToolCall
     _body: _Body = attrs.field(repr=False)
     result: Any = attrs.field(default=None, init=False)
@@ -42,7 +66,7 @@ class OpenCall:
 
     def progress(self) -> None:
         """Say that the call is getting somewhere."""
-        self._report.call_progress(self._call.id)
+        self._session.host.call(partial(self._session.report.call_progress, self._call.id))
 
     def attach(self, pid: int) -> None:
         """Name the child process that does this call's work.
@@ -55,7 +79,7 @@ class OpenCall:
 
     async def permit(self) -> bool:
         """Whether the agent's permissions let this call go on. Its clock stops meanwhile."""
-        return await self._report.permit(self._call)
+        return await self._session.host.wait(partial(self._session.report.permit, self._call))
 
 
 class Context:
@@ -64,33 +88,52 @@ class Context:
     def __init__(self, session: "FunctionSession", message: Message) -> None:
         self._session = session
         self._report = session.report
+        self._host = session.host
+        self.job = message.job
+        """The job's id."""
+        self.attempt = message.attempt
+        """The number of this attempt, from 1."""
         self.task = message.task
         self.prompt = message.text
         """The task or, on a later attempt, a note for a model that also holds the checkpoint."""
         self.checkpoint = message.checkpoint
         """None on the first attempt."""
+        if self.checkpoint:
+            # What the function does to its state must not count until it saves again.
+            state, _ = snapshot(self.checkpoint.state)
+            self.checkpoint = attrs.evolve(self.checkpoint, state=state)
+        self.history = message.history
+        """In a conversation: the earlier messages with their outcomes, oldest first."""
         self.images = message.images
         self.cwd = session.launch.cwd
         self.env = session.launch.env
         self.model = session.launch.model
 
     def say(self, text: str) -> None:
-        self._report.text(text)
+        self._host.call(partial(self._report.text, text))
 
     def think(self, text: str) -> None:
-        self._report.thinking(text)
+        self._host.call(partial(self._report.thinking, text))
 
     def save(self, state: Any) -> None:
-        """Keep JSON-like data for the next attempt, as `checkpoint.state`."""
-        self._report.save(state)
+        """Keep a copy of JSON-like data for the next attempt, as `checkpoint.state`."""
+        state, unfit = snapshot(state)
+        self._host.call(partial(self._report.save, state))
+        if unfit:
+            warnings.warn(
+                f"ctx.save was given {unfit}, which JSON cannot hold. After a restart it will "
+                "come back as text.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
 
     def spend(self, *, input: int = 0, output: int = 0, cost: float | None = None) -> None:
         """Count tokens, and their cost in US dollars."""
-        self._report.usage(Tokens(input, output), cost)
+        self._host.call(partial(self._report.usage, Tokens(input, output), cost))
 
     async def ask(self, question: str) -> str | None:
         """A person's answer, or None if nobody gave one."""
-        return await self._report.ask(question)
+        return await self._host.wait(partial(self._report.ask, question))
 
     @contextmanager
     def tool_call(
@@ -104,24 +147,33 @@ class Context:
     ) -> Iterator[OpenCall]:
         """Supervise the body as one call. If it is stopped, `CallTooSlowError` is raised."""
         session = self._session
+        input, _ = snapshot(input)
         call = ToolCall(f"call-{next(session.numbers)}", tool, input, kind, command, timeout)
-        body = session.calls[call.id] = _Body()
-        handle = OpenCall(self._report, call, body)
+        body = _Body(self._host.scope(), kind)
+        handle = OpenCall(session, call, body)
         status: CallStatus = "cut_off"
-        self._report.call_started(call)
+        if not self._host.call(partial(session.begin_call, call, body)):
+            raise _PastCap
         try:
-            with body.scope:
+            with enter_span.get()(call.id), body.scope:
                 yield handle
             # The scope absorbs only its own cancellation, so an outer one always wins.
             if body.scope.cancelled_caught:
                 raise CallTooSlowError(body.why_stopped)
             status = "ok"
         except Exception as error:
-            status, handle.result = "error", f"{type(error).__name__}: {error}"
+            status = "error"
+            handle.result = f"{type(error).__name__}: {error}"
             raise
         finally:
-            del session.calls[call.id]
-            self._report.call_ended(call.id, status, as_text(handle.result))
+            self._host.call(partial(session.end_call, call.id, status, _as_text(handle.result)))
+
+
+def _as_text(result: object) -> str:
+    try:
+        return as_text(result)
+    except Exception:  # The call must end, even if its result cannot be written down.
+        return safe_repr(result)
 
 
 @attrs.frozen
@@ -130,6 +182,7 @@ class Function(Agent):
 
     kind: ClassVar[str] = "function"
     quiet: ClassVar[bool] = True
+    needs_history: ClassVar[bool] = True
 
     function: Callable[[Context], Awaitable[object]]
 
@@ -153,70 +206,112 @@ class InProcessSession(Session):
     def __init__(self, launch: Launch, report: Report) -> None:
         self.launch = launch
         self.report = report
-        self._send, self._messages = trio.open_memory_channel[Message](math.inf)
+        self._send, self._messages = trio.open_memory_channel[tuple[Message, contextvars.Context]](
+            math.inf
+        )
         self._turn = trio.CancelScope()
 
     async def take_turn(self, message: Message) -> str | None:
         raise NotImplementedError
 
     async def run(self) -> None:
-        async for message in self._messages:
+        async for message, context in self._messages:
             answer = failure = None
             self.report.turn_started()
             with trio.CancelScope() as self._turn:
                 try:
-                    answer = await self.take_turn(message)
+                    answer = await run_in_context(context, partial(self.take_turn, message))
                 except Exception as error:
-                    failure = _classify(first_of(error))
+                    failure = self._classify(error)
             self.report.turn_ended(answer, failure)
 
     async def send(self, message: Message) -> None:
-        await self._send.send(message)
+        # A conversation's session serves many senders, and each turn belongs to one of them.
+        await self._send.send((message, contextvars.copy_context()))
 
     async def interrupt(self) -> bool:
         self._turn.cancel()
         return True
 
-
-def _classify(error: BaseException) -> Cause:
-    if isinstance(error, AgentError):
-        return error.cause
-    if isinstance(error, CallTooSlowError):
-        return Cause("hang", str(error))
-    return Cause("error", f"{type(error).__name__}: {error}")
+    def _classify(self, raised: Exception) -> Cause:
+        error = first_of(raised)
+        if isinstance(error, AgentError):
+            return error.cause
+        if isinstance(error, CallTooSlowError):
+            return Cause("hang", str(error))
+        message = f"{type(error).__name__}: {error}"
+        self.report.diagnostic(f"the agent raised {message}", raised)
+        if isinstance(error, RuntimeError | TypeError):
+            for sign, advice in _WRONG_LOOP.items():
+                if str(error).startswith(sign):
+                    return Cause("launch", advice)
+        return Cause("error", message)
 
 
 class FunctionSession(InProcessSession):
+    """One function agent. Its `Context` reaches it only through the `host`."""
+
+    holds_calls = True
+    explains_stops = False
+
     def __init__(
-        self, function: Callable[[Context], Awaitable[object]], launch: Launch, report: Report
+        self,
+        function: Callable[[Context], Awaitable[object]],
+        launch: Launch,
+        report: Report,
+        host: Host | None = None,
     ) -> None:
         super().__init__(launch, report)
-        self._function = function
-        self.calls: dict[str, _Body] = {}
+        self.host = host or Host()
         self.numbers = itertools.count(1)
+        self._function = function
+        self._calls: dict[str, _Body] = {}
 
     async def take_turn(self, message: Message) -> str | None:
-        if message.checkpoint:  # so that ids stay unique across attempts
+        if message.checkpoint:  # The ids of calls stay unique across attempts.
             self.numbers = itertools.count(message.checkpoint.tally.calls + 1)
-        if not inspect.isawaitable(work := self._function(Context(self, message))):
+        answer = None
+        try:
+            with enter_span.get()(None):
+                answer = await self.host.run_app(partial(self._answer, Context(self, message)))
+        except* _PastCap:
+            pass  # The runtime has already failed the job, with the cap as its cause.
+        return answer
+
+    async def _answer(self, context: Context) -> str | None:
+        if not inspect.isawaitable(work := self._function(context)):
             raise AgentError("launch", "the agent must be an async function")
         return as_text(await work) or None
 
+    def begin_call(self, call: ToolCall, body: _Body) -> bool:
+        """Return whether the call may run."""
+        if not self.report.call_started(call):
+            return False
+        self._calls[call.id] = body
+        return True
+
+    def end_call(self, id: str, status: CallStatus, result: str) -> None:
+        self._calls.pop(id, None)
+        self.report.call_ended(id, status, result)
+
     async def stop_call(self, id: str, why: str) -> bool:
-        if body := self.calls.get(id):
+        if body := self._calls.get(id):
             body.why_stopped = why
             body.scope.cancel()
         return True
 
     async def inspect(self, id: str | None) -> Sample | None:
-        # This is never None: the call could report progress, so the lack of any is evidence.
+        body = self._calls.get(id or "")
+        if body and body.pid is None and body.kind in REMOTE_KINDS:
+            return None
+        # Any other call could report progress, so the lack of any is evidence.
         return await measure(await self._find(id, TABLE_AGE)) or ()
 
     async def processes(self, id: str) -> list[psutil.Process]:
         return await self._find(id, 0.0)
 
     async def _find(self, id: str | None, max_age: float) -> list[psutil.Process]:
-        body = self.calls.get(id or "")
+        body = self._calls.get(id or "")
         if body is None or (pid := body.pid) is None:
             return []
         return await tree.in_thread(lambda: tree.family(pid, max_age))

@@ -1,7 +1,19 @@
 """Agents that follow a script, to test an hour's hang in milliseconds under Trio's MockClock."""
 
 from ._scripted import Scripted
-from ._steps import background, call, chatter, crash, fail, hang, say, spend, stall, think
+from ._steps import (
+    background,
+    call,
+    chatter,
+    crash,
+    fail,
+    hang,
+    next_turn,
+    say,
+    spend,
+    stall,
+    think,
+)
 
 __all__ = [
     "Scripted",
@@ -11,6 +23,7 @@ __all__ = [
     "crash",
     "fail",
     "hang",
+    "next_turn",
     "say",
     "spend",
     "stall",

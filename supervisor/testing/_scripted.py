@@ -23,10 +23,12 @@ class Scripted(Agent):
     """Takes its steps in order, and its answer is what it said last.
 
     After a stop, an interrupt or a crash it goes on with the next step, as a sensible model would.
-    Each new message in a conversation runs the script from the top.
+    In a conversation, `next_turn` divides the script into one part for each message, and the last
+    part serves all later messages.
     """
 
     kind: ClassVar[str] = "scripted"
+    needs_history: ClassVar[bool] = True
 
     steps: tuple[Step, ...]
     messages: list[Message] = attrs.field(eq=False, repr=False)
@@ -42,6 +44,20 @@ class Scripted(Agent):
 
     def session(self, launch: Launch, report: Report) -> Session:
         return ScriptedSession(self, launch, report)
+
+
+async def end_of_turn(session: "ScriptedSession") -> None:
+    """This step is never taken. It marks where one part of a script ends."""
+
+
+def _part(steps: tuple[Step, ...], turn: int) -> list[Step]:
+    parts: list[list[Step]] = [[]]
+    for step in steps:
+        if step is end_of_turn:
+            parts.append([])
+        else:
+            parts[-1].append(step)
+    return parts[min(turn, len(parts) - 1)]
 
 
 @attrs.define
@@ -83,7 +99,7 @@ class ScriptedSession(InProcessSession):
             return
         self.report.conversation(self.launch.resume or "scripted")
         self.position = (message.checkpoint and message.checkpoint.state) or 0
-        for step in self._agent.steps[self.position :]:
+        for step in _part(self._agent.steps, len(message.history))[self.position :]:
             self.position += 1
             self.report.save(self.position)
             await step(self)

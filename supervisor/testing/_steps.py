@@ -11,7 +11,7 @@ from .._core.errors import InputError
 from .._core.outcome import CauseKind, Tokens
 from ..agents import AgentError
 from ._looks import Looks
-from ._scripted import ScriptedSession, Step, Work
+from ._scripted import ScriptedSession, Step, Work, end_of_turn
 
 Yields = Literal["stop", "interrupt", "nothing"]
 
@@ -27,6 +27,11 @@ def say(text: str) -> Step:
         session.report.text(text)
 
     return step
+
+
+def next_turn() -> Step:
+    """The steps after this answer a conversation's next message."""
+    return end_of_turn
 
 
 def think(seconds: float) -> Step:

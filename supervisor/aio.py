@@ -1,0 +1,188 @@
+"""The supervisor, for an asyncio app. Its own work goes on in Trio, in a thread.
+
+Each class mirrors the one of the same name in `supervisor`, where its methods are described.
+"""
+
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+from typing import Self, Unpack
+
+import attrs
+
+from ._core.checkpoint import Checkpoint
+from ._core.errors import check_type
+from ._core.events import Event, State
+from ._core.outcome import Outcome, Status
+from ._core.settings import Limits
+from ._core.tiebreak import Tiebreaker
+from ._portal.asyncio_host import AsyncioHost, finish
+from ._portal.portal import Portal, open_portal
+from ._portal.shared import BaseConversation, BaseEvents, BaseRun, Block, Settings
+from ._runtime.job_spec import AgentLike, Job, Path, as_agent
+from ._runtime.pending import Ask
+from ._runtime.pooled_slot import ConversationStatus
+from ._runtime.runner import ClosedError
+from ._runtime.services import CheckpointHook
+from ._runtime.stored_jobs import JobRecord
+from ._runtime.supervisor import Supervisor as TrioSupervisor
+from .agents import Agent
+
+__all__ = ["Conversation", "Run", "Supervisor", "open_supervisor"]
+
+
+class _Events(BaseEvents):
+    """Use it in `with` or `async with`, and read it with `async for`."""
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Event:
+        if not self._batch:
+            with suppress(ClosedError):  # The events that are left can still be read.
+                await finish(self._portal.start(self._subscription.wait))
+            self._take_batch()
+        if not self._batch:
+            raise StopAsyncIteration
+        return self._batch.popleft()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()
+
+
+class Run(BaseRun):
+    """A job that has been started."""
+
+    async def wait(self) -> Outcome:
+        """Wait for the outcome. Cancelling this leaves the job running."""
+        if self.outcome:  # The supervisor may have closed.
+            return self.outcome
+        return await finish(self._portal.start(self._run.wait))
+
+    def events(self, *, since: int | None = None) -> _Events:
+        return _Events(self._portal, partial(self._run.events, since=since))
+
+    async def checkpoint(self) -> Checkpoint:
+        return await finish(self._portal.start(self._run.checkpoint))
+
+
+class Conversation(BaseConversation):
+    """An agent that keeps its history between messages."""
+
+    def send(self, text: str, *, images: Iterable[Path] = (), queue: bool = True) -> Run:
+        send = partial(self._conversation.send, text, images=images, queue=queue)
+        return Run(self._portal, self._portal.call(send))
+
+    async def wake(self) -> None:
+        await finish(self._portal.start(self._conversation.wake))
+
+    async def sleep(self) -> None:
+        await finish(self._portal.start(self._conversation.sleep))
+
+    async def history(self, last: int = 100) -> list[tuple[str, Outcome | None]]:
+        return await finish(self._portal.start(partial(self._conversation.history, last)))
+
+
+class Supervisor:
+    """Runs jobs and conversations inside the block of `open_supervisor`, which makes it."""
+
+    def __init__(self, portal: Portal, host: AsyncioHost, supervisor: TrioSupervisor) -> None:
+        self._portal = portal
+        self._host = host
+        self._supervisor = supervisor
+
+    def start(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Run:
+        start = partial(self._supervisor.start, self._job_on_loop(job), checkpoint=checkpoint)
+        return Run(self._portal, self._portal.call(start))
+
+    async def run(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Outcome:
+        """Run a job to its outcome. Cancelling this cancels the job, and waits for its end."""
+        run = partial(self._supervisor.run, self._job_on_loop(job), checkpoint=checkpoint)
+        return await self._host.wait(run)
+
+    async def jobs(
+        self,
+        *,
+        status: State | Status | None = None,
+        labels: Mapping[str, str] | None = None,
+        last: int | None = None,
+    ) -> list[JobRecord]:
+        jobs = partial(self._supervisor.jobs, status=status, labels=labels, last=last)
+        return await self._host.wait(jobs)
+
+    async def job(self, id: str) -> JobRecord | None:
+        return await self._host.wait(partial(self._supervisor.job, id))
+
+    async def resume(
+        self, id: str, *, agent: AgentLike | None = None, env: Mapping[str, str] | None = None
+    ) -> Run:
+        resume = partial(self._supervisor.resume, id, agent=self._on_loop(agent), env=env)
+        return Run(self._portal, await self._host.wait(resume))
+
+    async def shutdown(self, *, grace: float = 0.0) -> None:
+        with suppress(ClosedError):
+            await self._host.wait(partial(self._supervisor.shutdown, grace=grace))
+
+    def events(self) -> _Events:
+        return _Events(self._portal, self._supervisor.events)
+
+    async def conversation(
+        self,
+        key: str | Sequence[str],
+        *,
+        agent: AgentLike | None = None,
+        cwd: Path | None = None,
+        model: str | None = None,
+        env: Mapping[str, str] | None = None,
+        limits: Limits | Mapping[str, float] | None = None,
+    ) -> Conversation:
+        agent = self._on_loop(agent)
+        find = partial(self._supervisor.conversation, key, agent=agent, cwd=cwd, model=model)
+        found = await self._host.wait(partial(find, env=env, limits=limits))
+        return Conversation(self._portal, found)
+
+    async def conversations(self) -> list[ConversationStatus]:
+        return await self._host.wait(self._supervisor.conversations)
+
+    def _on_loop(self, agent: AgentLike | None) -> Agent | None:
+        return None if agent is None else self._host.adopt(as_agent(agent))
+
+    def _job_on_loop(self, job: Job) -> Job:
+        check_type("job", job, Job)
+        return attrs.evolve(job, agent=self._host.adopt(job.agent))
+
+
+@asynccontextmanager
+async def open_supervisor(
+    *,
+    ask: Ask | None = None,
+    on_checkpoint: CheckpointHook | None = None,
+    tiebreaker: Tiebreaker | None = None,
+    **settings: Unpack[Settings],
+) -> AsyncIterator[Supervisor]:
+    """Open a supervisor, as `supervisor.open_supervisor` does.
+
+    Function agents and hooks run on the current loop.
+    """
+    with open_portal() as portal:
+        host = AsyncioHost(portal)
+        # Our own tiebreakers are written for Trio.
+        is_ours = type(tiebreaker).__module__.startswith(f"{__package__}.")
+        hooks = {
+            "ask": host.hook(ask),
+            "on_checkpoint": host.hook(on_checkpoint),
+            "tiebreaker": tiebreaker if is_ours else host.hook(tiebreaker),
+        }
+        block = Block(portal, {**settings, **hooks})
+        try:
+            if supervisor := await host.wait(block.supervisor):
+                yield Supervisor(portal, host, supervisor)
+        except BaseException:
+            block.task.cancel()
+            raise
+        finally:
+            block.leave()
+            await finish(block.task)

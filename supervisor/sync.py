@@ -1,0 +1,186 @@
+"""The supervisor, for code that is not async. Its own work goes on in Trio, in a thread.
+
+Each class mirrors the one of the same name in `supervisor`, where its methods are described. Any
+thread may use them.
+"""
+
+import inspect
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Self, TypeVar, Unpack
+
+import trio
+
+from ._core.checkpoint import Checkpoint
+from ._core.events import Event, State
+from ._core.outcome import Outcome, Status
+from ._core.requests import Request
+from ._core.settings import Limits
+from ._core.tiebreak import Overdue, Tiebreaker, Verdict
+from ._portal.portal import Pending, Portal, open_portal
+from ._portal.shared import BaseConversation, BaseEvents, BaseRun, Block, Settings
+from ._runtime.job_spec import AgentLike, Job, Path
+from ._runtime.pending import Answer, Ask
+from ._runtime.pooled_slot import ConversationStatus
+from ._runtime.runner import ClosedError
+from ._runtime.stored_jobs import JobRecord
+from ._runtime.supervisor import Supervisor as TrioSupervisor
+
+__all__ = ["Conversation", "Run", "Supervisor", "open_supervisor"]
+
+_T = TypeVar("_T")
+
+
+def _finish(pending: Pending[_T], timeout: float | None = None) -> _T:
+    """Block on work in Trio. A timeout or Ctrl-C cancels the work, and waits for its end."""
+    try:
+        return pending.future.result(timeout)
+    finally:
+        if not pending.future.done():
+            pending.cancel()
+            wait([pending.future])  # The supervisor bounds its own clean-up.
+
+
+class _Events(BaseEvents):
+    """Use it in `with`, and read it with `for`."""
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Event:
+        if not self._batch:
+            with suppress(ClosedError):  # The events that are left can still be read.
+                _finish(self._portal.start(self._subscription.wait))
+            self._take_batch()
+        if not self._batch:
+            raise StopIteration
+        return self._batch.popleft()
+
+
+class Run(BaseRun):
+    """A job that has been started."""
+
+    def wait(self, timeout: float | None = None) -> Outcome:
+        """Wait for the outcome, or raise `TimeoutError` and leave the job running."""
+        if self.outcome:  # The supervisor may have closed.
+            return self.outcome
+        return _finish(self._portal.start(self._run.wait), timeout)
+
+    def events(self, *, since: int | None = None) -> _Events:
+        return _Events(self._portal, partial(self._run.events, since=since))
+
+    def checkpoint(self) -> Checkpoint:
+        return _finish(self._portal.start(self._run.checkpoint))
+
+
+class Conversation(BaseConversation):
+    """An agent that keeps its history between messages."""
+
+    def send(self, text: str, *, images: Iterable[Path] = (), queue: bool = True) -> Run:
+        send = partial(self._conversation.send, text, images=images, queue=queue)
+        return Run(self._portal, self._portal.call(send))
+
+    def wake(self) -> None:
+        _finish(self._portal.start(self._conversation.wake))
+
+    def sleep(self) -> None:
+        _finish(self._portal.start(self._conversation.sleep))
+
+    def history(self, last: int = 100) -> list[tuple[str, Outcome | None]]:
+        return _finish(self._portal.start(partial(self._conversation.history, last)))
+
+
+class Supervisor:
+    """Runs jobs and conversations inside the block of `open_supervisor`, which makes it."""
+
+    def __init__(self, portal: Portal, supervisor: TrioSupervisor) -> None:
+        self._portal = portal
+        self._supervisor = supervisor
+
+    def start(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Run:
+        start = partial(self._supervisor.start, job, checkpoint=checkpoint)
+        return Run(self._portal, self._portal.call(start))
+
+    def run(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Outcome:
+        """Run a job to its outcome. Ctrl-C cancels the job, and waits for its end."""
+        return self._wait(partial(self._supervisor.run, job, checkpoint=checkpoint))
+
+    def jobs(
+        self,
+        *,
+        status: State | Status | None = None,
+        labels: Mapping[str, str] | None = None,
+        last: int | None = None,
+    ) -> list[JobRecord]:
+        return self._wait(partial(self._supervisor.jobs, status=status, labels=labels, last=last))
+
+    def job(self, id: str) -> JobRecord | None:
+        return self._wait(partial(self._supervisor.job, id))
+
+    def resume(
+        self, id: str, *, agent: AgentLike | None = None, env: Mapping[str, str] | None = None
+    ) -> Run:
+        run = self._wait(partial(self._supervisor.resume, id, agent=agent, env=env))
+        return Run(self._portal, run)
+
+    def shutdown(self, *, grace: float = 0.0) -> None:
+        with suppress(ClosedError):
+            self._wait(partial(self._supervisor.shutdown, grace=grace))
+
+    def events(self) -> _Events:
+        return _Events(self._portal, self._supervisor.events)
+
+    def conversation(
+        self,
+        key: str | Sequence[str],
+        *,
+        agent: AgentLike | None = None,
+        cwd: Path | None = None,
+        model: str | None = None,
+        env: Mapping[str, str] | None = None,
+        limits: Limits | Mapping[str, float] | None = None,
+    ) -> Conversation:
+        find = partial(self._supervisor.conversation, key, agent=agent, cwd=cwd, model=model)
+        return Conversation(self._portal, self._wait(partial(find, env=env, limits=limits)))
+
+    def conversations(self) -> list[ConversationStatus]:
+        return self._wait(self._supervisor.conversations)
+
+    def _wait(self, work: Callable[[], Awaitable[_T]]) -> _T:
+        return _finish(self._portal.start(work))
+
+
+def _in_thread(hook: Callable[[_T], object] | None) -> Callable[[_T], object] | None:
+    """A plain function may block, so it gets a thread. An async one stays in Trio."""
+    if hook is None or any(map(inspect.iscoroutinefunction, (hook, type(hook).__call__))):
+        return hook
+    return lambda argument: trio.to_thread.run_sync(hook, argument, abandon_on_cancel=True)
+
+
+@contextmanager
+def open_supervisor(
+    *,
+    ask: Callable[[Request], Answer] | Ask | None = None,
+    on_checkpoint: Callable[[Checkpoint], object] | None = None,
+    tiebreaker: Callable[[Overdue], Verdict] | Tiebreaker | None = None,
+    **settings: Unpack[Settings],
+) -> Iterator[Supervisor]:
+    """Open a supervisor, as `supervisor.open_supervisor` does. Hooks may be plain functions."""
+    hooks = {
+        "ask": _in_thread(ask),
+        "on_checkpoint": _in_thread(on_checkpoint),
+        "tiebreaker": _in_thread(tiebreaker),
+    }
+    with open_portal() as portal:
+        block = Block(portal, {**settings, **hooks})
+        try:
+            if supervisor := _finish(portal.start(block.supervisor)):
+                yield Supervisor(portal, supervisor)
+        except BaseException:
+            block.task.cancel()
+            raise
+        finally:
+            block.leave()
+            _finish(block.task)
