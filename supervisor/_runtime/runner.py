@@ -3,8 +3,9 @@
 import math
 import os
 import random
+import sys
 from collections.abc import Awaitable, Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import attrs
@@ -122,7 +123,8 @@ class Runner:
 
         async def tracked() -> None:
             try:
-                await work()
+                with self._telemetry(handle):
+                    await work()
             finally:
                 if self.running.get(key) is handle:
                     del self.running[key]
@@ -156,6 +158,26 @@ class Runner:
                 for handle in handles:
                     await handle.wait()
             self.services.bus.end()
+
+    def _telemetry(self, handle: JobHandle) -> AbstractContextManager[None]:
+        # Nobody can have set a provider without importing this, so until then it costs nothing.
+        if "opentelemetry.trace" not in sys.modules:
+            return nullcontext()
+        from .._otel.hooks import listener_for
+        from .._otel.subject import Subject
+
+        job = handle.job
+        subject = Subject(
+            id=handle.id,
+            agent=job.agent.name or job.agent.kind,
+            kind=job.agent.kind,
+            model=job.model or job.agent.model,
+            labels=job.labels,
+            batch=handle.place.batch,
+            conversation=handle.place.conversation,
+        )
+        listener = listener_for(subject, self.services.store.secrets)
+        return handle.observe(listener) if listener else nullcontext()
 
     def _new_id(self) -> str:
         while True:
