@@ -91,7 +91,7 @@ class Directory:
     async def _claim(self, name: str, given: dict[str, Any]) -> PooledSlot:
         store = self._store
         stored = await store.read(lambda db: conversations.load(db, name))
-        settings = _restore(name, stored or {}, given)
+        settings = _restore(name, store.secrets.unseal_data(stored or {}), given)
         template, record = self._record(Job(UNPROMPTED, **settings, **given))
         conversation_id = await store.transact(
             lambda db: conversations.claim(db, name, record, store.wall_clock(), store.owner)
@@ -114,7 +114,7 @@ class Directory:
         job = attrs.evolve(job, cwd=launch_for(job).cwd)
         for variables in (job.env, job.agent.secrets):
             self._store.secrets.add(variables)
-        return job, self._store.encode(_settings(job))
+        return job, self._store.encode_sealed(_settings(job))
 
     async def _hold(self, slot: PooledSlot) -> None:
         try:

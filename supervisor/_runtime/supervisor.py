@@ -204,7 +204,7 @@ async def open_supervisor(
         open_store(store, secrets, wall_clock, clock) as db,
         open_services(timer.run) as helpers,
     ):
-        policy.estimates.update(await db.read(estimates.load))
+        policy.estimates.update(await db.read(lambda read: estimates.load(read, secrets)))
         watcher = Watcher(helpers.start_soon, timer, policy, secrets, mode, bounded)
         services = Services(
             clock,
