@@ -88,6 +88,8 @@ def _open_calls(calls: Sequence[CallRecord]) -> str:
 def _between_calls(row: JobRow, now: Activity) -> str:
     if now.is_checking:
         return "the agent has answered, and the check is running"
+    if now.pause:
+        return now.pause
     if row.state == "waiting":
         return "waiting for an answer"
     if row.state == "monitoring":

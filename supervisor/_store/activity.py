@@ -16,6 +16,8 @@ class Activity:
     """Whether the agent has answered, so that only the job's check is left."""
     last_words: str
     """The end of what the model has said."""
+    pause: str | None
+    """Why the agent itself waits for its provider, if that is the last that was heard of it."""
 
 
 def activity(db: Connection, key: str) -> Activity:
@@ -25,4 +27,19 @@ def activity(db: Connection, key: str) -> Activity:
         (key,),
     ).fetchone()
     last_words = queries.said(db, key).strip().rpartition("\n")[2][-200:]
-    return Activity(tuple(queries.open_calls(db, key)), bool(is_checking), last_words)
+    calls = tuple(queries.open_calls(db, key))
+    return Activity(calls, bool(is_checking), last_words, _latest_pause(db, key))
+
+
+def _latest_pause(db: Connection, key: str) -> str | None:
+    decisions = queries.decisions(db, key)
+    if not decisions or decisions[-1].action != "pause":
+        return None
+    has_gone_on = db.execute(
+        "SELECT 1 FROM texts WHERE job = :key AND at > :at AND kind != 'diagnostic'"
+        " UNION ALL SELECT 1 FROM attempts WHERE job = :key AND at > :at"
+        " UNION ALL SELECT 1 FROM calls WHERE job = :key"
+        " AND iif(json_valid(record), json_extract(record, '$.start') > :at, 0)",
+        {"key": key, "at": decisions[-1].at},
+    ).fetchone()
+    return None if has_gone_on else decisions[-1].reason

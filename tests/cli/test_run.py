@@ -148,3 +148,30 @@ def test_the_demo_names_a_deadlock_hands_back_a_server_and_waits_for_a_lock():
     for line, (label, words) in zip(story, wanted.items(), strict=True):
         assert line.startswith(label) and words in line
     assert (done.returncode, "bundled script" in done.stdout) == (0, True)
+
+
+def test_a_failed_check_ends_with_its_output():
+    done = run("$ true", "--check", "echo FAILED test_refund; echo 1 failed; false")
+    lines = [line.split(maxsplit=2)[1:] for line in done.stdout.splitlines()]
+    assert lines[-3:-1] == [["check", "FAILED test_refund"], ["check", "1 failed"]]
+
+
+def test_a_worktree_leaves_a_result_and_the_checkout_as_it_was():
+    commit = "git -c user.name=t -c user.email=t@example.invalid commit -qm base --allow-empty"
+    subprocess.run(f"git init -q repo && cd repo && {commit}", shell=True, check=True)
+    with open("config.toml", "a") as config:
+        config.write('[batch]\nsetup = "echo ready > $HOME/ready"\n')
+    done = run("$ cp ~/ready new", "--worktree", "--cwd", "repo")
+    size, ref, _, file = [
+        line.split(maxsplit=2)[2] for line in done.stdout.splitlines() if " result " in line
+    ]
+    assert (done.returncode, size, file) == (0, "1 file, +1 -0", "new (+1 -0)")
+    shown = subprocess.check_output(["git", "-C", "repo", "show", f"{ref.split()[1]}:new"])
+    assert (shown, os.listdir("repo")) == (b"ready\n", [".git"])
+
+
+@pytest.mark.slow
+def test_a_worktree_needs_a_repository():
+    done = run("$ touch started", "--worktree")
+    assert (done.returncode, len(done.stderr.splitlines()), "git" in done.stderr) == (2, 1, True)
+    assert not Path("started").exists()
