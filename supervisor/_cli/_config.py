@@ -19,6 +19,7 @@ from .._store.history import open_history
 from ..agents import Agent
 from ..agents._registry import READY, agent_from, ready_agent
 from ._paths import default_config, default_store
+from ._telemetry import with_telemetry
 
 T = TypeVar("T")
 
@@ -67,7 +68,7 @@ class Config:
     def open(
         self, store: str | None, *, ask: Ask | None = None
     ) -> AbstractAsyncContextManager[Supervisor]:
-        return open_supervisor(
+        block = open_supervisor(
             store=store or default_store(),
             tools=self.tools,
             limits=self.limits,
@@ -77,6 +78,7 @@ class Config:
             mode=self.mode,
             ask=ask,
         )
+        return with_telemetry(block)
 
 
 def look_back(store: str | None) -> AbstractContextManager[Connection]:

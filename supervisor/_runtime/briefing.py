@@ -3,6 +3,7 @@
 import attrs
 
 from .._core.checkpoint import hand_over
+from .._core.outcome import Outcome
 from ..agents import Image, Message
 from .job_spec import Job
 from .record import Recorder
@@ -21,6 +22,7 @@ class Briefing:
         self._fresh_since: int | None = None
         self._abandoned: str | None = None
         self.images: tuple[Image, ...] = ()
+        self.history: tuple[tuple[str, Outcome], ...] = ()
 
     @property
     def fresh(self) -> bool:
@@ -57,7 +59,15 @@ class Briefing:
         record = self._record
         task = self._job.prompt
         id = f"{record.log.place.key}-{record.tally.calls}-{record.accepted}"
-        message = Message(id=id, text=task, task=task, images=self.images)
+        message = Message(
+            id=id,
+            text=task,
+            task=task,
+            images=self.images,
+            job=record.id,
+            attempt=record.spent + 1,
+            history=self.history,
+        )
         if not why or message.is_command:
             return message
         checkpoint = await record.checkpoint()

@@ -160,6 +160,8 @@ class CallWatch(Watch):
             return self.signalled
 
         note = wording.stopped(str(self.call), self.elapsed, stop.reason)
+        if not control.session.explains_stops:
+            note = f"the supervisor stopped {self.call}, because {stop.reason}"
         await control.stop_work(self.call.id, note, self.closed.is_set, self.record, signal)
         if self.closed.is_set():
             await self.record.take_checkpoint()

@@ -104,6 +104,7 @@ class JobLoop:
             interrupted = False
         except Exception as error:
             cause = Cause("error", f"supervision failed: {error!r}")
+            self._record.diagnostic("supervision failed", error)
             interrupted = False
         finally:
             self._total.stop()
@@ -121,6 +122,8 @@ class JobLoop:
         if not self._unprompted:
             await self._services.clock.run_blocking(look_at_disk)
         await self._slot.end_leftovers(job.agent)
+        if job.agent.needs_history:
+            self._briefing.history = await self._slot.history()
         # A job that had fallen back is carried on by the agent whose conversation it has.
         while record.agent != _name(self._job) and record.agent in [*map(_name, self._fallbacks)]:
             self._use_next_agent()
@@ -474,4 +477,6 @@ def _status(cause: Cause | None, interrupted: bool) -> Status:
         return "blocked"
     if cause.kind == "cancelled":
         return "cancelled"
+    if cause.kind == "dependency":
+        return "skipped"
     return "failed"
