@@ -10,6 +10,7 @@ from .._core.outcome import Outcome
 from .._core.result import Result
 from .._runtime.job_spec import Job
 from .._store.log import JobPlace
+from .budget import Budget
 
 
 @attrs.frozen
@@ -20,13 +21,15 @@ class Ticket:
     job: Job
     place: JobPlace
     rerun: bool = False
-    """Whether someone has asked for an earlier failure to be run again."""
+    """Whether an earlier run of the job has been set aside, so that it starts from the top."""
     earlier: Outcome | None = None
     """How it stood when it was cut off, if it has begun before."""
     cancelled: trio.Event = attrs.Factory(trio.Event)
     """Once this is set, end the job and return its outcome."""
     after: Mapping[str, Result] = attrs.Factory(dict)
     """The results of the jobs that it comes after, by their ids."""
+    budget: Budget | None = None
+    """Where an executor of jobs on other machines reports their spend, and learns of a halt."""
 
 
 class Executor(Protocol):

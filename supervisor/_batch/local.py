@@ -4,12 +4,12 @@ import functools
 import math
 import os
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, AsyncExitStack, suppress
 
 import attrs
 import trio
 
-from .._core import events, retry
+from .._core import retry
 from .._core.checkpoint import Checkpoint
 from .._core.errors import InputError, StoreError
 from .._core.outcome import Cause, Outcome
@@ -24,44 +24,40 @@ from .._work.commands import SetupError
 from .._work.repository import find_repository
 from .._work.warnings import shared_checkouts, uncommitted_changes
 from .._work.worktree import open_worktree
-from .budget import Budget
 from .executor import Ticket
 from .headroom import wait_for_headroom
 from .settings import BatchSettings
 
 LOGIN_SHOWS = 30.0  # an agent that is logged out says so within this
-# A cost comes with the answer that it paid for. This lets such a job end, rather than be cut off.
-CAP_GRACE = 5.0
 
 
 class Local:
-    """Runs the jobs of one `Batch`, which owns it, and holds them to the batch's caps."""
+    """Runs the jobs of one `Batch`, which owns it."""
 
     def __init__(
         self,
         runner: Runner,
         name: str,
         settings: BatchSettings,
-        budget: Budget,
+        budget: object = None,
         *,
         aside: Callable[[str], AbstractAsyncContextManager[None]],
-        halt: Callable[[str], None],
+        halt: object = None,
         hold: Callable[[str | None], None],
         say: Callable[[str], object],
+        watch: Callable[[JobHandle], AbstractContextManager[None]] | None = None,
     ) -> None:
+        """`watch` is entered round each job that has started, and may interrupt it."""
         self._runner = runner
         self._store = runner.services.store
         self._clock = runner.services.clock
         self._settings = settings
-        self._budget = budget
+        self._watch = watch or budget.watch  # type: ignore[attr-defined]
         self._aside = aside
-        self._halt = halt
         self._hold = hold
         self._say = say
         self._name = name
         self._folders: list[str] = []
-        self._handles: set[JobHandle] = set()
-        self._capped: Cause | None = None
         self._login_in_doubt_until = -math.inf
         self._logged_out = trio.Event()
 
@@ -131,7 +127,8 @@ class Local:
             if handle:
                 if ticket.cancelled.is_set():
                     handle.cancel()
-                outcome = await self._follow(handle)
+                with self._watch(handle):
+                    outcome = await handle.finish(resumable=True)
             else:
                 outcome = history.cancelled(earlier or Outcome(ticket.id, "pending"))
                 JobLog(self._store, ticket.place).finish(outcome)
@@ -167,15 +164,6 @@ class Local:
         while_paused = functools.partial(self._aside, ticket.id)
         return start(checkpoint=checkpoint, place=ticket.place, why=why, while_paused=while_paused)
 
-    async def _follow(self, handle: JobHandle) -> Outcome:
-        if self._capped:
-            handle.abort(self._capped, resumable=True)
-        self._handles.add(handle)
-        with handle.observe(functools.partial(self._observe, handle)):
-            outcome = await handle.finish(resumable=True)
-        self._handles.discard(handle)
-        return outcome
-
     async def _checkpoint(self, ticket: Ticket, earlier: Outcome | None) -> Checkpoint | None:
         if earlier is None:
             return None
@@ -185,27 +173,6 @@ class Local:
         allowed = ticket.job.attempts or self._runner.services.retry.attempts
         spent = retry.attempts_to_carry(checkpoint.attempts, allowed, earlier)
         return attrs.evolve(checkpoint, attempts=spent)
-
-    def _observe(self, handle: JobHandle, event: events.Event) -> None:
-        match event:
-            case events.Usage():
-                self._budget.count(tokens=event.tokens.total, cost=event.cost)
-            case events.CallStarted():
-                self._budget.count(calls=1)
-            case _:
-                return
-        if not self._capped and (reason := self._budget.over_cap()):
-            self._capped = Cause("cap", f"its batch halted: {reason}")
-            self._halt(reason)
-            self._runner.services.watcher.timer.after(CAP_GRACE, self._interrupt_spenders)
-        if self._capped and not isinstance(event, events.Usage):
-            handle.abort(self._capped, resumable=True)
-
-    def _interrupt_spenders(self) -> None:
-        assert self._capped is not None
-        for handle in self._handles:
-            if not handle.has_answered:  # A job that has answered has only its check left.
-                handle.abort(self._capped, resumable=True)
 
 
 def _preflight(jobs: Sequence[Job], store_path: str | None) -> list[str]:
