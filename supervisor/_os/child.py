@@ -121,12 +121,12 @@ class Child:
 
         Raises `OSError` if it cannot be started.
         """
-        wrapper = await self._wrapper()
+        command = await self._reaper_command()
         ours, theirs = socket.socketpair()
         with trio.socket.from_stdlib_socket(ours) as sock:
             with theirs:
                 process = await trio.lowlevel.open_process(
-                    [*wrapper, sys.executable, "-I", "-S", REAPER, str(theirs.fileno())],
+                    [*command, str(theirs.fileno())],
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=subprocess.PIPE,
@@ -147,9 +147,8 @@ class Child:
         if self._error is not None:
             raise OSError(self._error, os.strerror(self._error), self.argv[0])
 
-    async def _wrapper(self) -> list[str]:
-        """Return the command, if any, to which the reaper's own is appended."""
-        return []
+    async def _reaper_command(self) -> list[str]:
+        return [sys.executable, "-I", "-S", REAPER]
 
     async def _attend(
         self,

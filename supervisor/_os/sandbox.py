@@ -116,7 +116,7 @@ class SandboxedChild(Child):
         if self.pid is None:
             raise OSError(errno.EPERM, f"the sandbox failed: {one_line(self.stderr, 300)}")
 
-    async def _wrapper(self) -> list[str]:
+    async def _reaper_command(self) -> list[str]:
         try:
             return await trio.to_thread.run_sync(self._bubblewrap, abandon_on_cancel=True)
         except InputError as error:
@@ -130,13 +130,15 @@ class SandboxedChild(Child):
         os.stat(self._cwd)  # A missing directory must not be made as some other path's parent.
         rules = _rules(self._sandbox, self._cwd)
         # The reaper has to start, whatever is hidden.
-        needed = [sys.prefix, sys.base_prefix, sys.executable, REAPER, *self._given]
+        python = os.path.realpath(sys.executable)
+        reaper = os.path.realpath(REAPER)
+        needed = [sys.prefix, sys.base_prefix, python, reaper, *self._given]
         for path in map(os.path.realpath, needed):
             if _access_to(path, rules) is Access.HIDDEN:
                 rules.setdefault(path, Access.VISIBLE)
         paths = [self._cwd, *rules, *needed, *map(os.path.realpath, needed)]
         shown = _entries_of_temporary(paths, [*self.argv, *self._env.values()])
-        return [program, *_BASE, *shown, *_mounts(rules), "--"]
+        return [program, *_BASE, *shown, *_mounts(rules), "--", python, "-I", "-S", reaper]
 
 
 def _rules(sandbox: Sandbox, cwd: str) -> dict[str, Access]:

@@ -67,7 +67,10 @@ def _over_limit(held: dict[int, int], limit_mb: float) -> str:
 
 
 class MemoryGuard:
-    """Watches one live agent, in a task of that agent's nursery."""
+    """Watches one live agent, in a task of that agent's nursery.
+
+    The limit is a cap, so like the other caps it also holds in warn mode.
+    """
 
     def __init__(
         self, services: CallServices, calls: OpenCalls, fail: Callable[[Cause], None]
@@ -96,10 +99,6 @@ class MemoryGuard:
                 polls = 0
                 continue
             reason = f"the agent's processes {_over_limit(held, limit)}"
-            if watcher.mode == "warn":
-                self._calls.record.decide("warn", f"would stop what holds most: {reason}")
-                self._is_started = False  # One warning is enough for a job.
-                return
             if holder := await self._choose(held, limit):
                 polls = 0
                 share = f"{holder.held / MEGABYTE:,.0f} MB"

@@ -54,7 +54,7 @@ class HostChild(Child):
             "scrub_env": scrub_env,
             "keep": keep,
         }
-        self._connection = Connection(host, self._mark, self._receive)
+        self._connection = Connection(host, self._receive)
         self._folder = f"/tmp/supervisor-{secrets.token_hex(8)}"
         self._files: dict[str, bytes] = {}
         self._outputs: dict[bytes, Callable[[bytes], object]] = {}

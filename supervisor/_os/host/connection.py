@@ -32,14 +32,15 @@ _reached = trio.lowlevel.RunVar[frozenset[str]]("hosts that have answered", froz
 class Connection:
     """Sends the relay its code, and then carries frames. A `HostChild` owns it."""
 
-    def __init__(self, host: str, mark: str, receive: Callable[[bytes, bytes], None]) -> None:
+    def __init__(self, host: str, receive: Callable[[bytes, bytes], None]) -> None:
         self.lease = LEASE_SECONDS
         self._host = host
         self._receive = receive
         # A jump host's ssh does not get our options. It has no terminal, and must open no window.
         env = {**os.environ, "SSH_ASKPASS_REQUIRE": "never"}
         argv = ["ssh", *_OPTIONS, "--", host, bundle.COMMAND]
-        self._ssh = Child(argv, env=env, cwd=os.sep, mark=mark)
+        # It must not carry the job's mark: if the host is this machine, the relay would end it.
+        self._ssh = Child(argv, env=env, cwd=os.sep)
         self._scope = trio.CancelScope()
         self._before_greeting = b""
         self._splitter = wire.FrameSplitter()

@@ -1,0 +1,54 @@
+import sys
+
+import pytest
+
+from supervisor import Limits, Retry
+from supervisor._runtime import memory
+from supervisor.agents import Command, Native
+from tests.claude.script import tell
+from tests.processes import shell_agent
+from tests.processes.support import HOG
+
+AGENT = Native(command=[sys.executable, shell_agent.__file__])
+LIMITS = Limits(memory_mb=100)
+
+
+@pytest.fixture(autouse=True)
+def quick_polls(monkeypatch):
+    monkeypatch.setattr(memory, "POLL_SECONDS", 0.05)
+
+
+async def test_only_the_call_that_holds_the_memory_is_stopped_and_the_model_is_told(tmp_path):
+    hog = f"trap 'touch go; exit' TERM; python -c '{HOG}' >/dev/null 2>&1 & wait"
+    prompt = f"$ {hog}\n$ until [ -e go ]; do sleep 0.05; done"
+    story = await tell(AGENT, prompt, job={"cwd": tmp_path}, limits=LIMITS)
+    assert sorted(story.calls) == [("0", "stopped"), ("1", "ok")]
+    assert (story.outcome.status, story.outcome.attempts) == ("succeeded", 1)
+    assert "of memory, over the limit of 100 MB, and it held" in story.outcome.text
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which pages are shared")
+async def test_memory_that_forked_workers_share_counts_once():
+    workers = 'import os, time; held = b"x" * (40 << 20); os.fork(); os.fork(); time.sleep(0.5)'
+    story = await tell(AGENT, f"$ python -c '{workers}'", limits=LIMITS)
+    assert (story.calls, story.stops) == ([("0", "ok")], [])
+
+
+async def test_an_innocent_call_is_not_blamed_for_what_no_call_holds():
+    script = f"python -c '{HOG}' & exec python {shell_agent.__file__}"
+    agent = Native(command=["sh", "-c", script])
+    story = await tell(agent, "$ sleep 600", limits=LIMITS, retry=Retry(attempts=1))
+    assert (story.stops, story.outcome.status) == (["end_process"], "failed")
+    assert "over the limit of 100 MB" in story.outcome.cause.message
+
+
+async def test_the_next_attempt_of_an_agent_without_calls_is_told():
+    script = f"grep 'over the limit of 100 MB' || python -c '{HOG}'"
+    story = await tell(Command(command=["sh", "-c", script]), limits=LIMITS)
+    assert (story.outcome.status, story.outcome.attempts) == ("succeeded", 2)
+
+
+async def test_a_check_is_held_to_the_limit_too():
+    job = {"check": f"python -c '{HOG}'", "attempts": 1}
+    cause = (await tell(Command(command=["cat"]), job=job, limits=LIMITS)).outcome.cause
+    assert (cause.kind, "over the limit of 100 MB" in cause.message) == ("check", True)

@@ -1,0 +1,182 @@
+"""The sandbox, with the real bubblewrap."""
+
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+import trio
+
+from supervisor import InputError, Job, Profile
+from supervisor._os.child import run_to_end
+from supervisor._os.place import Place
+from supervisor._os.sandbox import Sandbox, find_bubblewrap
+from supervisor._runtime.job_spec import with_fallbacks
+from supervisor._runtime.place import with_sandbox
+from supervisor.agents import ClaudeCode, Codex, Command, Function, Launch, Native
+from tests.claude.script import tell
+from tests.processes import shell_agent
+from tests.processes.support import DEADLOCK, is_alive, running, until
+
+BUBBLEWRAP = shutil.which("bwrap")  # This is read now, since each test's PATH is emptied.
+
+
+@pytest.fixture
+def bubblewrap(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("bwrap")
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    if BUBBLEWRAP:
+        (folder / "bwrap").symlink_to(BUBBLEWRAP)
+    try:
+        find_bubblewrap()
+    except InputError as error:
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def project(bubblewrap, tmp_path):
+    (tmp_path / "project").mkdir()
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def repository(project):
+    script = (
+        "git config --global user.name t; git config --global user.email t@example.invalid; "
+        "git init -qb main; echo base >f; git add f; git commit -qm base; "
+        "git worktree add -qb jobs/a ../tree"
+    )
+    subprocess.run(["sh", "-ec", script], cwd=project, check=True)
+    return project
+
+
+async def possible(cwd, commands, **sandbox):
+    """Run each command in one sandbox, and return those that succeeded."""
+    script = 'for command; do sh -c "$command" >&2 && echo "$command"; done'
+    place = Place(sandbox=Sandbox(**sandbox))
+    child = place.child(["sh", "-c", script, "sh", *commands], env=os.environ, cwd=str(cwd))
+    return (await run_to_end(child)).stdout.splitlines()
+
+
+async def test_it_writes_only_to_its_directory_its_own_tmp_and_what_is_listed(project, tmp_path):
+    notes = tmp_path / "notes"
+    notes.write_text("precious")
+    (project / "link").symlink_to(notes)
+    private = f"/tmp/only-inside-{os.getpid()}"
+    allowed = ["echo x >made", f"echo x >{private}", "echo x >~/cache/new/x", "cat ../notes"]
+    refused = ["echo x >../notes", "rm ../notes", "echo x >link", "touch ~/x", "touch /var/tmp/x"]
+    refused.append(f"echo x >/proc/{os.getpid()}/root{notes}")
+    assert await possible(project, allowed + refused, writable=("~/cache/new",)) == allowed
+    assert (notes.read_text(), (project / "made").exists()) == ("precious", True)
+    assert not await trio.Path(private).exists()
+
+
+async def test_hidden_paths_cannot_be_read_but_what_is_listed_below_them_can(project, tmp_path):
+    for name in ("keys/id", "keys/open/file", "project/.env", "project/deep/a.pem", "project/b"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("secret")
+    allowed = ["cat b", "cat ../keys/open/file"]
+    refused = ["cat ../keys/id", "touch ../keys/new", "cat .env", "rm .env", "cat deep/a.pem"]
+    hidden = (str(tmp_path / "keys"), ".env", "**/*.pem", "absent", sys.prefix)
+    found = await possible(project, allowed + refused, hidden=hidden, writable=("../keys/open",))
+    assert found == allowed
+
+
+COMMIT = "echo 1 >new && git add new && git commit -qm new"
+SETTINGS = [
+    "git config core.pager x",
+    'touch "$(git rev-parse --git-common-dir)/hooks/pre-commit"',
+    'mv "$(git rev-parse --git-common-dir)/hooks" moved',
+    "mv .git moved",
+]
+
+
+async def test_in_a_checkout_it_can_commit_but_not_change_hooks_or_config(repository):
+    shutil.rmtree(repository / ".git/hooks")
+    allowed = [COMMIT, "git checkout -qb other"]
+    refused = [*SETTINGS, "echo x >.git/worktrees/tree/HEAD", "touch ../tree/x"]
+    assert await possible(repository, allowed + refused) == allowed
+
+
+async def test_in_a_worktree_it_can_commit_and_the_main_checkout_is_safe(repository):
+    subprocess.run(["git", "pack-refs", "--all"], cwd=repository, check=True)  # noqa: ASYNC221
+    allowed = [COMMIT, "git commit -q --amend -m again", "git rebase -qf main", "git branch jobs/b"]
+    refused = [
+        *SETTINGS,
+        "echo x >../project/f",
+        "git -C ../project commit -q --allow-empty -m x",
+        "git update-ref refs/heads/main HEAD",
+        "git update-ref refs/supervisor/other HEAD",
+        "echo x >.git",
+        "echo x >../project/.git/worktrees/tree/commondir",
+    ]
+    assert await possible(repository.parent / "tree", allowed + refused) == allowed
+
+
+async def test_the_agent_has_its_state_but_not_its_settings_and_its_check_has_neither(project):
+    state = Path.home() / ".claude"
+    state.mkdir()
+    (state / "settings.json").write_text("{}")
+    script = "touch ~/.claude/$0; echo x >~/.claude/settings.json"
+    agent = ClaudeCode(command=["sh", "-c", script, "agent"], sandbox=True)
+    await run_to_end(agent.child(Launch(cwd=str(project))))
+    check = agent.place.child(["sh", "-c", script, "check"], env=os.environ, cwd=str(project))
+    await run_to_end(check)
+    assert {p.name: p.read_text() for p in state.iterdir()} == {"agent": "", "settings.json": "{}"}
+
+
+async def test_its_tree_is_seen_and_ended_as_any_other(project):
+    script = "setsid env -i /bin/sleep 600 & exec sleep 600"
+    child = Place(sandbox=Sandbox()).child(["sh", "-c", script], env=os.environ, cwd=str(project))
+    async with running(child):
+        agent = psutil.Process(child.pid)
+        await until(lambda: agent.name() == "sleep")
+        everything = await child.processes()
+        assert (len(everything), everything[0]) == (2, agent)
+    assert (any(map(is_alive, everything)), child.returncode) == (False, -15)
+
+
+@pytest.mark.slow
+async def test_a_deadlock_inside_is_found_stuck_and_stopped(project):
+    agent = Native(command=[sys.executable, shell_agent.__file__], sandbox=True)
+    tools = {"shell": Profile(floor=1, cold_start=2, ceiling=40)}
+    story = await tell(agent, f"$ python -c '{DEADLOCK}'", job={"cwd": project}, tools=tools)
+    assert (story.calls, story.outcome.stops[0].evidence.finding) == ([("0", "stopped")], "stuck")
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        (None, "there is no bwrap on PATH"),
+        ("echo 'bwrap: no permission' >&2; exit 1", "cannot give a sandbox"),
+        ('case "$*" in *reaper*) echo "bwrap: bad mount" >&2; exit 1; esac', "bad mount"),
+    ],
+)
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the message names the system")
+async def test_without_a_sandbox_nothing_runs(script, words, tmp_path, monkeypatch):
+    if script:
+        (tmp_path / "bwrap").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "bwrap").chmod(0o755)
+        monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    agent = Command(command=["touch", "ran"], sandbox=True)
+    cause = (await tell(agent, job={"cwd": tmp_path})).outcome.cause
+    assert (cause.kind, words in cause.message) == ("launch", True)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_fallback_is_no_less_fenced_and_stays_on_the_same_host():
+    def fallback_of(**settings):
+        return with_fallbacks(Job("x", agent=ClaudeCode(**settings)))[1].agent
+
+    boxed = fallback_of(sandbox=True, sandbox_hidden=["~/.ssh"], fallback=[Codex()])
+    assert (boxed.sandbox, boxed.sandbox_hidden) == (True, ("~/.ssh",))
+    assert fallback_of(ssh="far", fallback=[Codex()]).ssh == "far"
+    with pytest.raises(InputError, match="runs on another host"):
+        fallback_of(fallback=[Codex(ssh="far")])
+    with pytest.raises(InputError, match="is no process"):
+        fallback_of(sandbox=True, fallback=[Function(tell)])
+    with pytest.raises(InputError, match="the sandbox cannot be used over SSH"):
+        with_sandbox(ClaudeCode(ssh="far"))
