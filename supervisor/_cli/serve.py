@@ -1,4 +1,3 @@
-import attrs
 import click
 import trio
 
@@ -8,6 +7,7 @@ from .._runtime.job_spec import Job, preflight
 from .._runtime.supervisor import runner_of
 from .._server.socket_server import open_team
 from .._team.settings import Member, MemberSettings, TeamSettings
+from ..agents._interface import with_settings
 from . import _options, _ui
 from ._config import Config, load_config
 from ._display import Display, open_display
@@ -58,11 +58,11 @@ def command(
 def _member(config: Config, address: str, given: MemberSettings) -> Member:
     try:
         agent = config.agent(given.agent)
-        agent = attrs.evolve(agent, permissions=given.permissions or agent.permissions)
+        agent = with_settings(agent, permissions=given.permissions or agent.permissions)
         preflight(Job("a turn", agent=agent, cwd=given.cwd))
     except InputError as error:
         raise InputError(f"team.members.{address}: {error}") from None
-    return Member(agent, cwd=given.cwd, model=given.model, gated=given.gated)
+    return Member(agent, cwd=given.cwd, model=given.model, gated=given.gated, mcp=given.mcp)
 
 
 def _show(display: Display, event: events.Event) -> None:

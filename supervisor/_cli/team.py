@@ -56,7 +56,7 @@ def verb(show: Show | None = None) -> Callable[[Callable[..., None]], click.Comm
                 click.echo(json.dumps(answer))
             elif show:
                 show(answer)
-            return int(function.__name__ == "say" and answer["cause"] is not None)
+            return int(show is _show_turn and answer["cause"] is not None)
 
         return send
 
@@ -88,6 +88,9 @@ def _show_status(status: dict[str, Any]) -> None:
         if task["state"] == "gated":
             _echo(f"gate    {task['id']:<16} {_indented(task['gate']).lstrip()}")
             _echo(_indented(task["prompt"]))
+    for asked in status["questions"]:
+        who = f"{asked['asker']} to {asked['member']}"
+        _echo(f"ask     {asked['id']:<16} {asked['status']:<10} {who}")
     for request in status["requests"]:
         _echo(
             f"request {request['id']:<16} {request['job']}: {_indented(request['text']).lstrip()}"
@@ -100,8 +103,11 @@ def _show_mail(delivery: dict[str, Any] | None) -> None:
         return
     for mail in delivery["mail"]:
         _echo(f"Message {mail['id']} from {mail['sender']}:\n{_indented(mail['text'])}\n")
-    program = '"$SUPERVISOR_CLI"' if "SUPERVISOR_CLI" in os.environ else "supervisor"
-    _echo(f"To get newer mail, acknowledge this batch: {program} team ack {delivery['id']}")
+    _echo(f"To get newer mail, acknowledge this batch: {_program()} team ack {delivery['id']}")
+
+
+def _program() -> str:
+    return '"$SUPERVISOR_CLI"' if "SUPERVISOR_CLI" in os.environ else "supervisor"
 
 
 def _indented(text: str) -> str:
@@ -112,19 +118,25 @@ def _indented(text: str) -> str:
 def _show_turn(turn: dict[str, Any]) -> None:
     if turn["text"]:
         _echo(turn["text"])
-    if turn["status"] != "succeeded":
-        cause = f": {turn['cause']}" if turn["cause"] else ", and goes on"
-        click.echo(plain(f"supervisor: {turn['id']} is {turn['status']}{cause}"), err=True)
+    stands = f"supervisor: {turn['id']} is {turn['status']}"
+    if not turn["done"]:
+        fetch = f"{_program()} team result {turn['id']}"
+        click.echo(plain(f"{stands}, and goes on. For its answer, run: {fetch}"), err=True)
+    elif turn["cause"]:
+        click.echo(plain(f"{stands}: {turn['cause']}"), err=True)
 
 
 _request = click.option(
     "--request", metavar="ID", help="Repeating an ID does nothing, and gives the first answer."
 )
+_patience = click.option(
+    "--wait", metavar="SECONDS", type=float, help="Then print the text so far. [no limit]"
+)
 
 
 @verb(_show_status)
 def status() -> None:
-    """List members, tasks, gates and requests."""
+    """List members, tasks, gates, questions and requests."""
 
 
 @verb(_echo)
@@ -145,6 +157,21 @@ def read() -> None:
 @click.argument("batch", type=int)
 def ack() -> None:
     """Acknowledge a batch of mail."""
+
+
+@verb(_show_turn)
+@click.argument("to")
+@click.argument("text", callback=text_or_stdin)
+@_patience
+def ask() -> None:
+    """Ask a member a question, and print the answer."""
+
+
+@verb(_show_turn)
+@click.argument("id")
+@_patience
+def result() -> None:
+    """Print the answer to an earlier ask or say."""
 
 
 @verb(_echo)
@@ -182,9 +209,7 @@ def answer() -> None:
 @verb(_show_turn)
 @click.argument("to")
 @click.argument("text", callback=text_or_stdin)
-@click.option(
-    "--wait", metavar="SECONDS", type=float, help="Then print the text so far. [no limit]"
-)
+@_patience
 @click.option("--queue/--no-queue", default=True, help="If it is busy, wait or exit 1. [queue]")
 def say() -> None:
     """As a person: start a turn, and print the answer."""

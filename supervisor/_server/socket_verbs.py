@@ -6,28 +6,22 @@ import math
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-import trio
-
 from .._core.errors import BusyError, InputError, StoreError
+from .._core.secrets import Secrets
 from .._store.codec import to_data
 from .._team.identity import identify
+from .._team.questions import Reply
 from .._team.served import ServedTeam
-from .._team.team import Team
+from .._team.team import Team, check_wait
 
 
 async def _say(
     team: Team, to: str, text: str, *, queue: bool = True, wait: float = math.inf
-) -> dict[str, Any]:
+) -> Reply:
     """The caller's patience, and its going away, leave the turn running."""
-    if not wait >= 0:
-        raise InputError(f"wait must be 0 or more, not {wait}")
+    check_wait(wait)
     run = await team.say(to, text, queue=queue)
-    with trio.move_on_after(wait):
-        await run.wait()
-    if (outcome := run.outcome) is None:
-        return {"id": run.id, "status": run.state, "text": run.text_so_far, "cause": None}
-    cause = outcome.cause and outcome.cause.message
-    return {"id": run.id, "status": outcome.status, "text": outcome.text, "cause": cause}
+    return await team.result(run.id, wait=wait)
 
 
 VERBS: dict[str, Callable[..., Awaitable[object]]] = {
@@ -35,6 +29,8 @@ VERBS: dict[str, Callable[..., Awaitable[object]]] = {
     "mail": Team.mail,
     "read": Team.read,
     "ack": Team.ack,
+    "ask": Team.ask,
+    "result": Team.result,
     "dispatch": Team.dispatch,
     "report": Team.report,
     "cancel": Team.cancel,
@@ -75,7 +71,8 @@ def parse(line: bytes) -> tuple[str, str | None, dict[str, Any]]:
 async def reply_to(served: ServedTeam, peer: int, line: bytes) -> dict[str, Any]:
     try:
         verb, claimed, fields = parse(line)
-        team = Team(served, await identify(served, peer, claimed))
-        return {"answer": to_data(await VERBS[verb](team, **fields), served.state.store.secrets)}
+        team = await identify(served, peer, claimed)
+        # The verb has masked what its caller may not see. Ids and addresses must stay whole.
+        return {"answer": to_data(await VERBS[verb](team, **fields), Secrets())}
     except (InputError, StoreError, BusyError) as error:
         return {"error": str(error), "busy": isinstance(error, BusyError)}

@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 PERSON = "person"
 RUNTIME = "supervisor"
+CLIENT = "mcp:client"
+"""An MCP client that is no member. No member's name can have a colon."""
 
 BATCH_MESSAGES = 50
 BATCH_CHARACTERS = 25_000  # agents cut a command's output short at about 30,000
@@ -79,11 +81,12 @@ def first_sender(db: Connection, address: str) -> str:
 
 
 def post(db: Connection, sender: str, recipient: str, text: str, task: str | None = None) -> int:
-    (id,) = db.execute(
-        "INSERT INTO mail (recipient, sender, text, task) VALUES (?, ?, ?, ?) RETURNING id",
+    cursor = db.execute(
+        "INSERT INTO mail (recipient, sender, text, task) VALUES (?, ?, ?, ?)",
         (recipient, sender, text, task),
-    ).fetchone()
-    return int(id)
+    )
+    assert cursor.lastrowid is not None
+    return cursor.lastrowid
 
 
 def read(db: Connection, address: str) -> Delivery | None:

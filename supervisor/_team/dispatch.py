@@ -1,17 +1,19 @@
 """See each task through to one outcome, and report it to whoever gave it."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from sqlite3 import Connection
 
 import trio
 
 from .._batch.scheduler import Scheduler
 from .._core.checkpoint import Checkpoint, clip
+from .._core.errors import InputError
 from .._core.outcome import Outcome
 from .._core.retry import DISPATCHES, should_dispatch_again
 from .._store import conversations, queries, tasks
-from .._store.codec import storable
 from .._store.log import JobPlace
+from .._store.store import Store
 from .._store.tasks import TaskState, TeamTask
 from . import wording
 from .member import LiveMember
@@ -22,6 +24,8 @@ LONGEST_RESULT = 20_000  # in a report; the job's own row has all of it
 
 
 class Dispatcher:
+    """Starts each task when its turn comes, and again if it fails. The `ServedTeam` owns it."""
+
     _nursery: trio.Nursery
 
     def __init__(self, state: TeamState, members: Mapping[str, LiveMember]) -> None:
@@ -93,12 +97,15 @@ class Dispatcher:
 
     async def _dispatch(self, member: LiveMember, id: str) -> TeamTask:
         state = self._state
+        secrets = state.store.secrets
 
         def begin(db: Connection) -> tuple[TeamTask, str, Outcome | None, Checkpoint | None]:
             tasks.begin_dispatch(db, id, JobPlace().key)
             task = tasks.get(db, id)
-            key, prompt = task.job or "", wording.dispatch(task, earlier(db, task))
-            return task, prompt, conversations.outcome_of(db, key), queries.checkpoint(db, key)
+            key = task.job or ""
+            prompt = wording.dispatch(task, earlier(db, task), tools=member.has_tools)
+            outcome = conversations.outcome_of(db, key, secrets)
+            return task, prompt, outcome, queries.checkpoint(db, key)
 
         while member.stopped:
             await state.next_change(member.address).wait()
@@ -106,33 +113,39 @@ class Dispatcher:
         if not task.is_open:
             return task
         if outcome is None:
+            try:
+                secrets.unseal(task.prompt, strict=True)
+            except InputError as error:
+                why = f"It cannot be given as it was written: {error}"
+                return await state.persist(lambda db: tasks.finish(db, id, "failed", why))
             failed, reported = await state.persist(lambda db: tasks.verdict(db, id))
             run = member.start(
-                prompt,
+                secrets.unseal(prompt),
                 lambda db: tasks.get(db, id).givers,
                 id=id,
                 key=task.job,
                 checkpoint=checkpoint,
             )
             member.task = id, run
-            member.reported(id, reported, failed=failed)  # before a restart, if at all
+            member.reported(id, secrets.unseal(reported), failed=failed)  # from before a restart
             try:
                 outcome = await run.finish(resumable=True)
             finally:
                 member.task = None
         if outcome.status == "interrupted":
             await trio.sleep_forever()  # the supervisor is closing, and we with it
-        text = clip(state.store.text(outcome.text), LONGEST_RESULT)
-        return await state.persist(lambda db: _report(db, id, task.dispatches, outcome, text))
+        return await state.persist(partial(_report, state.store, id, task.dispatches, outcome))
 
 
-def _report(db: Connection, id: str, dispatch: int, outcome: Outcome, text: str) -> TeamTask:
+def _report(store: Store, id: str, dispatch: int, outcome: Outcome, db: Connection) -> TeamTask:
     if not tasks.is_current(task := tasks.get(db, id), dispatch):
         return task
+    # Sealing comes first, since a cut could split a secret and leave half of it.
+    text = clip(store.seal(outcome.text), LONGEST_RESULT)
     if (cause := outcome.cause) is None or cause.kind == "gave_up":
         failed, reported = tasks.verdict(db, id)
         return tasks.finish(db, id, "failed" if failed else "succeeded", reported or text)
-    why = storable(cause.message)
+    why = store.seal(cause.message)
     if outcome.status == "cancelled":
         return tasks.finish(db, id, "cancelled", why)
     if should_dispatch_again(cause, dispatch):

@@ -9,25 +9,29 @@ import psutil
 from .._core.errors import InputError
 from .._os import tree
 from .._os.child import mark_for
-from .._store.mail import PERSON
+from .._store.mail import CLIENT, PERSON
 from .served import ServedTeam
+from .team import Team
 
 
-async def identify(served: ServedTeam, peer: int, claimed: str | None) -> str:
-    """The caller's address. Every request passes here before it has any effect."""
+async def identify(served: ServedTeam, peer: int, claimed: str | None) -> Team:
+    """Return the team as the caller may use it. Every request passes here before any effect."""
     agents = {
-        agent.session.pid: (address, agent)
+        agent.session.pid: (address, slot, agent)
         for address, member in served.members.items()
-        if (agent := member.slot.live) and agent.session.pid
+        for slot in member.slots
+        if (agent := slot.live) and agent.session.pid
     }
-    caller = PERSON
+    # A person's process may say that it is an MCP client, since that only gives up rights.
+    caller = CLIENT if claimed == CLIENT else PERSON
+    slot = None
     if (root := await tree.in_thread(lambda: _agent_above(peer, agents))) is not None:
-        caller, agent = agents[root]
+        caller, slot, agent = agents[root]
         if agent.closing:
             raise InputError(f"the process of {caller} that you run in is being ended")
     if claimed not in (None, caller):
         raise InputError(f"you are {caller}, so you cannot act as {claimed!r:.80}")
-    return caller
+    return Team(served, caller, slot)
 
 
 def _agent_above(peer: int, agents: Collection[int]) -> int | None:
@@ -36,7 +40,8 @@ def _agent_above(peer: int, agents: Collection[int]) -> int | None:
     for pid in agents:
         # An agent's orphans go to its reaper, so that is where its tree begins.
         with suppress(*tree.VANISHED):
-            if (reaper := psutil.Process(pid).parent()) and reaper.ppid() == os.getpid():
+            reaper = psutil.Process(pid).parent()
+            if reaper and any(above.pid == os.getpid() for above in reaper.parents()):
                 roots[reaper.pid] = pid
     try:
         process = psutil.Process(peer)

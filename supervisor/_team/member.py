@@ -1,7 +1,8 @@
 """One member while its team is served: its turns, and the pointers to its mail."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from sqlite3 import Connection
 from typing import NoReturn
 
@@ -9,15 +10,26 @@ import attrs
 import trio
 
 from .._core.checkpoint import Checkpoint
+from .._core.errors import InputError
 from .._runtime.handle import JobHandle
+from .._runtime.job_spec import limits_for
 from .._runtime.pending import Ask, PendingRequests
 from .._runtime.pooled_slot import PooledSlot
-from .._store import conversations, mail, queries, tasks
+from .._store import conversations, history, mail, queries, tasks
+from ..agents import _team_server
 from . import wording
 from .settings import Member
 from .state import TeamState
 
 Forwarder = Callable[[str, Callable[[Connection], tuple[str, ...]]], Ask]
+
+
+@attrs.frozen
+class _CutOffTurn:
+    key: str
+    id: str
+    prompt: str
+    checkpoint: Checkpoint | None
 
 
 class LiveMember:
@@ -29,17 +41,24 @@ class LiveMember:
         address: str,
         member: Member,
         slot: PooledSlot,
+        open_slot: Callable[[str], Awaitable[PooledSlot]],
         forwarder: Forwarder,
     ) -> None:
         self.address = address
         self.settings = member
         self.slot = slot
+        """Its own conversation, which takes its tasks, its mail and what the person says."""
+        self.answering: dict[str, PooledSlot] = {}
+        """One more conversation for each asker of questions, by the asker's address."""
+        self.has_tools = _team_server.OFFERED in slot.template.env
+        self.approval_seconds = limits_for(slot.template, state.services.limits).approval
         self.requests = PendingRequests(None)
         """The requests that other agents have forwarded to this one."""
         self.stopped = False
         self.tasks_in_turn = trio.StrictFIFOLock()
         self.task: tuple[str, JobHandle] | None = None
         self._state = state
+        self._open_slot = open_slot
         self._forwarder = forwarder
         self._readers = 0
         self._insisted = False  # a person wants a pointer, even to a batch that has been read
@@ -51,18 +70,32 @@ class LiveMember:
         queue = self.slot.queue
         return self.task[0] if self.task and queue and queue[0] is self.task[1] else None
 
+    @property
+    def slots(self) -> list[PooledSlot]:
+        return [self.slot, *self.answering.values()]
+
+    @property
+    def turns(self) -> list[JobHandle]:
+        """Those that run or are queued, in any of its conversations."""
+        return [handle for slot in self.slots for handle in slot.queue]
+
+    def is_answering(self, asker: str) -> bool:
+        return asker in self.answering and self.answering[asker].busy
+
     def start(
         self,
         prompt: str,
         givers: Callable[[Connection], tuple[str, ...]] = lambda db: (),
         *,
+        slot: PooledSlot | None = None,
         id: str | None = None,
         key: str | None = None,
         checkpoint: Checkpoint | None = None,
     ) -> JobHandle:
-        job = attrs.evolve(self.slot.template, prompt=prompt, id=id)
+        slot = slot or self.slot
+        job = attrs.evolve(slot.template, prompt=prompt, id=id)
         forward = self._forwarder(self.address, givers)
-        handle = self.slot.start(job, key=key, checkpoint=checkpoint, forward=forward)
+        handle = slot.start(job, key=key, checkpoint=checkpoint, forward=forward)
         if self.stopped:
             handle.cancel()
         return handle
@@ -77,6 +110,22 @@ class LiveMember:
         self._nursery.start_soon(self._follow_words, handle)
         return handle
 
+    async def prepare_to_answer(self, asker: str) -> None:
+        if asker not in self.answering:
+            self.answering[asker] = await self._open_slot(f"{self.slot.name}/{asker}")
+
+    def answer(self, asker: str, question: str) -> JobHandle:
+        """Start a turn in the conversation that `prepare_to_answer` has opened."""
+        # It has no givers: the asker is busy waiting, so any request goes straight to the person.
+        prompt = wording.question(asker, self.address, question)
+        handle = self.start(prompt, slot=self.answering[asker])
+        self._nursery.start_soon(self._follow_words, handle)
+        return handle
+
+    async def sleep(self) -> None:
+        for slot in self.slots:
+            await slot.sleep()
+
     async def set_stopped(self, stopped: bool) -> None:
         """At a person's word."""
 
@@ -88,7 +137,7 @@ class LiveMember:
         self.stopped = stopped
         if stopped:
             self.deny_requests()
-            for handle in self.slot.queue:
+            for handle in self.turns:
                 handle.cancel()
         self._state.notify(self.address)
 
@@ -102,14 +151,24 @@ class LiveMember:
             self.requests.answer(request.id, None)
 
     @contextmanager
-    def waiting_for_mail(self) -> Iterator[None]:
+    def reading_mail(self) -> Iterator[None]:
+        """While it waits for mail, it needs no turn that points to it."""
         self._readers += 1
         try:
-            with self.slot.waiting():
-                yield
+            yield
         finally:
             self._readers -= 1
             self._state.notify(self.address)
+
+    async def wait_until_mail_is_left(self) -> None:
+        """Wait until it is idle, and is owed no further turn for the mail that it has."""
+        state = self._state
+        while True:
+            change = state.next_change(self.address)
+            box = await state.persist(lambda db: mail.mailbox(db, self.address))
+            if not (self.slot.queue or self._readers or box.needs_pointer):
+                return
+            await change.wait()
 
     async def serve(self, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         with self.slot.observe(self._notify_if_idle):
@@ -122,27 +181,38 @@ class LiveMember:
 
     async def _carry_on(self) -> JobHandle | None:
         """Resume the turns that a shutdown or a kill cut off. The dispatcher resumes its own."""
-
-        def load(db: Connection) -> list[tuple[str, str, str, Checkpoint | None]]:
-            turns = conversations.cut_off_turns(db, self.slot.name)
-            return [
-                (key, id, prompt, queries.checkpoint(db, key))
-                for key, id, prompt in turns
-                if not tasks.is_dispatch(db, key) and key not in self._state.runner.running
-            ]
-
-        store, pointer = self._state.store, None
-        box, turns = await store.read(lambda db: (mail.mailbox(db, self.address), load(db)))
+        store = self._state.store
+        box = await store.read(lambda db: mail.mailbox(db, self.address))
         self.stopped = box.stopped
-        for key, id, prompt, checkpoint in turns:
-            if key == box.job:
-                pointer = self.start(
-                    prompt, self._mail_givers, id=id, key=key, checkpoint=checkpoint
-                )
-            else:
-                handle = self.start(prompt, id=id, key=key, checkpoint=checkpoint)
-                self._nursery.start_soon(self._follow_words, handle)
+        prefix = f"{self.slot.name}/"
+        for name, _ in await store.read(conversations.listing):
+            if name.startswith(prefix):
+                await self.prepare_to_answer(name.removeprefix(prefix))
+        pointer = None
+        for slot in self.slots:
+            for turn in await store.transact(partial(self._cut_off_turns, slot.name)):
+                start = partial(self.start, id=turn.id, key=turn.key, checkpoint=turn.checkpoint)
+                if turn.key == box.job:
+                    pointer = start(turn.prompt, self._mail_givers)
+                else:
+                    self._nursery.start_soon(self._follow_words, start(turn.prompt, slot=slot))
         return pointer
+
+    def _cut_off_turns(self, conversation: str, db: Connection) -> list[_CutOffTurn]:
+        """A turn whose prompt holds a secret that we no longer have is cancelled instead."""
+        turns = []
+        for key, id, _ in conversations.cut_off_turns(db, conversation):
+            if tasks.is_dispatch(db, key) or key in self._state.runner.running:
+                continue
+            try:
+                prompt = queries.prompt_to_run(db, key, self._state.store.secrets)
+            except InputError as error:
+                history.request_cancel(db, key)
+                text = f"The turn {id} of {self.address} was cut off, and cannot go on: {error}"
+                mail.post(db, mail.RUNTIME, mail.PERSON, text)
+            else:
+                turns.append(_CutOffTurn(key, id, prompt, queries.checkpoint(db, key)))
+        return turns
 
     async def _keep_pointing(self) -> NoReturn:
         state, address = self._state, self.address
@@ -154,7 +224,7 @@ class LiveMember:
             if not (self.slot.queue or self._readers or box.stopped):
                 insisted, self._insisted = self._insisted, False
                 if box.needs_pointer or (insisted and box.unread):
-                    prompt = wording.pointer(address, coordinator, box.unread)
+                    prompt = wording.pointer(address, coordinator, box.unread, tools=self.has_tools)
                     handle = self.start(prompt, self._mail_givers)
                     key = handle.place.key
                     mail.pointer_started(state.store, address, key, box.newest)

@@ -2,19 +2,24 @@
 
 import fcntl
 import functools
+import importlib.util
 import os
 import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager, contextmanager
 from sqlite3 import Connection
+from typing import Any
 
 import attrs
 
 from .._core.errors import InputError, StoreError
+from .._runtime.pending import PendingRequests
+from .._runtime.place import refuse_on_host
 from .._runtime.supervisor import Supervisor, directory_of, runner_of
 from .._store import mail, tasks
 from .._store.store import Store
 from .._watchdog.nursery import open_quiet_nursery
+from ..agents import _team_server
 from .dispatch import Dispatcher
 from .forward import forwarder
 from .member import LiveMember
@@ -37,6 +42,20 @@ class ServedTeam:
             known = ", ".join(self.members)
             raise InputError(f"no member is named {address!r:.80}; there are {known}")
         return self.members[address]
+
+    def requests_for(self, address: str) -> list[PendingRequests]:
+        """Return the places where requests wait that this caller may answer."""
+        if address == mail.PERSON:
+            return [self.state.services.requests, self.state.forwarded]
+        if address in self.members:
+            return [self.members[address].requests]
+        return []
+
+    def text_for(self, address: str, sealed: str) -> str:
+        """A member acts on what it reads, so it gets the text whole. For others it is masked."""
+        if address in self.members:
+            return self.state.store.secrets.unseal(sealed)
+        return self.state.shown(sealed)
 
 
 @contextmanager
@@ -63,6 +82,25 @@ def only_team(store: Store) -> Iterator[None]:
         os.close(fd)
 
 
+def _conversation_settings(address: str, member: Member, team: Mapping[str, str]) -> dict[str, Any]:
+    """Every setting is given, so that nothing stored outlives a change to the config."""
+    env = {**member.env, **team, "SUPERVISOR_ADDRESS": address}
+    if "SUPERVISOR_SOCKET" in team and _takes_tools(member):
+        env[_team_server.OFFERED] = "1"
+    return {
+        "agent": member.agent,
+        "cwd": member.cwd,
+        "model": member.model,
+        "limits": member.limits,
+        "env": env,
+    }
+
+
+def _takes_tools(member: Member) -> bool:
+    can_take = member.agent.kind in _team_server.KINDS
+    return member.mcp and can_take and importlib.util.find_spec("mcp") is not None
+
+
 @asynccontextmanager
 async def serve_team(
     supervisor: Supervisor,
@@ -75,14 +113,14 @@ async def serve_team(
     members: dict[str, LiveMember] = {}
     forward = functools.partial(forwarder, state, members)
     for address, wanted in settings_of.items():
-        # All of it is given, so that nothing stored outlives a change to the config.
-        given = attrs.asdict(wanted, recurse=False, filter=lambda field, _: field.name != "gated")
-        given["env"] = {**wanted.env, **env, "SUPERVISOR_ADDRESS": address}
-        slot = await directory_of(supervisor).open(f"team/{address}", given)
-        members[address] = LiveMember(state, address, wanted, slot, forward)
+        refuse_on_host(wanted.agent, "a team")  # It could not reach the socket.
+        given = _conversation_settings(address, wanted, env)
+        open_slot = functools.partial(directory_of(supervisor).open, given=given)
+        slot = await open_slot(f"team/{address}")
+        members[address] = LiveMember(state, address, wanted, slot, open_slot, forward)
 
     def prepare(db: Connection) -> None:
-        for address in (mail.PERSON, *settings_of):
+        for address in (mail.PERSON, mail.CLIENT, *settings_of):
             mail.create(db, address)
         tasks.configure(db, settings.coordinator, list(settings_of))
 

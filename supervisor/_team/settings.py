@@ -16,6 +16,7 @@ from ..agents._interface import Permissions
 
 DEPTH = 3
 MESSAGES = 1000
+LONGEST_WAIT = 3600.0
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
 
@@ -41,6 +42,8 @@ class Member:
     limits: Limits | Mapping[str, float] = attrs.field(factory=dict, hash=False)
     gated: bool = False
     """Whether every task for it waits at a gate, whatever its giver asks for."""
+    mcp: bool = True
+    """Whether it gets the team's tools as an MCP server, where that is possible."""
 
 
 @attrs.frozen(kw_only=True)
@@ -50,6 +53,7 @@ class MemberSettings:
     model: str | None = None
     permissions: Permissions | None = None
     gated: bool = False
+    mcp: bool = True
 
 
 def _members(tables: object) -> dict[str, MemberSettings]:

@@ -9,6 +9,8 @@ from typing import TypeVar
 import trio
 
 from .._core.errors import StoreError
+from .._core.secrets import hide
+from .._runtime.pending import PendingRequests
 from .._runtime.runner import Runner
 from .._store.store import RETRY
 from .settings import TeamSettings
@@ -24,6 +26,8 @@ class TeamState:
         self.services = runner.services
         self.store = runner.services.store
         self.settings = settings
+        self.forwarded = PendingRequests(None)
+        """Every request that is on its way up a chain of givers. Only the person answers here."""
         self._changes: defaultdict[str, trio.Event] = defaultdict(trio.Event)
 
     def next_change(self, address: str) -> trio.Event:
@@ -33,6 +37,10 @@ class TeamState:
     def notify(self, address: str) -> None:
         if address in self._changes:
             self._changes.pop(address).set()
+
+    def shown(self, sealed: str) -> str:
+        """Return stored text with its secrets masked, for a reader who will not run it."""
+        return self.store.secrets.mask(hide(sealed))
 
     async def persist(self, change: Callable[[Connection], T]) -> T:
         """For the team's own tasks, which have no caller to tell that the disk is full."""

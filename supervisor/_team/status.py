@@ -4,16 +4,22 @@ from sqlite3 import Connection
 
 import attrs
 
-from .._store import mail, tasks
+from .._store import mail, tasks, turns
 from .._store.tasks import TeamTask
 from . import wording
+from .member import LiveMember
+from .questions import conversations_of
 from .served import ServedTeam
+from .state import TeamState
 
 FINISHED_TASKS = 20
+LATEST_QUESTIONS = 20
 
 
 @attrs.frozen
 class MemberStatus:
+    """How one member stands."""
+
     address: str
     state: str
     """Its conversation's state, or `stopped`."""
@@ -28,20 +34,36 @@ class MemberStatus:
 
 @attrs.frozen
 class OpenRequest:
+    """An agent's wish to use a tool, or its question, which `Team.answer` decides."""
+
     id: str
     job: str
     text: str
 
 
 @attrs.frozen
+class QuestionStatus:
+    """A turn that `Team.ask` started. `Team.result` gives its answer."""
+
+    id: str
+    asker: str
+    member: str
+    status: str
+
+
+@attrs.frozen
 class TeamStatus:
+    """The team, as one caller sees it. Secrets are masked."""
+
     you: str
     unread: int
     members: tuple[MemberStatus, ...]
     tasks: tuple[TeamTask, ...]
     """The open ones, and the latest that have finished."""
     requests: tuple[OpenRequest, ...]
-    """Those that wait for your answer."""
+    """Those that you can answer. For the person, that includes all that wait for a member."""
+    questions: tuple[QuestionStatus, ...] = ()
+    """The latest that you have asked or, for the person, that anyone has."""
 
     @property
     def gates(self) -> tuple[TeamTask, ...]:
@@ -49,19 +71,66 @@ class TeamStatus:
 
 
 async def status_of(served: ServedTeam, me: str) -> TeamStatus:
-    def load(db: Connection) -> tuple[dict[str, mail.Mailbox], str | None, list[TeamTask]]:
-        boxes = {address: mail.mailbox(db, address) for address in (me, *served.members)}
-        return boxes, tasks.coordinator(db), tasks.listing(db, finished=FINISHED_TASKS)
+    pairs = conversations_of(served, me)
 
-    store = served.state.store
-    boxes, coordinator, listed = await store.read(load)
-    members = []
-    for address, member in served.members.items():
-        box, now = boxes[address], member.slot.status
-        state, leads = "stopped" if box.stopped else now.state, address == coordinator
-        members.append(
-            MemberStatus(address, state, leads, box.unread, box.batch, now.pid, box.trouble)
+    def load(db: Connection) -> TeamStatus:
+        listed = tasks.listing(db, finished=FINISHED_TASKS)
+        asked = turns.latest(db, pairs, LATEST_QUESTIONS)
+        return TeamStatus(
+            you=me,
+            unread=mail.mailbox(db, me).unread,
+            members=(),
+            tasks=tuple(listed),
+            requests=(),
+            questions=tuple(QuestionStatus(t.id, *pairs[t.conversation], t.status) for t in asked),
         )
-    pending = served.state.services.requests if me == mail.PERSON else served.members[me].requests
-    requests = (OpenRequest(r.id, r.job, store.text(wording.wish(r))) for r in pending.open)
-    return TeamStatus(me, boxes[me].unread, tuple(members), tuple(listed), tuple(requests))
+
+    def load_members(db: Connection) -> tuple[dict[str, mail.Mailbox], str | None]:
+        boxes = {address: mail.mailbox(db, address) for address in served.members}
+        return boxes, tasks.coordinator(db)
+
+    stored, (boxes, coordinator) = await served.state.store.read(
+        lambda db: (load(db), load_members(db))
+    )
+    members = (
+        _member_status(member, boxes[address], coordinator)
+        for address, member in served.members.items()
+    )
+    return attrs.evolve(
+        stored,
+        members=tuple(members),
+        tasks=tuple(_masked(served.state, task) for task in stored.tasks),
+        requests=_requests(served, me),
+    )
+
+
+def _member_status(member: LiveMember, box: mail.Mailbox, coordinator: str | None) -> MemberStatus:
+    now = member.slot.status
+    return MemberStatus(
+        address=member.address,
+        state="stopped" if box.stopped else now.state,
+        coordinator=member.address == coordinator,
+        unread=box.unread,
+        batch=box.batch,
+        pid=now.pid,
+        trouble=box.trouble,
+    )
+
+
+def _masked(state: TeamState, task: TeamTask) -> TeamTask:
+    return attrs.evolve(
+        task,
+        prompt=state.shown(task.prompt),
+        gate=task.gate and state.shown(task.gate),
+        result=state.shown(task.result),
+    )
+
+
+def _requests(served: ServedTeam, me: str) -> tuple[OpenRequest, ...]:
+    # A request that has reached the person is open in two places, and is listed once.
+    requests = {r.id: r for pending in served.requests_for(me) for r in pending.open}
+    seal = served.state.store.seal
+    return tuple(
+        OpenRequest(request.id, request.job, served.text_for(me, seal(wording.wish(request))))
+        for request in requests.values()
+    )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from sqlite3 import Connection
 from typing import TypeVar
 
@@ -11,31 +12,40 @@ import attrs
 import trio
 
 from .._core.errors import BusyError, InputError
+from .._core.outcome import Outcome
+from .._runtime.handle import JobHandle
+from .._runtime.pooled_slot import PooledSlot
 from .._runtime.run import Run
 from .._store import mail, tasks
-from .._store.mail import PERSON, Delivery
+from .._store.mail import CLIENT, PERSON, Delivery
 from .._store.tasks import TeamTask
 from .dispatch import MOST_OPEN, earlier
+from .questions import Reply, find_turn, refuse_circle, reply_of
 from .served import ServedTeam
-from .settings import check_name
+from .settings import LONGEST_WAIT, check_name
 from .status import TeamStatus, status_of
 
 T = TypeVar("T")
 
 LONGEST_TEXT = 100_000
-LONGEST_WAIT = 3600.0
 MOST_UNREAD = 1000
 MOST_DEPENDENCIES = 100
+MOST_QUESTIONS = 20
 
 
 class Team:
     """Made by `open_team`, to act as the person. Whatever is refused raises `InputError`."""
 
-    def __init__(self, served: ServedTeam, address: str = PERSON) -> None:
+    def __init__(
+        self, served: ServedTeam, address: str = PERSON, slot: PooledSlot | None = None
+    ) -> None:
+        """`slot` is the conversation that a member calls from, if that is known."""
         self._served = served
         self._state = served.state
         self._store = served.state.store
         self._me = address
+        self._member = served.members.get(address)
+        self._slot = slot
 
     def acting_as(self, address: str) -> Team:
         """For a function agent, which has no process by which the socket could know it."""
@@ -47,7 +57,7 @@ class Team:
 
     async def mail(self, to: str, text: str, *, request: str | None = None) -> int:
         """Return the message's id once it is on disk. A repeated `request` sends nothing."""
-        if to != PERSON:
+        if to not in (PERSON, CLIENT):
             self._served.member(to)
         stored = self._text(text)
 
@@ -67,22 +77,41 @@ class Team:
         if not 0 <= wait <= LONGEST_WAIT:
             raise InputError(f"wait must be from 0 to {LONGEST_WAIT:g} s, not {wait}")
         change = self._state.next_change(self._me)
-        if (delivery := await self._store.transact(self._read)) or not wait:
+        if (delivery := await self._read()) or not wait:
             return delivery
-        member = self._served.members.get(self._me)
-        with (
-            member.waiting_for_mail() if member else nullcontext(),
-            self._state.services.watcher.timer.move_on_after(wait),
-        ):
+        with self._member.reading_mail() if self._member else nullcontext(), self._waiting(wait):
             while delivery is None:
                 await change.wait()
                 change = self._state.next_change(self._me)
-                delivery = await self._store.transact(self._read)
+                delivery = await self._read()
         return delivery
 
     async def ack(self, batch: int) -> None:
         await self._store.transact(lambda db: mail.acknowledge(db, self._me, batch))
         self._state.notify(self._me)
+
+    async def ask(self, to: str, text: str, *, wait: float = math.inf) -> Reply:
+        """Ask a member, in the conversation that the two of you share, and wait for the answer.
+
+        If `wait` runs out first the turn goes on, and `result` gives the answer later.
+        """
+        member = self._served.member(to)
+        check_wait(wait)
+        self._text(text, "question")
+        if member.settings.gated and self._me != PERSON:
+            raise InputError(f"all work for {to} needs a person's leave, so dispatch a task to it")
+        self._check_askable(to)
+        await self._store.transact(self._count)
+        await member.prepare_to_answer(self._me)
+        # Others may have asked meanwhile, and nothing can come between this check and the start.
+        self._check_askable(to)
+        return await self._reply(member.answer(self._me, text), wait)
+
+    async def result(self, id: str, *, wait: float = math.inf) -> Reply:
+        """Return the answer to an earlier `ask` or `say`, waiting for it up to `wait` seconds."""
+        check_wait(wait)
+        turn = await find_turn(self._served, self._me, check_name(id, "a turn's id"))
+        return await self._reply(turn, wait)
 
     async def dispatch(
         self,
@@ -105,8 +134,9 @@ class Team:
         if question is None and worker.settings.gated:
             question = f"Every task for {to} needs a person's leave."
         draft = TeamTask("", to, self._text(prompt, "prompt"), (), after, question)
-        me = self._served.members.get(self._me)
-        parent = me.working_on if me else None
+        # A turn that answers a question is no part of the task that the member works on.
+        me = self._member
+        parent = me.working_on if me and self._slot in (None, me.slot) else None
         added: list[tuple[TeamTask, list[TeamTask]]] = []
 
         def add(db: Connection) -> str:
@@ -148,7 +178,7 @@ class Team:
             tasks.set_verdict(db, id, failed, stored)
 
         await self._store.transact(record)
-        self._served.member(self._me).reported(id, stored, failed=failed)
+        self._served.member(self._me).reported(id, text, failed=failed)
 
     async def cancel(self, task: str) -> None:
         """End a task, and skip those that come after it."""
@@ -167,11 +197,12 @@ class Team:
     async def answer(self, id: str, answer: bool | str) -> None:
         """Decide a gate, which has its task's id, or a request: yes or no, or a question's text."""
         await trio.lowlevel.checkpoint()
-        me = self._served.members.get(self._me)
-        pending = me.requests if me else self._state.services.requests
-        if request := next((r for r in pending.open if r.id == id), None):
-            pending.answer(id, _yes(answer) if request.call else self._text(str(answer), "answer"))
-            return
+        for pending in self._served.requests_for(self._me):
+            if request := next((r for r in pending.open if r.id == id), None):
+                if request.call is None:
+                    self._text(str(answer), "answer")
+                pending.answer(id, _yes(answer) if request.call else str(answer))
+                return
 
         def decide(db: Connection) -> TeamTask:
             task = tasks.find(db, check_name(id, "an id"))
@@ -193,7 +224,8 @@ class Team:
         """Start a turn with exactly these words, which may be a command such as `/clear`."""
         if self._me != PERSON:
             raise InputError(
-                "only a person can use `say`. To reach another agent, use `supervisor team mail`."
+                "only a person can use `say`. To reach another agent, use `supervisor team mail` "
+                "or `supervisor team ask`."
             )
         member = self._served.member(to)
         self._text(text)
@@ -210,14 +242,14 @@ class Team:
     async def sleep(self, address: str) -> None:
         """End its process once its turns are over. Mail or a task resumes it."""
         self._person_only("put a member to sleep")
-        await self._served.member(address).slot.sleep()
+        await self._served.member(address).sleep()
 
     async def stop(self, address: str) -> None:
         """Cancel its turns and end its process. Only `wake` and `say` start it again."""
         self._person_only("stop a member")
         member = self._served.member(address)
         await member.set_stopped(True)
-        await member.slot.sleep()
+        await member.sleep()
 
     async def promote(self, address: str) -> None:
         """Replace the coordinator. Its open tasks, and their reports, go to the new one."""
@@ -240,13 +272,51 @@ class Team:
             if len(task.givers) >= depth:
                 raise InputError(f"tasks may be nested only {depth} deep, so do this one yourself")
             return (self._me, *task.givers)
-        if self._me not in (PERSON, coordinator):
+        if self._me not in (PERSON, CLIENT, coordinator):
             who = f"the coordinator is {coordinator}" if coordinator else "there is no coordinator"
             raise InputError(f"{self._me} can dispatch only while it works on a task: {who}")
         return (self._me,)
 
-    def _read(self, db: Connection) -> Delivery | None:
-        return mail.read(db, self._me)
+    async def _read(self) -> Delivery | None:
+        stored = await self._store.transact(lambda db: mail.read(db, self._me))
+        if stored is None:
+            return None
+        messages = (attrs.evolve(m, text=self._for_me(m.text)) for m in stored.mail)
+        return Delivery(stored.id, tuple(messages))
+
+    def _check_askable(self, to: str) -> None:
+        member = self._served.member(to)
+        if member.stopped:
+            raise InputError(f"{to} is stopped until a person wakes it")
+        slot = member.answering.get(self._me)
+        if slot and len(slot.queue) >= MOST_QUESTIONS:
+            raise InputError(
+                f"{to} has {MOST_QUESTIONS} open questions of yours, which is the limit"
+            )
+        refuse_circle(self._served.members, self._me, to)
+
+    async def _reply(self, turn: JobHandle | Outcome, wait: float) -> Reply:
+        if wait and isinstance(turn, JobHandle):
+            with self._waiting(wait):
+                await turn.wait()
+        reply = reply_of(turn)
+        text = self._for_me(self._store.seal(reply.text))
+        return attrs.evolve(reply, text=text, cause=reply.cause and self._store.text(reply.cause))
+
+    @contextmanager
+    def _waiting(self, seconds: float) -> Iterator[None]:
+        """Bound a wait, and stop the caller's clocks, since waiting for others is not a hang."""
+        # A function agent does not say which of its conversations it calls from.
+        slots = self._member.slots if self._member else []
+        with ExitStack() as stack:
+            for slot in slots:
+                if self._slot in (None, slot):
+                    stack.enter_context(slot.waiting())
+            with self._state.services.watcher.timer.move_on_after(seconds):
+                yield
+
+    def _for_me(self, sealed: str) -> str:
+        return self._served.text_for(self._me, sealed)
 
     def _count(self, db: Connection) -> None:
         tasks.count_message(db, self._me, self._state.settings.messages)
@@ -256,13 +326,14 @@ class Team:
             raise InputError(f"only a person can {what}")
 
     def _text(self, text: str, what: str = "message") -> str:
+        """Check a text, and return it in the form that the store keeps."""
         if len(text) > LONGEST_TEXT:
             raise InputError(
                 f"the {what} is over the limit of {LONGEST_TEXT:,} characters; send a file's path"
             )
         if not text.strip():
             raise InputError(f"the {what} is empty")
-        return self._store.text(text)
+        return self._store.seal(text)
 
     async def _once(self, request: str | None, what: object, act: Callable[[Connection], T]) -> T:
         if request is not None:
@@ -270,6 +341,11 @@ class Team:
         return await self._store.transact(
             lambda db: mail.once(db, self._me, request, what, lambda: act(db))
         )
+
+
+def check_wait(seconds: float) -> None:
+    if not seconds >= 0:
+        raise InputError(f"wait must be 0 or more, not {seconds}")
 
 
 def _yes(answer: bool | str) -> bool:

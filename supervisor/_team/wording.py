@@ -7,22 +7,41 @@ from .._core.checkpoint import quote_output
 from .._core.outcome import Outcome
 from .._core.requests import Request
 from .._store.tasks import TeamTask
+from ..agents._team_server import NAME
 
 CLI = '"$SUPERVISOR_CLI" team'
 RESULTS_ROOM = 20_000  # characters, for all the results that a task builds on
 
 
-def pointer(address: str, coordinator: str | None, unread: int) -> str:
+def _how(tool: str, command: str, tools: bool) -> str:
+    """Name the command too, since an agent may have failed to start the server."""
+    if tools:
+        return f"call {NAME}'s tool {tool} or, if you lack it, run `{CLI} {command}`"
+    return f"run `{CLI} {command}`"
+
+
+def pointer(address: str, coordinator: str | None, unread: int, *, tools: bool) -> str:
     role = "the coordinator" if address == coordinator else "a member"
     count = "1 message" if unread == 1 else f"{unread} messages"
+    more = f"`{CLI} --help` lists what else you can do."
+    if tools:
+        more = f"The other tools of {NAME} reach the rest of the team."
     return (
         f"This is the supervisor. You are {address}, {role} of a team, and you have {count}. "
-        f"Run `{CLI} read`, act on what it shows, and acknowledge it as it says. "
-        f"`{CLI} --help` lists what else you can do."
+        f"Please {_how('read_mail', 'read', tools)}, act on what it shows, and acknowledge it as "
+        f"it says. {more}"
     )
 
 
-def dispatch(task: TeamTask, earlier: Sequence[TeamTask]) -> str:
+def question(asker: str, address: str, text: str) -> str:
+    # The text never comes first, so that it cannot be taken for a command such as /clear.
+    return (
+        f"You are {address}, a member of a team, and {asker} asks you:\n\n{text}\n\n"
+        f"{asker} is waiting, and gets your last message as the answer."
+    )
+
+
+def dispatch(task: TeamTask, earlier: Sequence[TeamTask], *, tools: bool) -> str:
     # Never first, so that a task cannot be taken for a command such as /clear.
     parts = [f"{task.givers[0]} gives you the task {task.id}:", task.prompt]
     if earlier:
@@ -33,9 +52,13 @@ def dispatch(task: TeamTask, earlier: Sequence[TeamTask]) -> str:
         parts.append(
             f"The last try failed ({task.result}). Check what it did before you repeat any of it."
         )
+    ticket = f"{task.id}@{task.dispatches}"
+    give_up = _how(
+        f"report (with the ticket {ticket}, as failed)", f'report {ticket} --failed "WHY"', tools
+    )
     parts.append(
         f"Your last message is reported to {task.givers[0]} as the result. If the task cannot be "
-        f'done, first run `{CLI} report {task.id}@{task.dispatches} --failed "WHY"`.'
+        f"done, first {give_up}."
     )
     return "\n\n".join(parts)
 
@@ -48,9 +71,21 @@ def wish(request: Request) -> str:
     return f"may it use {request.call.tool}: {given}"
 
 
-def forwarded(asker: str, request: Request) -> str:
+def _answer(request: Request) -> str:
     answer = "yes` or `... no" if request.call else '"TEXT"'
-    return f"{asker} waits for `{CLI} answer {request.id} {answer}`. It asks: {wish(request)}"
+    return f"answer {request.id} {answer}"
+
+
+def forwarded(asker: str, request: Request, *, tools: bool) -> str:
+    how = _how(f"answer_request (with the id {request.id})", _answer(request), tools)
+    return f"{asker} waits for you to {how}. It asks: {wish(request)}"
+
+
+def ignored(asker: str, giver: str, request: Request) -> str:
+    return (
+        f"{giver} has not answered {asker}, so you may: `supervisor team {_answer(request)}`. "
+        f"It asks: {wish(request)}"
+    )
 
 
 def trouble(outcome: Outcome, batch: int | None) -> str:

@@ -7,11 +7,21 @@ from typing import Any
 
 import attrs
 
+from .._core.calls import ToolCall
+
 NAME = "supervisor_team"
 OFFERED = "SUPERVISOR_MCP"
 """The variable that a team sets for each member that is to get the server."""
 KINDS = ("claude-code", "codex", "acp")
 """The kinds of agent whose adapters pass the server on."""
+TOOLS = (
+    *("team_status", "ask_member", "get_answer", "send_mail", "read_mail"),
+    *("dispatch_task", "cancel_task", "report", "answer_request"),
+)
+
+# Agents differ in how they join a server's name to a tool's. These are Claude Code's and Codex's,
+# Gemini CLI's, and opencode's.
+_PREFIXES = (f"mcp__{NAME}__", f"mcp_{NAME}_", f"{NAME}_")
 
 # Codex gives a server few of its own variables, and our Python may not start without these.
 _INHERITED = ("LD_LIBRARY_PATH", "PYTHONPATH")
@@ -33,6 +43,13 @@ def _server(env: Mapping[str, str]) -> _Server | None:
     args = ["mcp", "--socket", env["SUPERVISOR_SOCKET"], "--from", env["SUPERVISOR_ADDRESS"]]
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     return _Server(env["SUPERVISOR_CLI"], args, inherited)
+
+
+def is_team_call(call: ToolCall, env: Mapping[str, str]) -> bool:
+    """Whether a member calls our own server. That needs no leave, since the team checks it."""
+    if OFFERED not in env or call.command:
+        return False
+    return any(call.tool == prefix + tool for prefix in _PREFIXES for tool in TOOLS)
 
 
 def claude_arguments(env: Mapping[str, str]) -> list[str]:

@@ -49,7 +49,9 @@ async def state_of_clean(world):
     [
         ("allow", "yes", False, True, False),
         ("allow", "no", True, False, False),
-        ("allow", None, True, False, False),
+        ("allow", None, True, True, True),
+        ("allow", None, False, False, True),
+        ("allow", None, None, False, False),
         ("deny", "yes", True, False, False),
         (None, "yes", True, False, False),
         ("ask", "yes", True, True, True),
@@ -103,6 +105,49 @@ async def test_only_the_agent_that_was_asked_can_answer(autojump_clock, world):
         await team.promote("other")
         with pytest.raises(InputError, match="waits for an answer"):
             await team.acting_as("lead").answer(request.id, True)
+        assert await state_of_clean(world) == "failed"
+
+
+@pytest.mark.parametrize(("busy_for", "told_at"), [(0, 0), (5000, 450)])
+async def test_a_request_that_its_member_ignores_reaches_the_person(
+    autojump_clock, world, busy_for, told_at
+):
+    async def heedless(ctx):
+        for _ in range(busy_for // 100):
+            ctx.say("busy")
+            await trio.sleep(100)
+        return "not now"
+
+    members = {
+        "lead": puppet(heedless, permissions="ask"),
+        "dev": puppet(careful, permissions="forward"),
+    }
+    async with world.open(members) as team:
+        began = trio.current_time()
+        await team.acting_as("lead").dispatch("dev", "clean up", id="clean")
+        told = []
+        while not told:
+            batch = await team.read(wait=3600)
+            await team.ack(batch.id)
+            told = [mail.text for mail in batch.mail if "lead has not answered dev" in mail.text]
+        assert trio.current_time() - began == pytest.approx(told_at, abs=1)
+        [request] = (await team.status()).requests
+        assert f"supervisor team answer {request.id} yes" in told[0]
+        await team.answer(request.id, True)
+        assert await state_of_clean(world) == "succeeded"
+        assert (await team.acting_as("lead").status()).requests == ()
+
+
+async def test_the_person_may_answer_before_the_member_does(autojump_clock, world):
+    members = {
+        "lead": puppet(answers(world, "yes"), permissions="allow"),
+        "dev": puppet(careful, permissions="forward"),
+    }
+    async with world.open(members) as team:
+        await team.acting_as("lead").dispatch("dev", "clean up", id="clean")
+        await trio.sleep(5)
+        [request] = (await team.status()).requests
+        await team.answer(request.id, False)
         assert await state_of_clean(world) == "failed"
 
 

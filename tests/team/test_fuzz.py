@@ -12,7 +12,7 @@ from trio.testing import MockClock
 from supervisor import InputError, open_supervisor
 from supervisor._server import socket_verbs
 from supervisor._server.socket_verbs import VERBS, parse, reply_to
-from supervisor.team import open_team
+from supervisor.team import Team, open_team
 from tests.conversations.support import echo
 
 WORDS = st.sampled_from(
@@ -58,7 +58,10 @@ def test_any_line_is_parsed_or_refused_in_one_short_line(line):
 
 
 @given(
-    st.lists(st.tuples(st.sampled_from(["person", "a", "b"]), GOOD | GOOD | SPOILED), min_size=8)
+    st.lists(
+        st.tuples(st.sampled_from(["person", "mcp:client", "a", "b"]), GOOD | GOOD | SPOILED),
+        min_size=8,
+    )
 )
 def test_any_requests_get_replies(monkeypatch, requests):
     async def main():
@@ -68,7 +71,7 @@ def test_any_requests_get_replies(monkeypatch, requests):
             for caller, request in requests:
 
                 async def identify(*_, caller=caller):
-                    return caller
+                    return Team(team._served, caller)
 
                 monkeypatch.setattr(socket_verbs, "identify", identify)
                 reply = await reply_to(team._served, os.getpid(), json.dumps(request).encode())

@@ -112,6 +112,8 @@ async def test_a_false_from_is_refused_for_every_verb_before_any_effect(path, ra
         "report": {"ticket": "a@1", "text": "x"},
         "cancel": {"task": "a"},
         "answer": {"id": "a", "answer": "yes"},
+        "ask": {"to": "dev", "text": "x"},
+        "result": {"id": "a"},
         "say": {"to": "dev", "text": "x"},
         **{verb: {"address": "dev"} for verb in ("wake", "sleep", "stop", "promote")},
     }
@@ -188,8 +190,11 @@ async def test_the_verbs_as_a_person_types_them(path, monkeypatch):
     monkeypatch.setenv("SUPERVISOR_SOCKET", path)
     async with host(path, a=echo):
         assert await typed("say", "a", "hello") == (0, "did hello\n")
-        code, output = await typed("say", "a", "100 s", "--wait", "0.1")
-        assert (code, output.endswith("and goes on\n")) == (0, True)
+        code, output = await typed("say", "a", "1 s", "--wait", "0")
+        assert (code, "and goes on" in output) == (0, True)
+        assert await typed(*output.split()[-2:]) == (0, "did 1 s\n")
+        assert "person asks you" in (await typed("ask", "a", "why?"))[1]
+        await typed("say", "a", "100 s", "--wait", "0.1")
         assert await typed("say", "a", "x", "--no-queue") == (1, "supervisor: a is busy\n")
         assert await typed("stop", "a") == (0, "")
         assert await typed("dispatch", "a", "x", "--gate", "Sure?") == (0, "task-1\n")
