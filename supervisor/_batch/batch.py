@@ -35,6 +35,7 @@ REQUEST_POLL = 1.0
 NOTIFY_WHEN_STOPPING = 3.0
 HALT_NEWS_WAITS = 60.0  # The running jobs have this long to end, so that one message tells all.
 WORKERS_STOP = 30.0  # Jobs on other machines have this long to stop, when the time is up.
+_SHUTTING_DOWN = "its supervisor is shutting down"
 
 
 @attrs.frozen
@@ -98,6 +99,7 @@ class Batch:
         self._services = services
         self._store = services.store
         self._timer = services.watcher.timer
+        self._closing = runner.closing
         self._jobs = jobs
         self._settings = settings
         self._elsewhere = elsewhere
@@ -125,11 +127,10 @@ class Batch:
             runner,
             self.name,
             settings,
-            self._budget,
-            halt=self._halt,
             aside=self._scheduler.aside,
             hold=self._hold,
             say=say,
+            watch=self._watch,
         )
 
     async def preview(self, *, rerun_failed: bool = False) -> list[Entry]:
@@ -212,6 +213,7 @@ class Batch:
         with self._services.requests.attend() if can_be_answered else nullcontext():
             async with open_quiet_nursery() as nursery:
                 nursery.start_soon(self._notify_of_halt)
+                nursery.start_soon(self._halt_at_shutdown)
                 if self._settings.total:
                     nursery.start_soon(self._stop_in_time, nursery.cancel_scope)
                 # Nobody outside a simulation could ask in time.
@@ -242,6 +244,7 @@ class Batch:
             entry.rerun,
             entry.earlier,
             after={other.id: other.result for other in before if other and other.result},
+            budget=self._budget,
         )
         if self._elsewhere:
             outcome = await self._elsewhere(ticket)
@@ -249,7 +252,11 @@ class Batch:
             with suppress(StoreError):
                 await self._store.flush()
         else:
-            outcome = await self._local(ticket)
+            try:
+                outcome = await self._local(ticket)
+            except trio.ClosedResourceError:  # The shutdown began as the job was about to.
+                self._halt(_SHUTTING_DOWN)
+                return False
         del self.running[id]
         self._hook.job_ended(outcome)
         self._announce(outcome)
@@ -302,6 +309,10 @@ class Batch:
     def _halt_if_spent(self) -> None:
         if reason := self._budget.over_cap(reached=True):
             self._halt(reason)
+
+    async def _halt_at_shutdown(self) -> None:
+        await self._closing.wait()
+        self._halt(_SHUTTING_DOWN)
 
     async def _stop_in_time(self, scope: trio.CancelScope) -> None:
         total = self._settings.total

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -15,6 +16,7 @@ BOX = re.compile(
     r"^(?P<indent>[ \t]*)(?:[-*+]|\d{1,9}[.)])\s*\[(?P<mark>[\sxX]?)\](?![(\[])(?P<title>.*)",
     re.MULTILINE,
 )
+_NEARLY_A_BOX = re.compile(r"\s*(?:[^\s`]{0,8}[^\w\s`]\s+){0,3}\[ \]\s")
 _HEADING = re.compile(r" {0,3}#{1,6}\s+(.*)")
 _FENCE = re.compile(r"`{3,}(?=[^`]*$)|~{3,}")
 _BEGINS_A_BLOCK = re.compile(r"[-*+_=#>|<`~]|\d{1,9}[.)]\s")
@@ -90,9 +92,13 @@ def _find_items(text: str) -> list[_Item]:
         elif heading := _HEADING.match(line):
             section = heading[1].strip("# ")
         elif box := BOX.match(line):
-            title = " ".join(box["title"].split())
+            # An accent can be saved in two ways, and the id must not depend on the editor.
+            title = unicodedata.normalize("NFC", " ".join(box["title"].split()))
             item = _Item(number, _indent(line), bool(box["mark"].strip()), title, section)
             items.append(item)
+        elif _NEARLY_A_BOX.match(line):
+            hint = 'if it is a job, begin it with "- [ ] "'
+            raise InputError(f"line {number}: {line!r:.60} is no item of a list; {hint}")
     return items
 
 

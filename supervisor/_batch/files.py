@@ -4,6 +4,7 @@ import difflib
 import functools
 import graphlib
 import logging
+import math
 import os
 import re
 import shlex
@@ -327,7 +328,7 @@ def _env(fields: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _id(value: Any, field: str) -> str:
-    if type(value) not in (str, int, float):
+    if type(value) not in (str, int, float) or (type(value) is float and not math.isfinite(value)):
         raise InputError(f"{field} must be text or a number, not {value!r:.60}")
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
 

@@ -104,6 +104,7 @@ def test_a_checklists_ids_survive_moving_and_ticking():
     after = parse(".md", "# Now\n- [x] Third\n- [ ] Fix a b\n- [ ] New\n# Later\n* [ ]  Fix a.b ")
     assert (after[2], after[0]) == (before[0], before[1])
     assert before[0].id.startswith("fix-a-b-")
+    assert parse(".md", "- [ ] Cafe\u0301") == parse(".md", "- [ ] Caf\u00e9")
 
 
 def test_a_list_that_is_all_done_has_no_jobs_and_says_so(caplog):

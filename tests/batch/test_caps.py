@@ -59,6 +59,22 @@ async def test_the_answer_that_passes_a_batchs_cap_stands(autojump_clock):
     assert trio.current_time() < 10
 
 
+@pytest.mark.parametrize(("name", "unit"), [("cost", 1.0), ("tokens", 100)])
+async def test_a_batchs_cap_acts_on_a_turn_that_only_spends(name, unit, autojump_clock):
+    async def pause(session):
+        await trio.sleep(0.01)
+
+    agent = Scripted(*[pause, spend(input=100, cost=1.0)] * 100, say("done"))
+    [outcome] = (await batch(numbered(1, agent), settings={name: 3 * unit})).outcomes
+    assert (outcome.status, outcome.cost) == ("interrupted", 5.0)
+
+
+async def test_we_say_when_an_agent_gives_no_cost_to_cap(caplog, autojump_clock):
+    jobs = numbered(3, Scripted(spend(input=100), say("done")))
+    assert (await batch(jobs, settings={"cost": 1})).succeeded
+    assert caplog.text.count("reports no cost, so the cap on cost cannot count its jobs") == 1
+
+
 async def outcome_of(*steps, **options):
     agent = Scripted(*steps, say("done"))
     return (await batch(numbered(1, agent), **options)).outcomes[0]

@@ -6,7 +6,7 @@ import pytest
 import trio
 
 from supervisor import Job, Limits
-from supervisor.agents import AgentError
+from supervisor.agents import AgentError, Function
 from tests.batch.support import Worker, batch, numbered, statuses
 
 
@@ -113,3 +113,47 @@ async def test_ordinary_failures_and_unlike_launch_failures_halt_nothing(autojum
     for agent in (Flaky("error"), unlike):
         result = await batch(numbered(6, agent), settings={"jobs": 1})
         assert statuses(result) == ["failed"] * 6 and result.halted is None
+
+
+def backed_by(first, second):
+    return Function(first, name="first", fallback=[Function(second, name="second")])
+
+
+@pytest.mark.parametrize("kind", ["provider", "login"])
+async def test_with_a_fallback_an_outage_neither_pauses_nor_halts(kind, autojump_clock):
+    result = await batch(numbered(12, backed_by(Flaky(kind), other := Worker()), attempts=1))
+    assert result.succeeded and result.halted is None and trio.current_time() < 60
+    assert {outcome.agent for outcome in result.outcomes} == {"second"} and other.most_busy == 4
+
+
+async def test_new_jobs_go_back_to_the_first_agent_when_its_provider_does(autojump_clock):
+    agent = backed_by(Flaky(down=(0, 100), announces=True), Worker(seconds=60))
+    result = await batch(numbered(4, agent), settings={"jobs": 1})
+    assert [outcome.agent for outcome in result.outcomes] == ["second"] * 2 + ["first"] * 2
+
+
+async def test_with_both_out_it_halts_and_the_next_run_goes_on(store, autojump_clock):
+    agent = backed_by(Flaky(down=(0, 5000)), Flaky(down=(0, 5000)))
+    jobs = numbered(3, agent, attempts=1, limits={"provider_wait": 1000})
+    result = await batch(jobs, store=store, settings={"jobs": 1})
+    assert statuses(result) == ["failed", "pending", "pending"] and result.halted
+    await trio.sleep_until(5000)
+    assert (await batch(jobs, store=store)).succeeded
+
+
+async def test_a_stopped_job_goes_on_with_the_agent_that_had_it(store, autojump_clock):
+    jobs = numbered(1, backed_by(first := Flaky("error"), Worker(seconds=100)), attempts=1)
+    with trio.move_on_after(50):
+        await batch(jobs, store=store)
+    [outcome] = (await batch(jobs, store=store)).outcomes
+    assert (outcome.status, outcome.agent, len(first.refused)) == ("succeeded", "second", 1)
+
+
+async def test_a_check_that_cannot_start_halts_and_only_the_checks_run_again(store):
+    jobs = numbered(4, worker := Worker(seconds=0), check="no-such-checker")
+    result = await batch(jobs, store=store, settings={"jobs": 1})
+    assert statuses(result) == ["failed"] * 3 + ["pending"]
+    assert result.halted.startswith("3 jobs in a row could not be checked")
+    result = await batch(numbered(4, worker, check="true"), store=store)
+    assert result.succeeded and set(worker.runs.values()) == {1}
+    assert result.outcomes[0].text == "did task 0"

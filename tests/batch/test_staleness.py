@@ -1,0 +1,160 @@
+"""When a finished job stays finished, and when its success no longer counts."""
+
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+
+import attrs
+import pytest
+import trio
+
+from supervisor import InputError, Job
+from supervisor._batch.ledger import name_for_file
+from supervisor._store import history
+from supervisor.testing import Scripted, say, spend
+from tests.batch.support import Worker, batch, numbered, statuses
+
+
+def git(folder, *arguments):
+    identity = ["-c", "user.name=t", "-c", "user.email=t@example.invalid"]
+    subprocess.run(["git", *identity, *arguments], cwd=folder, check=True, capture_output=True)
+
+
+def make_repository(folder, message):
+    folder.mkdir()
+    git(folder, "init")
+    git(folder, "commit", "--allow-empty", "-m", message)
+
+
+def chain(worker, first="a"):
+    return [
+        Job("c", id="c", agent=worker, after="b"),
+        Job("b", id="b", agent=worker, after="a"),
+        Job(first, id="a", agent=worker),
+        Job("apart", id="apart", agent=worker),
+    ]
+
+
+async def test_a_success_under_another_check_does_not_count(store, caplog):
+    job = Job("x", id="a", agent=(worker := Worker(seconds=0)), check="true", attempts=1)
+    assert (await batch([job], store=store)).succeeded
+    for _ in range(2):
+        assert statuses(await batch([attrs.evolve(job, check="false")], store=store)) == ["failed"]
+    assert worker.runs == {"x": 2}
+    assert caplog.text.count("a: its check has changed, so it runs again") == 1
+
+
+async def test_a_job_runs_again_in_a_new_directory_but_not_through_a_link_to_the_old(
+    store, tmp_path, autojump_clock
+):
+    job = Job("x", id="a", agent=(worker := Worker()))
+    (tmp_path / "old").mkdir()
+    (tmp_path / "new").mkdir()
+    (tmp_path / "link").symlink_to("old")
+    for folder, runs in [("old", 1), ("link", 1), ("new", 2), ("new", 2)]:
+        await batch([attrs.evolve(job, cwd=tmp_path / folder)], store=store)
+        assert worker.runs == {"x": runs}
+
+
+async def test_a_run_from_another_directory_is_refused(
+    store, tmp_path, monkeypatch, autojump_clock
+):
+    jobs = numbered(1, worker := Worker())
+    monkeypatch.chdir(tmp_path)
+    await batch(jobs, store=store)
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir(tmp_path / "other")
+    with pytest.raises(InputError, match=f"run the batch from {tmp_path}, or give"):
+        await batch(jobs, store=store)
+    monkeypatch.chdir(tmp_path)
+    assert (await batch(jobs, store=store)).succeeded and worker.runs == {"task 0": 1}
+
+
+async def test_new_commits_change_nothing_and_another_repository_does(
+    store, tmp_path, autojump_clock
+):
+    make_repository(repository := tmp_path / "r", "first")
+    jobs = numbered(1, worker := Worker(), cwd=repository)
+    await batch(jobs, store=store)
+    git(repository, "commit", "--allow-empty", "--amend", "-m", "later")
+    await batch(jobs, store=store)
+    assert worker.runs == {"task 0": 1}
+    shutil.rmtree(repository)
+    make_repository(repository, "another")
+    for _ in range(2):
+        await batch(jobs, store=store)
+    assert worker.runs == {"task 0": 2}
+
+
+@pytest.mark.slow
+async def test_turning_worktrees_on_runs_a_job_again_and_forgetting_them_is_refused(
+    store, tmp_path
+):
+    make_repository(tmp_path / "r", "first")
+    jobs = numbered(1, worker := Worker(seconds=0), cwd=tmp_path / "r")
+    for worktrees in (False, True, True):
+        assert (await batch(jobs, store=store, settings={"worktrees": worktrees})).succeeded
+    with pytest.raises(InputError, match="j0 ran in a worktree"):
+        await batch(jobs, store=store)
+    assert worker.runs == {"task 0": 2}
+
+
+async def test_all_that_comes_after_a_job_runs_again_with_it(store, autojump_clock):
+    await batch(chain(worker := Worker()), store=store)
+    for _ in range(2):
+        assert (await batch(chain(worker, "new"), store=store)).succeeded
+    assert worker.runs == {"a": 1, "new": 1, "b": 2, "c": 2, "apart": 1}
+
+
+async def test_that_holds_if_the_first_job_ran_again_without_them(store, autojump_clock):
+    await batch(chain(worker := Worker()), store=store)
+    await batch(chain(worker, "new")[2:], store=store)
+    await batch(chain(worker, "new"), store=store)
+    assert worker.runs == {"a": 1, "new": 1, "b": 2, "c": 2, "apart": 1}
+
+
+async def test_a_cancelled_job_stays_so_while_the_one_before_it_goes_on(
+    store, look, autojump_clock
+):
+    jobs = chain(Worker())
+    with trio.move_on_after(5):
+        await batch(jobs, store=store)
+    look("cancel", "b")
+    assert statuses(await batch(jobs, store=store))[:3] == ["skipped", "cancelled", "succeeded"]
+
+
+async def test_jobs_that_have_no_terms_stay_finished_and_then_get_some(
+    store, tmp_path, autojump_clock
+):
+    """Those are the rows that version 1 of the store holds."""
+    jobs = chain(worker := Worker())
+    await batch(jobs, store=store)
+    with closing(sqlite3.connect(store)) as db, db:
+        db.execute("UPDATE jobs SET terms = NULL")
+    for _ in range(2):
+        assert (await batch(jobs, store=store)).succeeded
+    assert set(worker.runs.values()) == {1}
+    (tmp_path / "new").mkdir()
+    await batch([attrs.evolve(jobs[3], cwd=tmp_path / "new")], store=store)
+    assert worker.runs["apart"] == 2
+
+
+@pytest.mark.parametrize("stored_as", ["real", "link"])
+async def test_a_file_is_one_batch_by_any_path(stored_as, store, tmp_path, autojump_clock):
+    """Version 1 stored the path as it was typed."""
+    (tmp_path / "real").mkdir()
+    (tmp_path / "link").symlink_to("real")
+    name = str(tmp_path / stored_as / "jobs.csv")
+    await batch(numbered(1, Worker()), store=store, name=name)
+    with history.open_history(store) as db:
+        for folder in ("real", "link"):
+            assert name_for_file(db, str(tmp_path / folder / "jobs.csv")) == name
+        assert name_for_file(db, str(tmp_path / "link/new.csv")) == str(tmp_path / "real/new.csv")
+
+
+async def test_the_totals_keep_what_earlier_runs_spent(store, autojump_clock):
+    agent = Scripted(spend(input=100, cost=1.5), say("done"))
+    for prompt in ("one", "two", "three", "three"):
+        result = await batch([Job(prompt, id="a", agent=agent)], store=store)
+    assert "300 tokens, $4.50, with 2 earlier runs counted" in result.summary
