@@ -138,4 +138,9 @@ class Git:
 
     async def changed_paths(self, before: str, after: str) -> list[str]:
         """A file that was moved is listed under both of its names."""
-        return await self.fields(*DIFF_TREES, "--name-only", "-z", before, after)
+        return await self.compare(before, after, "--name-only")
+
+    async def compare(self, before: str, after: str, form: str) -> list[str]:
+        """Return the fields that `git diff-tree` prints for two trees, in the given `form`."""
+        # Git would otherwise load the index, which may be large or damaged.
+        return await self.with_env(GIT_INDEX_FILE="").fields(*DIFF_TREES, form, "-z", before, after)

@@ -9,7 +9,6 @@ from .._core.errors import InputError
 from .._core.result import FileChange, Result
 from .checkout import Checkout, find_checkout
 from .conflicts import printable
-from .git import DIFF_TREES
 from .record import FOUND, WorktreeRecord, read_record, write_record
 from .repository import Repository
 from .snapshot import without_setup
@@ -42,7 +41,7 @@ async def save_result(
     ref = f"refs/supervisor/results/{record.name}/{label or record.run}"
     await repository.set_ref(ref, commit)
 
-    counts = await git.fields(*DIFF_TREES, "--numstat", "-z", record.base, commit)
+    counts = await git.compare(record.base, commit, "--numstat")
     files = [_file_change(line) for line in counts]
     result = Result(
         ref=ref,

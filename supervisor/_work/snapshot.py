@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from .git import DIFF_TREES, Git
+from .git import Git
 from .repository import Repository
 from .submodules import GITLINK, declared_submodules, is_checked_out, keep_commit
 
@@ -51,7 +51,7 @@ async def without_setup(git: Git, git_dir: str, tree: str, prepared: str) -> str
     """
     changed_since = set(await git.changed_paths(prepared, tree))
     uncommitted = set(await git.changed_paths("HEAD", tree))
-    fields = await git.fields(*DIFF_TREES, "--raw", "-z", f"{prepared}^", prepared)
+    fields = await git.compare(f"{prepared}^", prepared, "--raw")
     entries = []
     for details, path in zip(fields[::2], fields[1::2], strict=True):
         old_mode, _, old_object, *_ = details.removeprefix(":").split()

@@ -1,8 +1,10 @@
 """Fill a worktree's submodules, and keep the commits that are made in them."""
 
 import os
+import re
 from collections.abc import Callable
 
+import attrs
 import trio
 
 from .git import Git, GitError
@@ -11,12 +13,32 @@ from .repository import Repository
 GITLINK = "160000"
 
 
-async def declared_submodules(git: Git) -> set[str]:
-    """Return the paths that `.gitmodules` lists."""
+@attrs.frozen
+class Submodule:
+    """An entry of `.gitmodules`."""
+
+    name: str
+    path: str
+    url: str
+    is_optional: bool
+    """Whether it has `update = none`, so that git leaves it empty unless asked."""
+
+
+async def declared_submodules(git: Git) -> dict[str, Submodule]:
+    """Return the submodules that `.gitmodules` lists, by their paths."""
     if not await trio.Path(git.cwd, ".gitmodules").is_file():
-        return set()
-    reply = await git.attempt("config", "-z", "-f", ".gitmodules", "--get-regexp", r"\.path$")
-    return {entry.partition("\n")[2] for entry in reply.stdout.split("\0") if entry}
+        return {}
+    reply = await git.attempt("config", "-z", "--file", ".gitmodules", "--list")
+    sections: dict[str, dict[str, str]] = {}
+    for entry in reply.stdout.split("\0"):
+        key, _, value = entry.partition("\n")
+        name, _, field = key.removeprefix("submodule.").rpartition(".")
+        sections.setdefault(name, {})[field] = value
+    return {
+        path: Submodule(name, path, fields.get("url", ""), fields.get("update") == "none")
+        for name, fields in sections.items()
+        if (path := fields.get("path"))
+    }
 
 
 async def is_checked_out(folder: str) -> bool:
@@ -42,8 +64,8 @@ async def fill_submodules(
         source = os.path.join(original, path)
         try:
             if not await is_checked_out(inner.cwd):
-                await _clone(repository, git, path, source)
-            if await is_checked_out(inner.cwd):  # One with `update = none` is left empty.
+                await _clone(git, declared[path], original)
+            if await is_checked_out(inner.cwd):
                 await _check_out(repository, inner, source, commit)
                 await fill_submodules(repository, inner, source, say)
         except GitError as error:
@@ -61,22 +83,38 @@ async def keep_commit(repository: Repository, folder: str, source: str, commit: 
         await _fetch(keeper, folder, f"{commit}:{ref}")
 
 
-async def _clone(repository: Repository, git: Git, path: str, source: str) -> None:
+async def _clone(git: Git, submodule: Submodule, original: str) -> None:
+    """`git submodule update --init` would write to the config that the user's checkout shares."""
     outer = git.at(git.cwd)
+    path = submodule.path
+    source = os.path.join(original, path)
+    clone = ("clone", "--quiet", "--no-checkout", "--")
     if await is_checked_out(source):
         # The user's own copy needs no network, and has the commits that were never pushed.
-        await outer.run("clone", "--quiet", "--no-checkout", "--", source, path, on_files=True)
-        url = await git.at(source).attempt("config", "remote.origin.url")
-        if not url.code:
-            inner = git.at(os.path.join(git.cwd, path))
-            await inner.run("config", "remote.origin.url", url.checked())
-        return
-    async with repository.lock("worktrees"):  # This writes to the config that they all share.
-        await outer.run("submodule", "init", "--", path)
-    reply = await outer.attempt("submodule", "update", "--checkout", "--", path, on_files=True)
-    # With a clone made, only the commit is missing, and that may be one that we have kept.
-    if not await is_checked_out(os.path.join(git.cwd, path)):
-        reply.checked()
+        await outer.run(*clone, source, path, on_files=True)
+        if url := await _setting(git.at(source), "remote.origin.url"):
+            await git.at(os.path.join(git.cwd, path)).run("config", "remote.origin.url", url)
+    elif not submodule.is_optional:
+        url = await _setting(git, f"submodule.{submodule.name}.url") or submodule.url
+        url = _resolve(url, await _setting(git, "remote.origin.url") or original)
+        # The variable makes git as wary of this address as it is of any in `.gitmodules`.
+        await outer.with_env(GIT_PROTOCOL_FROM_USER="0").run(*clone, url, path, on_files=True)
+
+
+async def _setting(git: Git, key: str) -> str:
+    return (await git.attempt("config", "--get", key)).stdout.strip()
+
+
+def _resolve(url: str, outer_url: str) -> str:
+    """A relative address starts from that of the outer repository, as gitmodules(5) says."""
+    if not url.startswith(("./", "../")):
+        return url
+    folder = f"{outer_url.rstrip('/')}/"
+    while url.startswith(("./", "../")):
+        step, _, url = url.partition("/")
+        if step == "..":
+            folder = re.sub(r"[^/:]+/$", "", folder)
+    return folder + url
 
 
 async def _check_out(repository: Repository, inner: Git, source: str, commit: str) -> None:

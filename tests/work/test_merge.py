@@ -1,0 +1,124 @@
+"""The merge queue."""
+
+import pytest
+
+from supervisor import InputError
+from tests.work.support import statuses
+from tests.work.test_repositories import WAIT
+
+slow = pytest.mark.slow
+# The agent does the first thing for its job, and the second when its work comes back.
+WHEN_FIXING = 'case $PROMPT in *"done e"arlier*) {1};; *) {0};; esac'
+
+
+def test_what_conflicts_or_fails_is_left_out_and_the_checkout_is_untouched(lab):
+    lab.batch(
+        late=("echo 1 >late", {"after": ["first"]}),
+        first="echo first >f",
+        conflicts="echo other >f",
+        breaks=("echo 1 >breaks", {"check": "touch litter; ! ls late"}),
+        failed="echo 1 >failed; false",
+    )
+    lab.sh("echo mine >f; git add f")
+    verdicts = lab.merge()
+    assert verdicts == {
+        "first": "merged", "late": "merged", "conflicts": "left_out", "breaks": "left_out",
+        "failed": "skipped",
+    }  # fmt: skip
+    assert '"f"' in lab.steps["conflicts"]["reason"] and lab.steps["breaks"]["output"] == "late"
+    subjects = lab.sh("git log --first-parent --format=%s morning").splitlines()
+    assert subjects == ["Merge the result of late", "Merge the result of first", "base"]
+    assert lab.sh("git status -sb") == "## main\nM  f"
+    assert "merge.queue" not in lab.sh("git worktree list")
+
+
+@slow
+def test_the_whole_is_checked_after_setup_and_dependents_follow_what_is_left_out(lab):
+    lab.commit("mkdir sub && touch sub/here")
+    lab.configure(setup="ln -s f link")
+    lab.batch(
+        good=("echo 1 >good", {"cwd": "sub", "check": "cat here good && touch litter"}),
+        bad="echo 1 >bad",
+        next=("echo 1 >next", {"after": ["bad"]}),
+    )
+    check = "--check=cat link && ! ls bad"
+    assert lab.merge(check) == {"good": "merged", "bad": "left_out", "next": "left_out"}
+    assert "comes after bad" in lab.steps["next"]["reason"]
+    assert lab.merge("--only=next") == {"bad": "merged", "next": "merged"}
+    tip = lab.sh("git rev-parse morning")
+    assert set(lab.merge(check).values()) == {"already_merged"}
+    assert lab.sh("git rev-parse morning") == tip
+
+
+@slow
+def test_a_fix_gets_the_conflict_or_the_output(lab):
+    lab.configure(protect=["guarded"])
+    lab.batch(
+        a="echo a >f; echo 1 >clash",
+        b=WHEN_FIXING.format("echo b >f", "grep -q '<<<' f && echo both >f"),
+        c=(WHEN_FIXING.format("touch c", "mv clash moved"), {"check": "! ls -i clash"}),
+        gives_up=WHEN_FIXING.format("echo d >f", "true"),
+        cheats=WHEN_FIXING.format("echo e >f", "echo e >f; touch guarded"),
+    )
+    verdicts = lab.merge("--fix")
+    assert verdicts == {
+        "a": "merged", "b": "fixed", "c": "fixed", "gives_up": "left_out", "cheats": "left_out",
+    }  # fmt: skip
+    assert lab.sh("git show morning:f morning:moved").split() == ["both", "1"]
+    assert "Your first task is to resolve" in lab.prompts and ' clash"' in lab.prompts
+    assert "conflict markers" in lab.steps["gives_up"]["reason"]
+    assert "guarded" in lab.steps["cheats"]["reason"]
+
+
+@slow
+@pytest.mark.parametrize("step", ["fix", "last check"])
+def test_a_merge_that_is_killed_goes_on(lab, step):
+    fixing = "echo 1 >>$T/fixes; echo 1 >>count; echo both >f"
+    check = f"case $PWD in *merge.queue*) {WAIT};; esac"
+    if step == "fix":
+        fixing = f"{fixing}; {WAIT}"
+        check = "true"
+    lab.batch(a="echo a >f", b=(WHEN_FIXING.format("echo b >f", fixing), {"check": check}))
+    process = lab.start(lab.merge_words("--fix"))
+    lab.wait_for("waiting")
+    with pytest.raises(InputError, match="running already"):
+        lab.merge()
+    process.kill()
+    process.wait()
+    lab.sh("touch $T/go")
+    assert lab.merge("--fix") == {"a": "already_merged", "b": "fixed"}
+    # A fix that was cut off keeps its files, and one that had succeeded is not run again.
+    runs = ["1"] * (2 if step == "fix" else 1)
+    assert lab.sh("git show morning:count").split() == lab.sh("cat $T/fixes").split() == runs
+
+
+@slow
+def test_one_copy_of_a_job_is_merged(lab):
+    lab.batch("--agent=other", a="basename $PWD >a", b=("cp a b", {"after": ["a"]}))
+    assert lab.merge() == {
+        "a@sh": "merged", "a@other": "passed_over", "b@sh": "merged", "b@other": "passed_over",
+    }  # fmt: skip
+
+
+@slow
+def test_each_repository_gets_the_branch(lab):
+    lab.make_repository("second")
+    outcomes = lab.batch(a="touch a", b=("touch b", {"cwd": "../second", "after": ["a"]}))
+    assert set(statuses(outcomes).values()) == {"succeeded"}
+    assert lab.merge() == {"a": "merged", "b": "merged"}
+    assert lab.sh("git -C ../second ls-tree --name-only morning").split() == ["b", "f"]
+
+
+def test_a_branch_that_cannot_be_moved_safely_is_refused(lab):
+    lab.batch(a=("touch a", {"check": "git branch -f morning $(git commit-tree -m x @^{tree})"}))
+    for into, message in (
+        ("main", "is checked out in"),
+        ("a..b", "does not allow"),
+        ("supervisor", "cannot make the branch"),
+    ):
+        with pytest.raises(InputError, match=message):
+            lab.merge(f"--into={into}")
+    lab.sh("git branch -f morning main")
+    with pytest.raises(InputError, match="cannot move morning"):
+        lab.merge()
+    assert lab.sh("git log --format=%s morning") == "x"
