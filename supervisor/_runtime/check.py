@@ -6,9 +6,11 @@ import attrs
 
 from .._core.checkpoint import quote_output
 from .._core.outcome import Cause
+from .._os.host.process import LinkError
 from .._watchdog.timer import Timer
 from ..agents import Launch
 from .job_spec import Job
+from .memory import run_within_memory
 from .place import child_for
 
 KEPT_OUTPUT = 1 << 16
@@ -26,7 +28,13 @@ class CheckResult:
 
 
 async def run_check(
-    job: Job, launch: Launch, timer: Timer, limit: float, *, name: str = "check"
+    job: Job,
+    launch: Launch,
+    timer: Timer,
+    limit: float,
+    *,
+    name: str = "check",
+    memory_mb: float | None = None,
 ) -> CheckResult:
     """Run `job.check` where the job's agent runs. `name` is what messages call the command."""
     assert job.check
@@ -44,7 +52,10 @@ async def run_check(
     child.close_stdin()
     with timer.move_on_after(limit) as scope:
         try:
-            await child.run(collect, collect)
+            over_memory = await run_within_memory(child, collect, memory_mb, timer)
+        except LinkError as error:
+            # A lost connection says nothing of the work, and may be worth another try.
+            return CheckResult(error.cause)
         except OSError as error:
             return CheckResult(
                 Cause("launch", f"cannot start the {name} {argv[0]}: {error.strerror}")
@@ -55,6 +66,8 @@ async def run_check(
 
     if scope.cancelled_caught:
         how = f"did not finish in {limit:g} s"
+    elif over_memory:
+        how = f"was ended, since it {over_memory}"
     elif child.returncode == 0:
         return CheckResult(output=text)
     elif child.returncode in _CANNOT_START:

@@ -37,8 +37,11 @@ class Commands:
         env = {**self.job.env, "SUPERVISOR_CHECKOUT": self.checkout.repository.root}
         job = attrs.evolve(self.job, check=command, cwd=cwd or self.checkout.path, env=env)
         launch = attrs.evolve(launch_for(job), mark=mark_of(self.checkout.path))
-        limit = limits_for(job, self.services.limits).check
-        return await run_check(job, launch, self.services.watcher.timer, limit, name=name)
+        limits = limits_for(job, self.services.limits)
+        timer = self.services.watcher.timer
+        return await run_check(
+            job, launch, timer, limits.check, name=name, memory_mb=limits.memory_mb
+        )
 
     async def set_up(self, setup: Command) -> None:
         done = await self.run(setup, "setup command")
