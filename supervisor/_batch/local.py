@@ -39,20 +39,18 @@ class Local:
         runner: Runner,
         name: str,
         settings: BatchSettings,
-        budget: object = None,
         *,
         aside: Callable[[str], AbstractAsyncContextManager[None]],
-        halt: object = None,
         hold: Callable[[str | None], None],
         say: Callable[[str], object],
-        watch: Callable[[JobHandle], AbstractContextManager[None]] | None = None,
+        watch: Callable[[JobHandle], AbstractContextManager[None]],
     ) -> None:
         """`watch` is entered round each job that has started, and may interrupt it."""
         self._runner = runner
         self._store = runner.services.store
         self._clock = runner.services.clock
         self._settings = settings
-        self._watch = watch or budget.watch  # type: ignore[attr-defined]
+        self._watch = watch
         self._aside = aside
         self._hold = hold
         self._say = say
