@@ -291,7 +291,10 @@ class JobLoop:
             result = await workspace.check()
         if result is None and self._job.check:
             launch = attrs.evolve(launch_for(self._job), mark=self._slot.mark)
-            result = await run_check(self._job, launch, self._timer, record.limits.check)
+            limits = record.limits
+            result = await run_check(
+                self._job, launch, self._timer, limits.check, memory_mb=limits.memory_mb
+            )
         result = result or CheckResult()
         record.check_output = result.output
         self._check_report = result.report
