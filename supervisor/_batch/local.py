@@ -63,6 +63,8 @@ class Local:
         """Raise `InputError` now for what would fail a job in the night."""
         if self._settings.worktrees:
             await self._check_repositories(jobs)
+        elif self._settings.setup or self._settings.protect:
+            self._say("setup and protect apply only in worktrees, which --worktrees turns on")
         self._folders = await self._clock.run_blocking(lambda: _preflight(jobs, self._store.path))
         if self._settings.jobs > 1 and not self._settings.worktrees:
             for warning in await self._clock.run_blocking(lambda: shared_checkouts(jobs)):

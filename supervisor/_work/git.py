@@ -140,7 +140,8 @@ class Git:
         """A file that was moved is listed under both of its names."""
         return await self.compare(before, after, "--name-only")
 
-    async def compare(self, before: str, after: str, form: str) -> list[str]:
-        """Return the fields that `git diff-tree` prints for two trees, in the given `form`."""
+    async def compare(self, before: str, after: str, *options: str) -> list[str]:
+        """Return the fields that `git diff-tree` prints for two trees."""
         # Git would otherwise load the index, which may be large or damaged.
-        return await self.with_env(GIT_INDEX_FILE="").fields(*DIFF_TREES, form, "-z", before, after)
+        git = self.with_env(GIT_INDEX_FILE="")
+        return await git.fields(*DIFF_TREES, *options, "-z", before, after)

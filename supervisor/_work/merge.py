@@ -1,10 +1,12 @@
 """The merge queue: put each successful result of a batch on a branch, if it passes there."""
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack
 from typing import Literal
 
 import attrs
+import trio
 
 from .._core.errors import InputError
 from .._core.result import Result
@@ -17,9 +19,10 @@ from ..agents import Agent, ClaudeCode
 from ..agents._interface import Permissions, with_settings
 from .branch import Checks, Refusal, TargetBranch
 from .commands import Command
-from .conflicts import merge_message
+from .conflicts import merge_message, quote_names
 from .fix import Fix
 from .plan import PlannedJob, read_plan
+from .protect import protected
 from .repository import find_repository, worktree_name
 from .results import find_record, keep_work
 
@@ -131,15 +134,19 @@ class MergeQueue:
             standing = row.standing if row else "pending"
             self._note(Step(planned.id, "skipped", f"its status is {standing}"))
             return
-        branch = await self._branch_for(planned.cwd, stack)
-        result = row.outcome.result or await self._older_result(planned, branch)
+        result = row.outcome.result or await self._older_result(planned)
         if result is None:
             self._note(Step(planned.id, "left_out", "it ran without a worktree, so has no result"))
-        elif not await branch.repository.git.resolve(result.commit):
-            reason = f"its result, {result.ref}, is not in {branch.repository.root}"
-            self._note(Step(planned.id, "left_out", reason))
-        else:
-            self._candidates[planned.id] = _Candidate(planned, row, result, branch)
+            return
+        branch = await self._branch_for(result.repository, stack)
+        root = branch.repository.root
+        if not await branch.repository.git.resolve(result.commit):
+            self._note(Step(planned.id, "left_out", f"its result, {result.ref}, is not in {root}"))
+            return
+        # Jobs may have begun in several checkouts of one repository, and the branch uses one.
+        inside = os.path.relpath(await trio.Path(planned.cwd).resolve(), result.repository)  # noqa: ASYNC240
+        planned = attrs.evolve(planned, cwd=os.path.join(root, inside))
+        self._candidates[planned.id] = _Candidate(planned, row, result, branch)
 
     async def _branch_for(self, cwd: str, stack: AsyncExitStack) -> TargetBranch:
         if cwd not in self._branch_by_folder:
@@ -152,13 +159,14 @@ class MergeQueue:
             self._branch_by_folder[cwd] = self._branches[repository.common_dir]
         return self._branch_by_folder[cwd]
 
-    async def _older_result(self, planned: PlannedJob, branch: TargetBranch) -> Result | None:
+    async def _older_result(self, planned: PlannedJob) -> Result | None:
         """A job that an earlier release ran has a worktree, from which a result can be made."""
+        repository = await find_repository(planned.cwd)
         name = worktree_name(self._options.batch, planned.id)
-        async with branch.repository.lock(name):
-            record = await find_record(branch.repository, name)
+        async with repository.lock(name):
+            record = await find_record(repository, name)
             if record and record.was_found:
-                return (await keep_work(branch.repository, record)).result
+                return (await keep_work(repository, record)).result
         return None
 
     async def _merge_one_of(self, copies: Sequence[_Candidate]) -> None:
@@ -219,12 +227,27 @@ class MergeQueue:
             for id in missing:
                 if not await self._is_held_by(id, candidate):
                     return blocked
-        checks = self._checks([candidate, *(self._candidates[id] for id in missing)])
-        if refusal := await branch.merge(commit, self._message(candidate), checks):
+        brought = [candidate, *(self._candidates[id] for id in missing)]
+        for each in brought:
+            if files := await self._protected_changes(each):
+                return blocked or Refusal(f"it changes protected files: {quote_names(files)}")
+        if refusal := await branch.merge(commit, self._message(candidate), self._checks(brought)):
             return blocked or refusal
         for id in missing:
             self._note(Step(id, "merged", f"as a part of {candidate.id}", branch.tip))
         return None
+
+    async def _protected_changes(self, candidate: _Candidate) -> list[str]:
+        """A job's check runs the agent's code, and does so after its files were compared.
+
+        New files are let through, since a check may leave its caches among the tests.
+        """
+        if not self._options.protect:
+            return []
+        result = candidate.result
+        git = candidate.branch.repository.git
+        changed = await git.compare(result.base, result.commit, "--name-only", "--diff-filter=a")
+        return protected(changed, self._options.protect)
 
     async def _is_held_by(self, id: str, candidate: _Candidate) -> bool:
         earlier = self._candidates.get(id)

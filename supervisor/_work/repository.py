@@ -100,10 +100,7 @@ class Repository:
 
 async def find_repository(cwd: str) -> Repository:
     """Return the checkout that holds `cwd`, which must have a commit to start from."""
-    folder = trio.Path(cwd)
-    while not await folder.is_dir() and folder != folder.parent:
-        folder = folder.parent  # An earlier job may make it, in a worktree of its own.
-    git = Git(str(folder))
+    git = Git(cwd)
     try:
         found = await git.run("rev-parse", "--show-toplevel", "--git-common-dir", "HEAD")
     except GitError as error:
@@ -114,7 +111,7 @@ async def find_repository(cwd: str) -> Repository:
     name, email = known.groups() if known else _NO_IDENTITY
     return Repository(
         root,
-        str(await (folder / common_dir).resolve()),
+        str(await trio.Path(cwd, common_dir).resolve()),
         Git(root, settings=(f"user.name={name}", f"user.email={email}")),
     )
 

@@ -87,12 +87,15 @@ async def find_record(repository: Repository, name: str) -> WorktreeRecord | Non
     """Return a worktree's record. One is made up for a worktree from a release that kept none."""
     path = os.path.join(repository.worktrees_folder, name)
     record = await read_record(repository, name)
-    if record and record.path == path:
+    if record and record.path == path and not await _has_lost_its_entry(record):
         return record
     checkout = await find_checkout(repository, path)
     if checkout is None:
         if await trio.Path(path).is_dir() and list(await trio.Path(path).iterdir()):
-            raise InputError(f"{path} is in the way: it is no worktree of {repository.root}")
+            raise InputError(
+                f"{path} is in the way, and git does not know it as a worktree of "
+                f"{repository.root}; move it away, or run `git worktree repair` on it"
+            )
         return None
     git = checkout.git
     head = await git.run("rev-parse", "HEAD")
@@ -106,6 +109,12 @@ async def find_record(repository: Repository, name: str) -> WorktreeRecord | Non
         is_whole=True,
         base=fork.stdout.strip() or head,
     )
+
+
+async def _has_lost_its_entry(record: WorktreeRecord) -> bool:
+    if not record.is_whole or await trio.Path(record.git_dir).is_dir():
+        return False
+    return await trio.Path(record.path).is_dir()
 
 
 def _file_change(line: str) -> FileChange:

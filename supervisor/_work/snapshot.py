@@ -14,7 +14,9 @@ from .repository import Repository
 from .submodules import GITLINK, declared_submodules, is_checked_out, keep_commit
 
 _LIST_FILES = ("ls-files", "-z", "-v", "--stage", "--others", "--exclude-standard")
+# These are the tags with which that command begins an entry.
 _UNTRACKED = "?"
+_SKIPPED = "Ss"
 
 
 async def snapshot(repository: Repository, git: Git, git_dir: str, original: str, base: str) -> str:
@@ -25,7 +27,8 @@ async def snapshot(repository: Repository, git: Git, git_dir: str, original: str
     """
     async with _temporary_index(git, git_dir) as indexed:
         entries = await _start_from_index(indexed, git_dir)
-        await _reveal_hidden_changes(indexed, entries)
+        is_sparse = await _is_sparse(git, entries)
+        await _reveal_hidden_changes(indexed, entries, is_sparse)
         declared = await declared_submodules(git)
         opened: set[str] = set()
         inner = _repositories(entries)
@@ -40,7 +43,8 @@ async def snapshot(repository: Repository, git: Git, git_dir: str, original: str
                 else:
                     others.append(path)
             inner = [path for path in await _open_up(indexed, others) if path not in opened]
-        await indexed.run("add", "--all", on_files=True)
+        options = ["--all", "--sparse"] if is_sparse else ["--all"]
+        await indexed.run("add", *options, on_files=True)
         return await indexed.run("write-tree")
 
 
@@ -88,11 +92,17 @@ async def _start_from_index(indexed: Git, git_dir: str) -> list[str]:
     return await indexed.fields(*_LIST_FILES)
 
 
-async def _reveal_hidden_changes(indexed: Git, entries: list[str]) -> None:
+async def _is_sparse(git: Git, entries: list[str]) -> bool:
+    if not any(entry[0] in _SKIPPED for entry in entries):
+        return False
+    return (await git.attempt("config", "--bool", "core.sparseCheckout")).stdout.strip() == "true"
+
+
+async def _reveal_hidden_changes(indexed: Git, entries: list[str], is_sparse: bool) -> None:
     """Git overlooks a file that is flagged as unchanged, or as outside a sparse checkout."""
     assumed = [_path(entry) for entry in entries if entry[0].islower()]
-    skipped = [_path(entry) for entry in entries if entry[0] in "Ss"]
-    if skipped and (await indexed.attempt("config", "--bool", "core.sparseCheckout")).code == 0:
+    skipped = [_path(entry) for entry in entries if entry[0] in _SKIPPED]
+    if is_sparse:
 
         def present() -> list[str]:
             return [path for path in skipped if os.path.lexists(os.path.join(indexed.cwd, path))]

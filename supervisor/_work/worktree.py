@@ -200,7 +200,7 @@ async def open_worktree(
     for each in with_fallbacks(job):
         refuse_on_host(each.agent, "worktrees")
         runner.services.store.secrets.add({**each.agent.secrets, **job.env})  # Setup may print one.
-    repository = await find_repository(cwd)
+    repository = await find_repository(await _nearest_folder(cwd))
 
     async with AsyncExitStack() as stack:
         if take_over:
@@ -246,6 +246,14 @@ async def matching_folder(checkout: Checkout, cwd: str) -> str:
         await folder.mkdir(parents=True, exist_ok=True)  # Git keeps no empty folder.
     except OSError as error:
         raise InputError(f"cannot make the folder {folder}: {error.strerror}") from None
+    return str(folder)
+
+
+async def _nearest_folder(cwd: str) -> str:
+    """A job's folder may be one that an earlier job has made, and so exist only in a result."""
+    folder = trio.Path(cwd)
+    while not await folder.is_dir() and folder != folder.parent:
+        folder = folder.parent
     return str(folder)
 
 

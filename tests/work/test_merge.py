@@ -122,3 +122,9 @@ def test_a_branch_that_cannot_be_moved_safely_is_refused(lab):
     with pytest.raises(InputError, match="cannot move morning"):
         lab.merge()
     assert lab.sh("git log --format=%s morning") == "x"
+
+
+def test_a_protected_file_that_was_changed_during_the_check_is_not_merged(lab):
+    lab.configure(protect=["f"])
+    lab.batch(a=("echo 'echo gutted >f' >run", {"check": "sh run"}))
+    assert lab.merge() == {"a": "left_out"} and "protected" in lab.steps["a"]["reason"]

@@ -201,3 +201,10 @@ def test_clean_removes_only_what_is_in_a_result(lab):
     assert len(lab.sh("git worktree list").splitlines()) == 2
     lab.sh("git gc -q --prune=now")
     assert lab.show(outcomes["a"], "a") == "1"
+
+
+def test_a_sparse_checkout_loses_no_file(lab):
+    lab.commit("mkdir in out && touch in/x out/x")
+    lab.sh("git sparse-checkout set in && echo changed >f")
+    assert files(lab.batch(a="mkdir -p out; echo 1 >out/new")["a"]) == ["out/new"]
+    assert "without the uncommitted changes" in lab.err
