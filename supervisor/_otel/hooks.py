@@ -21,7 +21,7 @@ def listener_for(subject: Subject, secrets: Secrets) -> Callable[[Event], None] 
     def guarded() -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # The app's span processors run here, and must fail no job.
+        except Exception as error:  # The app's own sampler runs here, and must fail no job.
             log_failure(secrets, subject.id, "OpenTelemetry failed", error)
 
     hooks = []

@@ -73,8 +73,8 @@ class JobQueue:
             for id, other in earlier.items():
                 await self._wait_for_success(handle, id, other)
             self._line_up(handle)
-        if admitted := self._in_line.get(handle):
-            await admitted.wait()
+        if handle in self._in_line:
+            await self._in_line[handle].wait()
 
     def _line_up(self, handle: JobHandle) -> None:
         self._in_line[handle] = trio.Event()

@@ -10,7 +10,7 @@ from .._core.checkpoint import Checkpoint
 from .._core.errors import InputError
 from .._core.events import State
 from .._core.outcome import Outcome, Status
-from .._core.secrets import looks_secret
+from .._core.secrets import Secrets, looks_secret
 from .._core.settings import Limits
 from .._store import history, queries
 from .._store.log import JobLog, JobPlace
@@ -142,8 +142,7 @@ def claim(
     if _status(row) != "interrupted":
         raise InputError(f"the job {id} was not interrupted: its status is {row.standing}")
 
-    prompt = queries.prompt_to_run(db, row.key, store.secrets)
-    job = _restore(row, prompt, queries.spec(db, row.key, store.secrets), agent, env)
+    job = _restore(db, store.secrets, row, agent, env)
     checkpoint = queries.checkpoint(db, row.key)
     names = [each.name or each.kind for each in (job.agent, *job.agent.fallback)]
     if checkpoint and checkpoint.agent not in names:
@@ -161,12 +160,13 @@ def give_back(store: Store, claimed: Resumption) -> None:
 
 
 def _restore(
+    db: Connection,
+    secrets: Secrets,
     row: history.JobRow,
-    prompt: str,
-    spec: Mapping[str, Any],
     agent: Agent | None,
     env: Mapping[str, str],
 ) -> Job:
+    spec = queries.spec(db, row.key, secrets)
     if not spec:
         # Going on without its check or its limits could report a success that is none.
         raise InputError(f"the job {row.id} is from a release that did not store its settings")
@@ -179,7 +179,7 @@ def _restore(
         first, *others = map(agent_from, spec["agents"])
         agent = attrs.evolve(first, fallback=others) if others else first
     return Job(
-        prompt,
+        queries.prompt_to_run(db, row.key, secrets),
         id=row.id,
         agent=agent,
         env={**spec["env"], **env},
