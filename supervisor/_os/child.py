@@ -91,7 +91,7 @@ class Child:
         self._stdin.close()
 
     def give_file(self, path: str, data: bytes) -> str:
-        """Before it runs, let it read one of our files. Return the path at which it finds that."""
+        """Let it read one of our files. Return the path at which it finds that."""
         return path
 
     async def processes(

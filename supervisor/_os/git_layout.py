@@ -4,7 +4,9 @@ It follows gitrepository-layout(5), and reads the files itself. Everything here 
 """
 
 import os
+import re
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import attrs
@@ -15,6 +17,11 @@ _SHARED = ("objects", "refs", "logs", "reftable", "lfs", "rr-cache")
 _SETTINGS = ("hooks", "config", "config.worktree", "commondir", "gitdir")
 # We keep the results of other jobs here.
 _OURS = ("supervisor", "refs/supervisor")
+# A shallow fetch would keep its objects and lose the file that explains them, and `git gc` would
+# not see that another is running. Neither starts if its lock is there already.
+HELD_LOCKS = ("shallow.lock", "gc.pid.lock")
+_SUBMODULE_PATH = re.compile(r'^\s*path\s*=\s*"?(.+?)"?\s*$', re.MULTILINE)
+_NO_PACKED_REFS = "# pack-refs with: peeled fully-peeled sorted \n"
 
 
 @attrs.frozen
@@ -22,6 +29,9 @@ class GitPaths:
     writable: tuple[Path, ...] = ()
     read_only: tuple[Path, ...] = ()
     """These may lie inside the writable ones, or inside the directory that was asked about."""
+    shared: Path | None = None
+    """A worktree's common folder. Git locks `packed-refs` there to delete any ref, even one of the
+    worktree's own such as CHERRY_PICK_HEAD, so new files must be possible in it."""
 
 
 def paths_for_commits(directory: str) -> GitPaths:
@@ -34,24 +44,31 @@ def paths_for_commits(directory: str) -> GitPaths:
     own = entry if entry.is_dir() else _follow(entry)
     writable = [own]
     read_only = [*_settings(own), own / "worktrees", *(own / name for name in _OURS)]
+    read_only += _settings_of_submodules(top)
     if entry.is_file():
         read_only.append(entry)
-    if (own / "commondir").is_file():
-        common = _follow(own / "commondir")
-        (common / "logs").mkdir(exist_ok=True)
-        if not _has_reftable(common):
-            (common / "refs" / "supervisor").mkdir(exist_ok=True)
-        writable += [common / name for name in _SHARED]
-        read_only += [common / name for name in _OURS]
-        # The user's own branches stay as they are, if the job's branch is in a folder below them.
-        branches = common / "refs" / "heads"
-        folder = _folder_of_branch(own, common)
-        if folder != branches:
-            read_only.append(branches)
-        if folder is not None:
-            folder.mkdir(parents=True, exist_ok=True)
-            writable.append(folder)
-    return GitPaths(tuple(writable), tuple(read_only))
+    if not (own / "commondir").is_file():
+        return GitPaths(tuple(writable), tuple(read_only))
+
+    common = _follow(own / "commondir")
+    (common / "logs").mkdir(exist_ok=True)
+    if not _has_reftable(common):
+        (common / "refs" / "supervisor").mkdir(exist_ok=True)
+        # If git could make this file in a sandbox, it would move refs into it, and they would be
+        # lost with the sandbox.
+        with suppress(FileExistsError), open(common / "packed-refs", "x") as file:
+            file.write(_NO_PACKED_REFS)
+    writable += [common / name for name in _SHARED]
+    read_only += [common / name for name in (*_OURS, *_SETTINGS)]
+    # The user's own branches stay as they are, if the job's branch is in a folder below them.
+    branches = common / "refs" / "heads"
+    folder = _folder_of_branch(own, common)
+    if folder != branches:
+        read_only.append(branches)
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+        writable.append(folder)
+    return GitPaths(tuple(writable), tuple(read_only), common)
 
 
 def _is_checkout(folder: Path) -> bool:
@@ -76,6 +93,18 @@ def _folder_of_branch(own: Path, common: Path) -> Path | None:
 
 def _has_reftable(common: Path) -> bool:
     return (common / "reftable").is_dir()
+
+
+def _settings_of_submodules(checkout: Path) -> Iterator[Path]:
+    """A submodule's `.git` is its whole repository, or else a file that says where that is."""
+    if not (checkout / ".gitmodules").is_file():
+        return
+    for path in _SUBMODULE_PATH.findall(os.fsdecode((checkout / ".gitmodules").read_bytes())):
+        inner = (checkout / path).resolve()
+        if checkout in inner.parents and _is_checkout(inner):
+            entry = inner / ".git"
+            yield from _settings(entry) if entry.is_dir() else [entry]
+            yield from _settings_of_submodules(inner)
 
 
 def _settings(git_dir: Path) -> Iterator[Path]:

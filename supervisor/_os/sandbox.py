@@ -11,6 +11,7 @@ import glob
 import os
 import re
 import shutil
+import stat
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -22,7 +23,7 @@ import trio
 from .._core.errors import InputError
 from .._core.text import one_line
 from .child import REAPER, Child
-from .git_layout import paths_for_commits
+from .git_layout import HELD_LOCKS, paths_for_commits
 
 PROBE_SECONDS = 20.0
 TEMPORARY = "/tmp"
@@ -52,9 +53,10 @@ class Access(IntEnum):
     """If two rules name the same path, the later one here holds."""
 
     VISIBLE = 0
-    WRITABLE = 1
-    READ_ONLY = 2
-    HIDDEN = 3
+    PRIVATE = 1  # What it holds is read-only, and what is added to it is seen only inside.
+    WRITABLE = 2
+    READ_ONLY = 3
+    HIDDEN = 4
 
 
 def find_bubblewrap() -> str:
@@ -72,7 +74,7 @@ def find_bubblewrap() -> str:
 def _try_bubblewrap(program: str) -> None:
     try:
         done = subprocess.run(
-            [program, *_BASE, "/bin/sh", "-c", ":"],
+            [program, *_BASE, *_capabilities(), "/bin/sh", "-c", ":"],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             env={},
@@ -127,7 +129,7 @@ class SandboxedChild(Child):
 
     def _bubblewrap(self) -> list[str]:
         program = find_bubblewrap()
-        os.stat(self._cwd)  # A missing directory must not be made as some other path's parent.
+        _check_directory(self._cwd)
         rules = _rules(self._sandbox, self._cwd)
         # The reaper has to start, whatever is hidden.
         python = os.path.realpath(sys.executable)
@@ -138,7 +140,30 @@ class SandboxedChild(Child):
                 rules.setdefault(path, Access.VISIBLE)
         paths = [self._cwd, *rules, *needed, *map(os.path.realpath, needed)]
         shown = _entries_of_temporary(paths, [*self.argv, *self._env.values()])
-        return [program, *_BASE, *shown, *_mounts(rules), "--", python, "-I", "-S", reaper]
+        return [
+            program,
+            *_BASE,
+            *_capabilities(),
+            *shown,
+            *_mounts(rules),
+            "--",
+            python,
+            "-I",
+            "-S",
+            reaper,
+        ]
+
+
+def _capabilities() -> list[str]:
+    """An agent's own sandbox may be bubblewrap too. As root, that needs this to map its user."""
+    return ["--cap-add", "CAP_SETFCAP"] if os.getuid() == 0 else []
+
+
+def _check_directory(cwd: str) -> None:
+    """Root has no power over other users' files in a sandbox, and the job could write nothing."""
+    folder = os.stat(cwd)
+    if os.getuid() == 0 and folder.st_uid != 0 and not folder.st_mode & stat.S_IWOTH:
+        raise InputError(f"in a sandbox, root cannot write to {cwd}; run as the user who owns it")
 
 
 def _rules(sandbox: Sandbox, cwd: str) -> dict[str, Access]:
@@ -157,6 +182,10 @@ def _rules(sandbox: Sandbox, cwd: str) -> dict[str, Access]:
             os.makedirs(path, mode=0o700, exist_ok=True)
     git = paths_for_commits(cwd)
     add([cwd, *listed, *git.writable, *sandbox.state], Access.WRITABLE)
+    if git.shared and _access_to(str(git.shared), rules) is not Access.WRITABLE:
+        add([git.shared], Access.PRIVATE)
+        for name in HELD_LOCKS:
+            rules[str(git.shared / name)] = Access.PRIVATE
     for pattern in map(os.path.expanduser, sandbox.hidden):
         matches = glob.glob(pattern, root_dir=cwd, recursive=True, include_hidden=True)
         add((os.path.join(cwd, path) for path in (pattern, *matches)), Access.HIDDEN)
@@ -191,6 +220,8 @@ def _mounts(rules: Mapping[str, Access]) -> Iterator[str]:
     for path, access in sorted(rules.items()):
         if access is Access.WRITABLE:
             yield from ("--dev-bind" if path.startswith("/dev/") else "--bind", path, path)
+        elif access is Access.PRIVATE:
+            yield from _private_copy(path)
         elif access is not Access.HIDDEN:
             yield from ("--ro-bind", path, path)
         elif os.path.isdir(path):
@@ -201,3 +232,13 @@ def _mounts(rules: Mapping[str, Access]) -> Iterator[str]:
     # This comes last, since the mounts below a hidden folder have to make their places in it.
     for path in emptied:
         yield from ("--remount-ro", path)
+
+
+def _private_copy(folder: str) -> Iterator[str]:
+    yield from ("--tmpfs", folder)
+    for name in os.listdir(folder) if os.path.isdir(folder) else ():
+        path = os.path.join(folder, name)
+        if os.path.islink(path):
+            yield from ("--symlink", os.readlink(path), path)
+        elif not name.endswith(".lock"):  # Another git's lock would stay here after it had gone.
+            yield from ("--ro-bind-try", path, path)

@@ -1,6 +1,5 @@
 """Any program: the prompt goes to its stdin, and its stdout is the answer."""
 
-import base64
 import codecs
 import math
 from typing import ClassVar
@@ -10,9 +9,8 @@ import trio
 
 from .._core.errors import InputError
 from .._core.evidence import Sample
-from .._os.child import Child
 from .._os.lines import MAX_LINE
-from ._interface import AgentError, Image, Launch, Message, Report, Session
+from ._interface import AgentError, Launch, Message, Report, Session
 from ._process import TABLE_AGE, ChildSession, ProcessAgent, measure, run_child
 
 
@@ -36,11 +34,6 @@ class Command(ProcessAgent):
             raise InputError("a command agent has no conversation to resume")
 
 
-def _give(child: Child, image: Image) -> Image:
-    """The prompt names each image, so it must be at that path for the program."""
-    return attrs.evolve(image, path=child.give_file(image.path, base64.b64decode(image.base64)))
-
-
 class CommandSession(ChildSession):
     def __init__(self, agent: Command, launch: Launch, report: Report) -> None:
         self._agent, self._launch, self._report = agent, launch, report
@@ -53,8 +46,7 @@ class CommandSession(ChildSession):
     async def run(self) -> None:
         async for message in self._messages:
             child = self.child = self._agent.child(self._launch)
-            images = tuple(_give(child, image) for image in message.images)
-            message = attrs.evolve(message, images=images)
+            message = self._with_images_in_place(message)
             # With a final newline, which a shell's `read` insists on.
             text = message.text_naming_images.removesuffix("\n") + "\n"
             child.write(text.encode(errors="replace"))

@@ -1,5 +1,6 @@
 """What adapters for a child process share."""
 
+import base64
 import json
 import os
 import re
@@ -21,7 +22,7 @@ from .._os.host.process import HostProcess, LinkError
 from .._os.lines import MAX_LINE, LineSplitter
 from .._os.place import Place
 from .._os.sandbox import Sandbox, find_bubblewrap
-from ._interface import Agent, AgentError, Launch, Report, Session
+from ._interface import Agent, AgentError, Launch, Message, Report, Session
 from ._state_paths import state_paths
 
 # What reading a message of the wrong shape raises.
@@ -234,6 +235,14 @@ class ChildSession(Session):
     """A session whose agent is a tree of processes."""
 
     child: Child
+
+    def _with_images_in_place(self, message: Message) -> Message:
+        """For an agent that is given images by their paths, which must hold where it runs."""
+        images = []
+        for image in message.images:
+            path = self.child.give_file(image.path, base64.b64decode(image.base64))
+            images.append(attrs.evolve(image, path=path))
+        return attrs.evolve(message, images=tuple(images))
 
     @property
     def pid(self) -> int | None:

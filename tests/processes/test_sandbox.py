@@ -101,19 +101,41 @@ async def test_in_a_checkout_it_can_commit_but_not_change_hooks_or_config(reposi
     assert await possible(repository, allowed + refused) == allowed
 
 
-async def test_in_a_worktree_it_can_commit_and_the_main_checkout_is_safe(repository):
-    subprocess.run(["git", "pack-refs", "--all"], cwd=repository, check=True)  # noqa: ASYNC221
-    allowed = [COMMIT, "git commit -q --amend -m again", "git rebase -qf main", "git branch jobs/b"]
+@pytest.mark.parametrize("is_packed", [False, True])
+async def test_in_a_worktree_it_can_commit_and_the_main_checkout_is_safe(repository, is_packed):
+    if is_packed:
+        await trio.run_process(["git", "pack-refs", "--all"], cwd=repository)
+    allowed = [
+        COMMIT,
+        "git rebase -qf main && ! git rev-parse -q --verify CHERRY_PICK_HEAD",
+        "git branch jobs/b",
+        "touch ../project/.git/only-inside",
+    ]
     refused = [
         *SETTINGS,
         "echo x >../project/f",
         "git -C ../project commit -q --allow-empty -m x",
         "git update-ref refs/heads/main HEAD",
         "git update-ref refs/supervisor/other HEAD",
+        "git pack-refs --all",
+        "git gc",
+        "git -C ../project rm -q --cached f",
         "echo x >.git",
         "echo x >../project/.git/worktrees/tree/commondir",
     ]
     assert await possible(repository.parent / "tree", allowed + refused) == allowed
+    assert not (repository / ".git/only-inside").exists()
+
+
+async def test_a_submodule_takes_commits_and_keeps_its_hooks_and_config(repository):
+    script = (
+        "git -c protocol.file.allow=always submodule -q add ../project linked; "
+        "git clone -q . whole; git submodule -q add ../project whole"
+    )
+    await trio.run_process(["sh", "-ec", script], cwd=repository)
+    allowed = [f"cd {name} && {COMMIT}" for name in ("linked", "whole")]
+    refused = [f"cd {name} && {change}" for name in ("linked", "whole") for change in SETTINGS[:3]]
+    assert await possible(repository, allowed + refused) == allowed
 
 
 async def test_the_agent_has_its_state_but_not_its_settings_and_its_check_has_neither(project):

@@ -85,6 +85,16 @@ async def test_an_image_is_copied_there_and_removed(host, tmp_path):
     assert (content, os.path.exists(os.path.dirname(path))) == (PIXEL, False)  # noqa: ASYNC240
 
 
+async def test_an_image_reaches_an_agent_that_is_running_already(host, tmp_path):
+    (tmp_path / "pixel.png").write_bytes(base64.b64decode(PIXEL))
+    async with open_supervisor() as supervisor:
+        chat = await supervisor.conversation("far", agent=AGENT, cwd=host.project)
+        await chat.send("$ true").wait()
+        command = "$ base64 -w0 /tmp/supervisor-*/1-pixel.png"
+        outcome = await chat.send(command, images=[tmp_path / "pixel.png"]).wait()
+    assert outcome.text == PIXEL
+
+
 async def test_a_deadlock_is_stopped_and_a_busy_call_beside_it_is_spared(host):
     busy = "bash -c 'while ((SECONDS < 12)); do :; done'; echo finished"
     story = await run_on(host, AGENT, f"$ python3 -c '{DEADLOCK}'; true\n$ {busy}", tools=QUICK)

@@ -70,6 +70,8 @@ class HostChild(Child):
         """The copy is removed when the tree is gone."""
         there = f"{self._folder}/{len(self._files) + 1}-{os.path.basename(path)}"
         self._files[there] = data
+        if self._is_ordered:
+            self._send_file(there)
         return there
 
     async def run(
@@ -145,9 +147,8 @@ class HostChild(Child):
     async def _send_order(self) -> None:
         connection = self._connection
         await connection.ready.wait()
-        for path, data in self._files.items():
-            for part in wire.chunks(data):
-                connection.send(wire.frame(wire.FILE, os.fsencode(path) + b"\0" + part))
+        for path in self._files:
+            self._send_file(path)
         connection.send(wire.json_frame(wire.ORDER, {**self._order, "lease": connection.lease}))
         self._is_ordered = True
         with self._unwritten:
@@ -155,6 +156,11 @@ class HostChild(Child):
                 for part in wire.chunks(data):
                     connection.send(wire.frame(wire.STDIN, part))
         connection.send(wire.frame(wire.CLOSE_STDIN))
+
+    def _send_file(self, path: str) -> None:
+        for part in wire.chunks(self._files[path]):
+            self._connection.send(wire.frame(wire.FILE, os.fsencode(path) + b"\0" + part))
+        self._files[path] = b""
 
     async def _end_remote_tree(self) -> None:
         """If this gets no answer, the lease ends the tree, or else the job's next attempt does."""

@@ -107,12 +107,13 @@ class Relay:
                 order: dict[str, Any] = json.loads(payload)
                 return order
             if kind == wire.FILE:
-                path, _, part = payload.partition(b"\0")
-                self._write_file(os.fsdecode(path), part)
+                self._write_file(payload)
                 self._link.send(wire.frame(wire.BEAT))
         return None
 
-    def _write_file(self, path: str, part: bytes) -> None:
+    def _write_file(self, payload: bytes) -> None:
+        name, _, part = payload.partition(b"\0")
+        path = os.fsdecode(name)
         if not self._folder:
             os.mkdir(os.path.dirname(path), 0o700)  # This fails if anything has that name already.
             self._folder = os.path.dirname(path)
@@ -175,6 +176,8 @@ class Relay:
                     self._stdin.put(None)
                 elif kind == wire.REQUEST:
                     _in_thread(self._answer, *json.loads(payload))
+                elif kind == wire.FILE:
+                    self._write_file(payload)
                 elif kind == wire.END:
                     self._end_tree()
         finally:
