@@ -5,6 +5,7 @@ that has been released is never made again.
 """
 
 import sys
+from pathlib import Path
 
 import trio
 from trio.testing import MockClock
@@ -15,6 +16,7 @@ from supervisor.batch import run_batch
 from supervisor.team import Member, open_team
 from supervisor.testing import Scripted, call, crash, fail, hang, say, spend, think
 
+FIXTURES = Path(__file__).with_name("fixtures")
 CWD = "/"
 NEW_YEAR = 1_798_761_600
 

@@ -4,7 +4,6 @@ import json
 import shutil
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 import trio
@@ -18,10 +17,8 @@ from supervisor.team import open_team
 from supervisor.testing import Scripted, call
 from tests.store import sample
 
-FIXTURES = Path(__file__).with_name("fixtures")
 
-
-@pytest.fixture(params=sorted(FIXTURES.glob("v*.db")), ids=lambda path: path.stem)
+@pytest.fixture(params=sorted(sample.FIXTURES.glob("v*.db")), ids=lambda path: path.stem)
 def store(request, tmp_path):
     return shutil.copy(request.param, tmp_path / "store.db")
 

@@ -5,8 +5,13 @@ import trio
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor import CallTooSlowError, Verdict
-from supervisor._core.secrets import MASK, Secrets, looks_secret
+from supervisor import CallTooSlowError, InputError, Job, Verdict, open_supervisor
+from supervisor._core.checkpoint import TEXT_TAIL, clip
+from supervisor._core.secrets import MASK, Secrets, hide, looks_secret
+from supervisor._store import history, queries
+from supervisor.agents import Codex
+from supervisor.batch import run_batch
+from supervisor.testing import Scripted, call, say
 from tests.runtime.support import play
 
 SECRET = "hunter2-abcdef"
@@ -72,3 +77,148 @@ async def test_a_secret_reaches_no_store_log_or_tiebreaker(
     assert MASK in stored
     assert MASK in repr(asked)
     assert re.findall(f".{{0,60}}{SECRET[:8]}.{{0,20}}", stored + repr(asked) + caplog.text) == []
+
+
+@pytest.mark.parametrize(
+    ("url", "masked"),
+    [
+        ("https://sometoken@host/x.git", "https://[secret]@host/x.git"),
+        ("git+https://ghp_abc123xyz:x-oauth-basic@host", "git+https://[secret]:[secret]@host"),
+        ("https://ghp_abc123xyz:@host", "https://[secret]:@host"),
+        ("nats://s3cr3t-t0ken@host", "nats://[secret]@host"),
+        ("postgres://postgres@host", "postgres://postgres@host"),
+        ("https://deployer:hunter2@host", "https://deployer:[secret]@host"),
+    ],
+)
+def test_a_token_may_be_the_user_of_a_url(url, masked):
+    assert Secrets({"REMOTE": url}).mask(url) == masked
+
+
+def test_a_secret_is_masked_as_its_user_would_print_it():
+    secrets = Secrets({"URL": "db://app:p%40ssword@host", "AUTHORIZATION": "Bearer abc123def"})
+    assert secrets.mask("p@ssword abc123def") == f"{MASK} {MASK}"
+
+
+def test_masking_twice_changes_nothing_more():
+    secrets = Secrets({"PASSWORD": "secret"})
+    assert secrets.mask(secrets.mask("a secret")) == f"a {MASK}"
+
+
+@pytest.mark.parametrize("kept", range(6, len(SECRET)))
+def test_no_cut_leaves_a_telling_part_of_a_secret(kept):
+    secrets = Secrets({"KEY": SECRET})
+    padding = "." * (2000 - kept)
+    both_ends = clip(f"{padding}{SECRET}{'.' * 100}{SECRET}{padding}", 4000)
+    the_end = f"{SECRET}{padding}"[-2000:]
+    left = secrets.mask(both_ends) + secrets.mask(the_end)
+    assert SECRET[:6] not in left
+    assert SECRET[-6:] not in left
+
+
+async def test_the_cut_of_a_long_answer_does_not_fall_inside_a_secret(
+    path, monkeypatch, autojump_clock
+):
+    monkeypatch.setenv("API_KEY", SECRET)
+
+    async def agent(context):
+        context.say(SECRET + "x" * (TEXT_TAIL - 8))
+
+    played = await play(agent=agent, store=path)
+    assert played.outcome.text == "x" * (TEXT_TAIL - 8)
+    assert SECRET[-8:].encode() not in path.read_bytes()
+
+
+PIECES = [SECRET, "secret", MASK, "[secret:", ":", "]", " ", Secrets({"KEY": SECRET}).seal(SECRET)]
+
+
+@given(st.lists(st.sampled_from(PIECES)).map("".join))
+def test_sealed_text_comes_back_exactly_and_a_forged_marker_gives_nothing_away(text):
+    environment = {"KEY": SECRET, "PASSWORD": "secret"}
+    sealed = Secrets(environment).seal(text)
+    assert SECRET not in sealed + hide(sealed)
+    assert Secrets(environment).unseal(sealed, strict=True) == text
+
+
+def test_a_secret_that_has_changed_is_not_put_in_the_place_of_the_old_one():
+    sealed = Secrets({"KEY": SECRET}).seal(f"Use {SECRET}")
+    rotated = Secrets({"KEY": "another-value"})
+    assert rotated.unseal(sealed) == rotated.mask(sealed) == hide(sealed) == f"Use {MASK}"
+    with pytest.raises(InputError, match="no environment variable has now"):
+        rotated.unseal(sealed, strict=True)
+
+
+def test_any_value_can_be_encoded():
+    class Unshowable:
+        def __repr__(self):
+            raise RuntimeError
+
+    for shown in Secrets().mask_data([Unshowable(), {Unshowable(): 1}, 10**5000]):
+        assert "cannot be shown" in shown
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """A folder whose name is also a password."""
+    monkeypatch.setenv("POSTGRES_PASSWORD", "postgres")
+    (tmp_path / "postgres").mkdir()
+    return str(tmp_path / "postgres")
+
+
+async def test_a_job_that_is_named_like_a_secret_resumes_whole_and_stays_finished(
+    path, folder, autojump_clock
+):
+    seen = []
+
+    async def agent(context):
+        seen.append(context.checkpoint)
+        context.say("Starting.")
+        context.save({"driver": "postgres"})
+        if len(seen) == 1:
+            await trio.sleep(100)
+        return "postgres is upgraded"
+
+    jobs = [Job("Upgrade postgres", id="upgrade-postgres", cwd=folder, agent=agent)]
+    for _ in range(3):
+        async with open_supervisor(store=path) as supervisor:
+            with trio.move_on_after(10):
+                result = await run_batch(supervisor, jobs, name="postgres")
+    _, resumed = seen
+    assert (resumed.job, resumed.cwd) == ("upgrade-postgres", folder)
+    assert (resumed.task, resumed.state) == ("Upgrade postgres", {"driver": "postgres"})
+    assert [(each.id, each.status) for each in result.outcomes] == [(jobs[0].id, "succeeded")]
+
+    known = Secrets({"OTHER_PASSWORD": "postgres"})
+    with history.open_history(str(path)) as db:
+        (row,) = history.find_jobs(db, "upgrade-postgres")
+        assert history.prompt(db, row.key) == f"Upgrade {MASK}"
+        assert queries.prompt_to_run(db, row.key, known) == "Upgrade postgres"
+        assert row.outcome.text == queries.answer(db, row.key) == f"{MASK} is upgraded"
+        assert queries.answer(db, row.key, known) == "postgres is upgraded"
+
+
+async def test_estimates_and_conversations_are_found_again_under_such_names(
+    path, folder, autojump_clock
+):
+    job = Job("Test", agent=Scripted(call("make postgres", 10), say("Done.")), cwd=folder)
+    async with open_supervisor(store=path) as supervisor:
+        await supervisor.run(job)
+        await supervisor.conversation("chat", agent=Codex(), cwd=folder, env={"DB": "postgres"})
+    async with open_supervisor(store=path) as supervisor:
+        run = supervisor.start(job)
+        await run.wait()
+        assert (await run.checkpoint()).calls[0].deadline.samples == 1
+        template = (await supervisor.conversation("chat"))._slot.template
+    assert (template.cwd, template.env) == (folder, {"DB": "postgres"})
+    assert b"make postgres" not in path.read_bytes()
+
+
+async def test_an_agent_s_own_secret_in_a_queued_prompt_is_not_stored(path, autojump_clock):
+    agent = Scripted(say("Done."))
+    jobs = [
+        Job("Begin", id="first", agent=agent),
+        Job(f"Use {SECRET}", id="later", agent=agent, env={"TOKEN": SECRET}, after=["first"]),
+    ]
+    async with open_supervisor(store=path) as supervisor:
+        await run_batch(supervisor, jobs, name="night")
+    assert agent.messages[-1].text == f"Use {SECRET}"
+    assert SECRET.encode() not in path.read_bytes()

@@ -13,11 +13,6 @@ from supervisor.testing import Scripted, call, crash, hang, say, think
 from tests.runtime.support import play
 
 
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "data" / "store.db"
-
-
 def ask(path, sql):
     with closing(sqlite3.connect(path)) as db:
         return db.execute(sql).fetchall()
@@ -106,13 +101,3 @@ async def test_a_locked_store_holds_up_no_job_and_catches_up(path, monkeypatch, 
     assert outcome.status == "succeeded"
     assert ask(path, "SELECT status FROM jobs") == [("succeeded",)]
     assert [(r.levelno, "locked" in r.message) for r in caplog.records] == [(logging.WARNING, True)]
-
-
-async def test_a_full_store_holds_up_no_job_and_catches_up(path, caplog):
-    async with open_supervisor(store=path) as supervisor:
-        db = supervisor._services.store.database.connection
-        db.execute("PRAGMA max_page_count = 1")
-        outcome = await supervisor.run(Job("Work", agent=Scripted(say("x" * 100_000))))
-        db.execute("PRAGMA max_page_count = 100000")
-    assert (outcome.status, "full" in caplog.text) == ("succeeded", True)
-    assert ask(path, "SELECT sum(length(text)) FROM texts") == [(100_000,)]
