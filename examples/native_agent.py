@@ -7,17 +7,18 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from typing import Any
 
-running = {}  # processes, by call
+running: dict[str, subprocess.Popen[str]] = {}  # processes, by call
 interrupted = threading.Event()
 
 
-def emit(type, **fields):
+def emit(type: str, **fields: object) -> None:
     sys.stdout.write(json.dumps({"type": type, **fields}) + "\n")
     sys.stdout.flush()
 
 
-def take_turn(prompt):
+def take_turn(prompt: dict[str, Any]) -> None:
     output = ""
     for number, line in enumerate(prompt["task"].splitlines(), 1):
         if number <= (prompt["state"] or 0) or interrupted.is_set() or line[:2] != "$ ":

@@ -1,7 +1,20 @@
+import asyncio
+import datetime
+import threading
+
 import pytest
 import trio
 
-from supervisor import CallTooSlowError, Job, open_supervisor
+from supervisor import (
+    CallTooSlowError,
+    Checkpoint,
+    InputError,
+    Job,
+    Profile,
+    event,
+    open_supervisor,
+    open_watchdog,
+)
 from supervisor._runtime import record as recording
 from supervisor.agents import Function
 from tests.runtime.support import play
@@ -145,3 +158,150 @@ async def test_a_call_can_ask_for_permission(autojump_clock):
         no = await supervisor.run(Job("Tidy", agent=agent))
     assert (yes.status, yes.text) == ("succeeded", "allowed: True")
     assert (no.status, no.text) == ("blocked", "allowed: False")
+
+
+class NoRepr:
+    def __repr__(self):
+        raise ValueError("no repr")
+
+
+async def test_only_what_was_saved_reaches_a_retry(autojump_clock):
+    seen = []
+
+    async def agent(ctx):
+        state = ctx.checkpoint.state if ctx.checkpoint else {"pages": [1]}
+        seen.append((ctx.job, ctx.attempt, repr(state)))
+        if ctx.attempt == 1:
+            ctx.save(state)
+        state["pages"].append("never saved")
+        raise OSError
+
+    await play(agent=agent, job={"id": "crawl"})
+    assert seen == [("crawl", attempt, "{'pages': [1]}") for attempt in (1, 2, 3)]
+
+
+def holding_itself():
+    value = []
+    value.append(value)
+    return value
+
+
+@pytest.mark.parametrize(
+    "value",
+    [datetime.date(2030, 1, 1), NoRepr(), threading.Lock(), {1: 2}, holding_itself(), 10**5000],
+    ids=["date", "no repr", "lock", "key", "cycle", "huge"],
+)
+async def test_a_value_that_json_cannot_hold_harms_nothing(value, tmp_path, autojump_clock):
+    async def agent(ctx):
+        if ctx.checkpoint:
+            assert Checkpoint.from_json(ctx.checkpoint.to_json()).calls[0].status == "ok"
+            return "Done."
+        with pytest.warns(RuntimeWarning, match="JSON cannot hold") as caught:
+            ctx.save({"value": value})
+        assert caught[0].filename == __file__
+        with ctx.tool_call("use", {"value": value}) as call:
+            call.result = value
+        await trio.sleep(1)
+        raise OSError
+
+    outcome = (await play(agent=agent, store=tmp_path / "db")).outcome
+    assert (outcome.text, outcome.attempts) == ("Done.", 2)
+
+
+async def test_a_checkpoint_goes_to_json_and_back(autojump_clock):
+    async def agent(ctx):
+        if ctx.checkpoint:
+            return f"Went on from {ctx.checkpoint.state}."
+        ctx.say("Reading. ")
+        ctx.spend(input=5, cost=0.5)
+        ctx.save({"page": [2, None]})
+        with ctx.tool_call("fetch", {"page": 2}):
+            await trio.sleep_forever()
+        return None
+
+    kept = []
+    await play(agent=agent, job={"attempts": 1}, on_checkpoint=kept.append)
+    assert kept[0].hung and kept[0].stops
+    back = Checkpoint.from_json(kept[0].to_json())
+    assert back == kept[0]
+    async with open_supervisor() as supervisor:
+        outcome = await supervisor.run(Job("Go", agent=agent), checkpoint=back)
+    assert (outcome.text, outcome.cost) == ("Went on from {'page': [2, None]}.", 0.5)
+
+
+@pytest.mark.parametrize("text", ["", "[]", "3", "{}", '{"job": "a", "task": "b", "calls": [1]}'])
+def test_other_text_is_no_checkpoint(text):
+    with pytest.raises(InputError, match="not a checkpoint"):
+        Checkpoint.from_json(text)
+
+
+@pytest.mark.parametrize(("wanted", "status"), [(3, "succeeded"), (1000, "failed")])
+async def test_no_call_starts_past_the_cap(wanted, status, autojump_clock):
+    ran = []
+
+    async def agent(ctx):
+        for number in range(wanted):
+            try:
+                with ctx.tool_call("step", number):
+                    ran.append(number)
+            except Exception:
+                ran.append("caught")
+
+    outcome = (await play(agent=agent, job={"limits": {"calls": 3}})).outcome
+    assert (ran, outcome.calls, outcome.status) == ([0, 1, 2], 3, status)
+    assert status == "succeeded" or outcome.cause.kind == "cap"
+
+
+async def test_a_call_can_clean_up_while_its_job_is_cancelled(autojump_clock):
+    ran = []
+
+    async def agent(ctx):
+        try:
+            await trio.sleep_forever()
+        finally:
+            with ctx.tool_call("delete the sandbox"):
+                ran.append(True)
+
+    await play(agent=agent, job={"limits": {"total": 5}})
+    assert ran == [True]
+
+
+@pytest.mark.parametrize(
+    ("kind", "state"), [("web", "unknown"), ("mcp", "unknown"), ("other", "idle")]
+)
+async def test_a_call_to_another_machine_is_unknown_and_not_idle(kind, state, autojump_clock):
+    async def agent(ctx):
+        with ctx.tool_call("fetch", kind=kind):
+            await trio.sleep_forever()
+
+    tools = {"fetch": Profile(cold_start=100)}
+    played = await play(agent=agent, job={"attempts": 1}, tools=tools)
+    decisions = [played.outcome.stops[0]]
+    async with open_watchdog(tools=tools, on_decision=decisions.append) as watchdog:
+        with pytest.raises(CallTooSlowError), watchdog.call("fetch", kind=kind):
+            await trio.sleep_forever()
+    for stop in (decisions[0], decisions[-1]):
+        deadlines = 2 if state == "unknown" else 1
+        assert (stop.evidence.state, stop.elapsed) == (state, deadlines * stop.deadline.seconds)
+
+
+async def test_a_stop_is_explained_in_words_for_a_person(autojump_clock):
+    async def agent(ctx):
+        with ctx.tool_call("fetch"):
+            await trio.sleep_forever()
+
+    outcome = (await play(agent=agent, job={"attempts": 1})).outcome
+    assert outcome.cause.message == (
+        "the supervisor stopped fetch, because it passed its deadline of 300 s: "
+        "it showed no sign of work in the last 150 s"
+    )
+
+
+async def test_asyncio_code_is_told_where_to_go_and_is_not_retried(autojump_clock):
+    async def agent(ctx):
+        await asyncio.sleep(1)
+
+    played = await play(agent=agent)
+    assert (played.outcome.attempts, played.outcome.cause.kind) == (1, "launch")
+    assert "supervisor.aio" in played.outcome.cause.message
+    assert "asyncio.sleep(1)" in played.of(event.Diagnostic)[0].traceback
