@@ -240,7 +240,8 @@ def _is_over(row: JobRow) -> bool:
 
 def _commit_of(row: JobRow, old: Terms | None) -> str | None:
     """Return a commit that the job's repository must have, for the job's work to be there."""
-    if row.outcome.result:
+    # A worker on another machine may keep its results in a clone of its own.
+    if row.outcome.result and row.agent != "temporal":
         return row.outcome.result.commit
     return old.commit if old else None
 
