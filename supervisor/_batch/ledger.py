@@ -105,7 +105,9 @@ class Ledger:
         commits = {}
         for row in all_rows:
             budget.count(row.tally.calls, row.tally.tokens.total, row.tally.cost)
-            if row.replaced or row.id in self._left_alone:
+            if row.id in self._left_alone:
+                continue
+            if row.replaced:
                 self._note_past(row.outcome)
             elif row.id in self.entries:
                 rows[row.id] = row

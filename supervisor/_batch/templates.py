@@ -72,6 +72,8 @@ class Template:
                 )
             name = f"_value{len(assignments) + 1}"
             assignments.append(f"{name}={shlex.quote(word)}; ")
+            if quote == '"':
+                return f"${{{name}}}"
             return f'{quote}"${name}"{quote}'
 
         def replace(mark: re.Match[str]) -> str:
