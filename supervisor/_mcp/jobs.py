@@ -157,17 +157,19 @@ class ClientJobs:
         self._nursery.start_soon(self._run, id, own)
 
     async def _run(self, id: str, own: _OwnJob) -> None:
-        unstarted = history.cancelled(Outcome(id, "pending"))
+        # This is the outcome if no agent is ever started, and so no handle gives one.
+        unstarted = Outcome(id, "interrupted", cause=Cause("cancelled", "its server was closed"))
         try:
             with own.preparing:
                 await self._run_in_place(own)
+            unstarted = history.cancelled(unstarted)
         except InputError as error:
             unstarted = Outcome(id, "failed", cause=Cause("launch", str(error)))
         finally:
+            if own.handle is None:
+                JobLog(self.store, own.place).finish(unstarted)
             del self._own[id]
             own.ended.set()
-        if own.handle is None:
-            JobLog(self.store, own.place).finish(unstarted)
 
     async def _run_in_place(self, own: _OwnJob) -> None:
         await trio.lowlevel.checkpoint_if_cancelled()

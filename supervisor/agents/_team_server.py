@@ -26,6 +26,7 @@ _PREFIXES = (f"mcp__{NAME}__", f"mcp_{NAME}_", f"{NAME}_")
 # Codex gives a server few of its own variables, and our Python may not start without these.
 _INHERITED = ("LD_LIBRARY_PATH", "PYTHONPATH")
 _STARTUP_SECONDS = 60
+_GRACE_SECONDS = 30
 # The turn that a member waits for has limits of its own, so the agent's limit must not come first.
 _CALL_SECONDS = 7 * 24 * 3600
 
@@ -73,7 +74,9 @@ def codex_config(env: Mapping[str, str]) -> dict[str, Any]:
         "tool_timeout_sec": _CALL_SECONDS,
         "default_tools_approval_mode": "approve",
     }
-    return {f"mcp_servers.{NAME}": entry}
+    # Without the grace, the first turn would begin before the server has started, and lack its
+    # tools. Marking the server as required would do too, but then its failure would end the turn.
+    return {f"mcp_servers.{NAME}": entry, "mcp_optional_startup_grace_ms": _GRACE_SECONDS * 1000}
 
 
 def acp_servers(env: Mapping[str, str]) -> list[dict[str, Any]]:
