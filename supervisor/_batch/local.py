@@ -141,9 +141,7 @@ class Local:
         """`stack` holds the job's worktree, if it has one."""
         job = ticket.job
         checkpoint = await self._checkpoint(ticket, earlier)
-        why = ""
-        if checkpoint and (checkpoint.conversation_id or checkpoint.text or checkpoint.tally.calls):
-            why = RESTARTED
+        why = RESTARTED if checkpoint and _has_begun(checkpoint) else ""
         start: Callable[..., JobHandle] = functools.partial(self._runner.start, job)
         if self._settings.worktrees:
             opening = open_worktree(
@@ -173,6 +171,12 @@ class Local:
         allowed = ticket.job.attempts or self._runner.services.retry.attempts
         spent = retry.attempts_to_carry(checkpoint.attempts, allowed, earlier)
         return attrs.evolve(checkpoint, attempts=spent)
+
+
+def _has_begun(checkpoint: Checkpoint) -> bool:
+    if checkpoint.state is not None:
+        return True
+    return bool(checkpoint.conversation_id or checkpoint.text or checkpoint.tally.calls)
 
 
 def _preflight(jobs: Sequence[Job], store_path: str | None) -> list[str]:

@@ -10,7 +10,13 @@ import trio
 from .._core.errors import InputError
 from .._runtime.job_spec import Job
 from .._runtime.services import Services
-from .checkout import Checkout, create_checkout, find_checkout, remove_checkout
+from .checkout import (
+    Checkout,
+    create_checkout,
+    find_checkout,
+    remove_checkout,
+    remove_empty_parents,
+)
 from .commands import Command, Commands, SetupError
 from .conflicts import quote_names
 from .git import GitError
@@ -78,6 +84,7 @@ class TargetBranch:
             try:
                 yield self
                 await self._remove_worktree()
+                await remove_empty_parents(self._path)
             finally:
                 with trio.move_on_after(TIDY_SECONDS, shield=True), suppress(InputError):
                     await self._remove_worktree()

@@ -129,6 +129,13 @@ async def remove_checkout(repository: Repository, path: str, git_dir: str | None
         raise InputError(f"cannot remove {error.filename}: {error.strerror}") from None
 
 
+async def remove_empty_parents(path: str) -> None:
+    """Remove the folders of a worktree's batch and of all worktrees, if nothing is left in them."""
+    with suppress(OSError):
+        await trio.Path(path).parent.rmdir()
+        await trio.Path(path).parent.parent.rmdir()
+
+
 def _remove_entry(git_dir: str, path: str) -> None:
     # Git reuses the names of entries, so this one may by now be another worktree's.
     if _folder_of(Path(git_dir)) == Path(path).resolve():

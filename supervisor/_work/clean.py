@@ -1,14 +1,12 @@
 """Remove the worktrees whose work is in a result. No result and no branch is ever deleted."""
 
-import os
 from collections.abc import Callable, Container
-from contextlib import suppress
 
 import attrs
 import trio
 
 from .._core.errors import InputError
-from .checkout import Checkout, remove_checkout
+from .checkout import Checkout, remove_checkout, remove_empty_parents
 from .record import WorktreeRecord, read_record, recorded_names, write_record
 from .repository import InUseError, Repository
 from .results import is_saved
@@ -80,7 +78,4 @@ async def _remove(repository: Repository, record: WorktreeRecord) -> None:
     await write_record(repository, record)
     await remove_checkout(repository, record.path, record.git_dir)
     await write_record(repository, attrs.evolve(record, git_dir=""))
-    batch_folder = os.path.dirname(record.path)
-    with suppress(OSError):  # They go only if they are empty.
-        await trio.Path(batch_folder).rmdir()
-        await trio.Path(batch_folder).parent.rmdir()
+    await remove_empty_parents(record.path)

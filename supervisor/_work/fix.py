@@ -95,9 +95,9 @@ class Fix:
         refusal = self.refusal
         branch = quote_output(self.branch.name, 200)
         parts = [
-            "The task below was done earlier, and its work is now being merged with other work on "
-            f"the branch {branch}. Your directory holds both. Make them work together, and undo "
-            "neither."
+            f"Make the work of {quote_output(self.job.id or '', 200)} fit the branch {branch}.",
+            "The task below was done earlier, and the branch has since gained other work. Your "
+            "directory holds both. Make them work together, and undo neither.",
         ]
         if not refusal.is_conflict:  # The worktree itself describes a conflict.
             parts.append(

@@ -47,6 +47,15 @@ class Reply:
 
 
 @attrs.frozen
+class Change:
+    """How a path differs between two trees. An entry is a mode and an object, or all zeros."""
+
+    path: str
+    old: str
+    new: str
+
+
+@attrs.frozen
 class Git:
     """Git in one directory. File names that are not UTF-8 pass through it unharmed."""
 
@@ -139,6 +148,14 @@ class Git:
     async def changed_paths(self, before: str, after: str) -> list[str]:
         """A file that was moved is listed under both of its names."""
         return await self.compare(before, after, "--name-only")
+
+    async def changes(self, before: str, after: str) -> list[Change]:
+        fields = await self.compare(before, after, "--raw")
+        changes = []
+        for details, path in zip(fields[::2], fields[1::2], strict=True):
+            old_mode, new_mode, old, new, _ = details.removeprefix(":").split()
+            changes.append(Change(path, f"{old_mode} {old}", f"{new_mode} {new}"))
+        return changes
 
     async def compare(self, before: str, after: str, *options: str) -> list[str]:
         """Return the fields that `git diff-tree` prints for two trees."""

@@ -50,6 +50,8 @@ class Preparation:
         if conflict:
             self.say(f"its agent first has to resolve a conflict with {', '.join(conflict.jobs)}")
             commit = conflict.marked
+            # It is on no branch, so git's garbage collector would otherwise delete it.
+            await self.repository.set_ref(f"refs/supervisor/bases/{self.name}/{self.run}", commit)
         elif earlier:
             commit = await checkout.git.run("rev-parse", "HEAD")
         record = attrs.evolve(record, base=commit, conflict=conflict)
@@ -57,7 +59,7 @@ class Preparation:
 
     async def restore(self, old: WorktreeRecord, result: Result) -> WorktreeRecord:
         """Bring back a worktree that was removed, for a run that goes on."""
-        record = attrs.evolve(old, is_whole=False, prepared=None, needs_setup=False)
+        record = attrs.evolve(old, is_whole=False, from_setup=(), needs_setup=False)
         checkout = await self._check_out(old, record, result.commit)
         return await self._finish(checkout, record, result.commit, result)
 
@@ -89,10 +91,9 @@ class Preparation:
                 self.say(f"{error}; it runs again once the conflict is resolved")
                 record = attrs.evolve(record, needs_setup=True)
         if has_hook or self.setup:
-            prepared = await commit_setup(checkout, commit)
-            record = attrs.evolve(record, prepared=prepared)
+            changes = await checkout.git.changes(commit, await checkout.snapshot(commit))
+            record = attrs.evolve(record, from_setup=tuple(changes))
         record = attrs.evolve(record, git_dir=checkout.git_dir, branch=branch, is_whole=True)
-        await keep_start(self.repository, record)
         await write_record(self.repository, record)
         return record
 
@@ -131,20 +132,3 @@ class Preparation:
         await repository.clear_ref_lock(ref)
         async with repository.lock("worktrees"):  # Git reads every worktree's entry for this.
             await git.run("branch", "--force", "--no-track", branch, commit)
-
-
-async def commit_setup(checkout: Checkout, before: str) -> str | None:
-    """Return a commit of how the worktree differs from the commit `before`, if it does."""
-    tree = await checkout.snapshot(before)
-    if not await checkout.git.changed_paths(before, tree):
-        return None
-    return await checkout.git.commit(tree, [before], "Set up the worktree")
-
-
-async def keep_start(repository: Repository, record: WorktreeRecord) -> None:
-    """Keep git's garbage collector from the commits in a record that are on no branch."""
-    ref = f"refs/supervisor/starts/{record.name}/{record.run}"
-    if record.conflict:
-        await repository.set_ref(f"{ref}-conflict", record.conflict.marked)
-    if record.prepared:
-        await repository.set_ref(f"{ref}-setup", record.prepared)

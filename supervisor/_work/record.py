@@ -10,6 +10,7 @@ from .._core.errors import InputError
 from .._core.result import Result
 from .._store.codec import decode
 from .conflicts import Conflict
+from .git import Change
 from .repository import Repository
 
 FOUND = "found-"
@@ -29,8 +30,8 @@ class WorktreeRecord:
     is_whole: bool = False
     """False while the worktree is being made or removed. Its files then count for nothing."""
     base: str = ""
-    prepared: str | None = None
-    """A commit of what `setup` and the post-checkout hook wrote, if git does not ignore it all."""
+    from_setup: tuple[Change, ...] = ()
+    """What `setup` and the post-checkout hook wrote that git does not ignore. It is not work."""
     conflict: Conflict | None = None
     needs_setup: bool = False
     """Whether `setup` failed while there was a conflict, and so must run once that is resolved."""

@@ -3,7 +3,7 @@
 REPO.worktrees/BATCH/ID                 a job's worktree
 refs/heads/supervisor/BATCH/ID          its branch
 refs/supervisor/results/BATCH/ID/RUN    the result of each run of the job
-refs/supervisor/starts/BATCH/ID/RUN     what the run began with, if that is on no branch
+refs/supervisor/bases/BATCH/ID/RUN      what the run began with, if that had a conflict
 .git/supervisor/BATCH/ID.json           its `WorktreeRecord`, and beside that its lock
 """
 

@@ -11,7 +11,7 @@ from .checkout import Checkout, find_checkout
 from .conflicts import printable
 from .record import FOUND, WorktreeRecord, read_record, write_record
 from .repository import Repository
-from .snapshot import without_setup
+from .snapshot import without_changes
 
 MOST_FILES = 200  # that a result names
 
@@ -19,8 +19,8 @@ MOST_FILES = 200  # that a result names
 async def current_tree(checkout: Checkout, record: WorktreeRecord) -> str:
     """Return the tree that a result would have now."""
     tree = await checkout.snapshot(record.base)
-    if record.prepared:
-        return await without_setup(checkout.git, checkout.git_dir, tree, record.prepared)
+    if record.from_setup:
+        return await without_changes(checkout.git, checkout.git_dir, tree, record.from_setup)
     return tree
 
 

@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from .git import Git
+from .git import Change, Git
 from .repository import Repository
 from .submodules import GITLINK, declared_submodules, is_checked_out, keep_commit
 
@@ -48,19 +48,11 @@ async def snapshot(repository: Repository, git: Git, git_dir: str, original: str
         return await indexed.run("write-tree")
 
 
-async def without_setup(git: Git, git_dir: str, tree: str, prepared: str) -> str:
-    """Undo in `tree` the changes of the commit `prepared`, which holds what `setup` wrote.
-
-    A file that the agent has since changed or committed is the agent's work, and stays.
-    """
-    changed_since = set(await git.changed_paths(prepared, tree))
-    uncommitted = set(await git.changed_paths("HEAD", tree))
-    fields = await git.compare(f"{prepared}^", prepared, "--raw")
-    entries = []
-    for details, path in zip(fields[::2], fields[1::2], strict=True):
-        old_mode, _, old_object, *_ = details.removeprefix(":").split()
-        if path in uncommitted and path not in changed_since:
-            entries.append(f"{old_mode} {old_object}\t{path}")  # A mode of zero removes it.
+async def without_changes(git: Git, git_dir: str, tree: str, changes: Iterable[Change]) -> str:
+    """Undo `changes` in `tree`, except where a file has since been changed again or committed."""
+    head = await git.resolve("HEAD") or await git.run("mktree")
+    uncommitted = {change.path: change.new for change in await git.changes(head, tree)}
+    entries = [f"{c.old}\t{c.path}" for c in changes if uncommitted.get(c.path) == c.new]
     async with _temporary_index(git, git_dir) as indexed:
         await indexed.run("read-tree", tree)
         await _set_entries(indexed, entries)

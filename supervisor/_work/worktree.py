@@ -25,7 +25,7 @@ from .._store.log import JobPlace
 from .checkout import Checkout
 from .commands import Command, Commands
 from .conflicts import quote_names, what_is_unresolved
-from .prepare import Preparation, commit_setup, keep_start
+from .prepare import Preparation
 from .protect import protected
 from .record import WorktreeRecord, write_record
 from .repository import InUseError, Lock, Repository, find_repository, slug, worktree_name
@@ -112,9 +112,8 @@ class Worktree:
 
     async def check(self) -> CheckResult | None:
         rules = self._rules
-        if problem := await self._find_problem():
-            report = f"You ended your turn, but {problem}."
-            return CheckResult(Cause("check", problem), problem, report)
+        if failure := await self._check_files():
+            return failure
         if failure := await self._set_up_late():
             return failure
         if rules.whole_check:
@@ -133,21 +132,22 @@ class Worktree:
         assert self._record.result is not None
         return self._record.result
 
-    async def _find_problem(self) -> str | None:
+    async def _check_files(self) -> CheckResult | None:
         record = self._record
         conflict = record.conflict
         if not (conflict or self._rules.protect):
             return None
         tree = await current_tree(self._checkout, record)
         if conflict and (problem := await what_is_unresolved(self._checkout, conflict, tree)):
-            return problem
+            return _failure(problem)
         changed = await self._checkout.git.changed_paths(record.base, tree)
         # The agent was asked to edit the files that conflict, protected or not.
         own = [path for path in changed if not (conflict and path in conflict.files)]
         if files := protected(own, self._rules.protect):
-            return (
-                f"protected files were changed: {quote_names(files)}. Put each back as it is in "
-                f"the commit {record.base[:12]}, or delete it if it is new"
+            return _failure(
+                f"protected files were changed: {quote_names(files)}",
+                f"Put each back as it is in the commit {record.base[:12]}, or delete it if it is "
+                "new, and do the task without changing them.",
             )
         return None
 
@@ -157,16 +157,19 @@ class Worktree:
         if not (setup and self._record.needs_setup):
             return None
         checkout = self._checkout
-        tree = await current_tree(checkout, self._record)
-        before = await checkout.git.commit(tree, [], "Resolve the conflict")
+        before = await current_tree(checkout, self._record)
         done = await self._commands.run(setup, "setup command")
         if done.cause:
             return done
-        prepared = await commit_setup(checkout, before)
-        self._record = attrs.evolve(self._record, prepared=prepared, needs_setup=False)
-        await keep_start(checkout.repository, self._record)
+        changes = await checkout.git.changes(before, await checkout.snapshot(self._record.base))
+        self._record = attrs.evolve(self._record, from_setup=tuple(changes), needs_setup=False)
         await write_record(checkout.repository, self._record)
         return None
+
+
+def _failure(problem: str, advice: str = "") -> CheckResult:
+    report = f"You ended your turn, but {problem}. {advice}".strip()
+    return CheckResult(Cause("check", problem), problem, report)
 
 
 @asynccontextmanager

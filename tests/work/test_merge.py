@@ -109,6 +109,7 @@ def test_each_repository_gets_the_branch(lab):
     assert lab.sh("git -C ../second ls-tree --name-only morning").split() == ["b", "f"]
 
 
+@slow
 def test_a_branch_that_cannot_be_moved_safely_is_refused(lab):
     lab.batch(a=("touch a", {"check": "git branch -f morning $(git commit-tree -m x @^{tree})"}))
     for into, message in (
@@ -124,6 +125,7 @@ def test_a_branch_that_cannot_be_moved_safely_is_refused(lab):
     assert lab.sh("git log --format=%s morning") == "x"
 
 
+@slow
 def test_a_protected_file_that_was_changed_during_the_check_is_not_merged(lab):
     lab.configure(protect=["f"])
     lab.batch(a=("echo 'echo gutted >f' >run", {"check": "sh run"}))

@@ -24,6 +24,7 @@ def add_submodule(lab):
     lab.commit("git submodule -q add ../lib lib")
 
 
+@slow
 def test_the_users_hooks_settings_and_branches_fail_no_job(lab):
     lab.sh("git branch supervisor; git config merge.ff only; git config commit.gpgSign true")
     lab.sh("git config merge.verifySignatures true; git config user.useConfigOnly true")
@@ -47,6 +48,7 @@ def test_what_setup_writes_is_no_part_of_a_result(lab):
     assert files(outcomes["a"]) == ["lock"] and files(outcomes["b"]) == []
 
 
+@slow
 def test_a_setup_that_fails_starts_no_agent_and_runs_again_later(lab):
     lab.configure(setup="mkdir made && echo no network && test -e $T/go")
     outcome = lab.batch(a="touch $T/ran")["a"]
@@ -132,6 +134,7 @@ def test_a_batch_that_is_killed_at_any_step_goes_on(lab, step):
     assert outcomes["b"]["status"] == "succeeded" and files(outcomes["b"]) == ["result.bin"]
 
 
+@slow
 def test_what_a_power_cut_leaves_in_git_is_cleared(lab):
     lab.batch(a="false")
     lab.sh(
@@ -167,6 +170,7 @@ def test_a_job_can_be_cancelled_during_its_setup(lab):
     assert statuses(lab.batch()) == {"a": "cancelled"}
 
 
+@slow
 def test_a_worktree_from_a_release_without_results_is_kept_and_a_strangers_folder_is_left(lab):
     lab.sh(f"git worktree add -q -b supervisor/n/a {lab.worktree('a')}")
     lab.sh("echo 1 >old; mkdir ../b; touch ../b/mine", lab.worktree("a"))
@@ -203,6 +207,7 @@ def test_clean_removes_only_what_is_in_a_result(lab):
     assert lab.show(outcomes["a"], "a") == "1"
 
 
+@slow
 def test_a_sparse_checkout_loses_no_file(lab):
     lab.commit("mkdir in out && touch in/x out/x")
     lab.sh("git sparse-checkout set in && echo changed >f")

@@ -97,6 +97,7 @@ def test_a_conflict_that_is_not_resolved_fails_the_job(lab):
     assert len(lab.sh(f"git rev-parse {outcomes['three']['result']['ref']}^@").split()) == 3
 
 
+@slow
 def test_a_protected_file_fails_the_check_until_it_is_put_back(lab):
     lab.commit("mkdir tests && echo 'exit 1' >tests/t.sh")
     lab.configure(protect=["tests/*"])
@@ -127,6 +128,7 @@ def test_what_a_glob_covers(glob, covered):
     assert protected(paths, [glob]) == covered
 
 
+@slow
 def test_a_diff_is_bounded_and_masked(lab, monkeypatch):
     monkeypatch.setenv("API_TOKEN", "hunter2hunter2")
     outcome = lab.batch(a="echo $API_TOKEN >key; seq 9999 >long")["a"]
