@@ -8,8 +8,9 @@ import trio
 
 from .._core.background import Task
 from .._core.evidence import Sample
-from .._core.outcome import CauseKind, Tokens
+from .._core.outcome import Cause, CauseKind, Tokens
 from .._os import tree
+from . import _acp_modes as modes
 from . import _acp_programs as programs
 from . import _acp_wire as wire
 from . import _failures
@@ -26,10 +27,6 @@ NOT_FOUND = -32002
 # Gemini CLI reports a session that it does not have as an internal error, with these details.
 _GONE = ("Invalid session identifier", "No previous sessions found")
 _MOST_PAGES = 50
-# In any other mode, an agent settles by itself some calls that the policy should be asked about.
-_ASKING_MODE = "default"
-_MODES_THAT_ASK = (_ASKING_MODE, "plan")
-_MODES_THAT_REFUSE = ("auto", "dontAsk")
 _NO_CHOICE = {"outcome": {"outcome": "cancelled"}}
 _IGNORED = ("user_message_chunk", "session_info_update")
 # Qwen Code leaves out the underscore that marks an extension.
@@ -77,6 +74,12 @@ class _Turn:
     over: trio.Event = attrs.Factory(trio.Event)
     is_prompted: bool = True
     """If not, the agent began it, as Qwen Code does when a background subagent ends."""
+    needs_model: bool = False
+    """Whether the prompt is meant for the model, which has yet to say or do anything."""
+    is_blocked: bool = False
+    """Whether the agent has said that a hook kept the prompt from the model."""
+    notice: str = ""
+    """The last thing that the agent itself said, as opposed to its model."""
     has_cost: bool = False
     has_tokens: bool = False
     denied: bool = False
@@ -92,6 +95,8 @@ class AcpSession(RpcSession):
         self._policy = agent.permissions
         self._modes: set[str] = set()
         self._model: str | None = None
+        self._has_own_turn = False
+        """Whether the agent has announced a turn that we did not prompt, and not ended it."""
         self._subagents: set[str] = set()
         """The calls that have launched a subagent, which still runs in the background."""
         self._capabilities: Json | None = None
@@ -123,6 +128,7 @@ class AcpSession(RpcSession):
             ]
         self._note_model(self._model)
         self._turn = _Turn(Calls(self.report), earlier, priced=self._cost is not None)
+        self._turn.needs_model = not message.is_command
         self.post("session/prompt", self._on_turn_ended, sessionId=self._id, prompt=prompt)
         self.report.turn_started()  # the protocol has no acknowledgement
 
@@ -155,8 +161,6 @@ class AcpSession(RpcSession):
             self._cost = 0.0
         self._id = id = resume or reply["sessionId"]
         self.report.conversation(id)
-        if programs.distrusts_folder(self.last_words):
-            self.report.diagnostic(programs.UNTRUSTED)
         self._model = self._launch.model or wire.model_in(reply)
         if self._launch.model:
             self.phase = "choosing its model"
@@ -166,35 +170,25 @@ class AcpSession(RpcSession):
                 problem = f"the agent would not use the model {self._launch.model}: {error}"
                 raise AgentError("launch", problem) from None
         # This comes last, since a change of model can change the mode.
-        modes = reply.get("modes") or {}
-        self._modes = {mode["id"] for mode in modes.get("availableModes") or ()}
-        if self._overrules_policy(modes.get("currentModeId")):
-            self.phase = "choosing the mode in which it asks for permission"
-            await self.request("session/set_mode", sessionId=id, modeId=_ASKING_MODE)
+        state = reply.get("modes") or {}
+        self._modes = {mode["id"] for mode in state.get("availableModes") or ()}
+        self.phase = "choosing its permission mode"
+        await self._hold_to_policy(state.get("currentModeId"))
 
-    def _overrules_policy(self, mode: str | None) -> bool:
-        """Whether the agent should leave this mode for the one in which it asks."""
-        if self._policy is None or mode is None or mode in _MODES_THAT_ASK:
-            return False
-        if _ASKING_MODE in self._modes:
-            return self._policy != "allow" or mode in _MODES_THAT_REFUSE
-        if self._policy != "allow":
-            self.report.diagnostic(
-                f"the agent has no mode in which it is known to ask, so in its mode {mode!r} "
-                f"the policy `{self._policy}` covers only the calls that it does ask about"
-            )
-        return False
-
-    def _on_mode(self, mode: str | None) -> None:
-        """An agent may change its mode by itself, as when it has finished a plan."""
-        if self._turn and self._overrules_policy(mode):
-            self.post(
-                "session/set_mode", self._note_refusal, sessionId=self._id, modeId=_ASKING_MODE
-            )
-
-    def _note_refusal(self, reply: Json | RpcError) -> None:
-        if isinstance(reply, RpcError):
-            self.report.diagnostic(str(reply))
+    async def _hold_to_policy(self, current: str | None) -> None:
+        """Leave any mode in which the agent would decide differently from our policy."""
+        if warning := modes.warning(self._policy, current, self._modes):
+            self.report.diagnostic(warning)
+        wanted = modes.modes_to_try(self._policy, current, self._modes)
+        for mode in wanted:
+            if (
+                await self.try_request("session/set_mode", sessionId=self._id, modeId=mode)
+                is not None
+            ):
+                return
+        if wanted and self._policy != "allow":
+            problem = f"the agent would not leave its mode {current!r}, in which it does not ask"
+            raise AgentError("launch", problem)
 
     def _note_model(self, model: str | None) -> None:
         if model:
@@ -259,6 +253,8 @@ class AcpSession(RpcSession):
 
     def on_exit(self) -> None:
         super().on_exit()
+        if programs.distrusts_folder(self.last_words):
+            self.report.diagnostic(programs.UNTRUSTED)
         if self._turn:
             self._turn.over.set()
 
@@ -268,8 +264,8 @@ class AcpSession(RpcSession):
         calls = self._turn.calls if self._turn else None
         if calls is None or id not in calls.running:
             return None
-        if calls.running[id].call.kind == "subagent":
-            # Not every agent shows a subagent's calls, but their work can still spare it.
+        if calls.running[id].call.kind in ("subagent", "file", "web"):
+            # Not every agent shows its hooks or a subagent's calls, but their work still counts.
             return await self._inspect_helpers(lambda process: False, calls.running[id].since)
         if calls.running[id].call.kind in ("mcp", "other"):
             # Each shell command has a POSIX session of its own, and a server has not.
@@ -291,9 +287,10 @@ class AcpSession(RpcSession):
         return await tree.in_thread(lambda: processes_of(running, everything, turn.earlier))
 
     async def on_request(self, method: str, params: Json) -> Json | None:
-        if method == "_qwencode/start_turn" and self._turn is None:
-            self._turn = _Turn(Calls(self.report), frozenset(), priced=False, is_prompted=False)
-            self.report.turn_started()
+        if method == "_qwencode/start_turn":
+            # It may overtake the reply that ends the turn before it.
+            self._has_own_turn = True
+            self._begin_own_turn()
             return {"accepted": True}
         if method not in ("session/request_permission", "elicitation/create"):
             return None
@@ -329,6 +326,7 @@ class AcpSession(RpcSession):
         if method == "$/cancel_request":
             self.withdraw(params["requestId"])
         elif method == "_qwencode/end_turn":
+            self._has_own_turn = False
             if self._turn and not self._turn.is_prompted:
                 self._on_turn_ended({"stopReason": params["reason"]})
         elif method != "session/update":
@@ -346,15 +344,19 @@ class AcpSession(RpcSession):
                 self._on_cost(update.get("cost") or {}, turn)
                 self._note_model(meta.get("_claude/model"))
             case "current_mode_update":
-                self._on_mode(update.get("currentModeId"))
+                if turn:  # The agent has changed it, as it may when it has finished a plan.
+                    self.spawn(self._hold_to_policy, update.get("currentModeId"))
             case "config_option_update":
                 self._note_model(wire.model_in(update) if turn else None)
             case "agent_message_chunk" if meta.get("source") == "background_task_completed":
                 self._on_subagent_ended(meta["backgroundTask"].get("toolUseId"))
+            case "agent_message_chunk" if meta.get("source") == "background_notification":
+                pass  # Qwen Code repeats the news, in words that are not the model's.
             case _ if turn is None:  # history that is being replayed, or a straggler
                 pass
             case "agent_message_chunk" if meta.get("kind") == "informational":
-                self.report.diagnostic(wire.block_text(update["content"]))
+                turn.notice = wire.block_text(update["content"])
+                self.report.diagnostic(turn.notice)
             case "agent_message_chunk":
                 self._on_speech(update, turn)
                 if usage := meta.get("usage"):  # Qwen Code's count for one request.
@@ -367,7 +369,10 @@ class AcpSession(RpcSession):
                 elif not meta.get("retry"):
                     self.report.thinking(text, turn.calls.parent_of(update))
             case "tool_call" | "tool_call_update":
-                turn.message = turn.retold = None
+                turn.retold = None
+                turn.needs_model = False
+                if update["sessionUpdate"] == "tool_call":
+                    turn.message = None
                 # A worker that outlives its launcher reports the commands that the reaper ends.
                 turn.calls.cancelled |= self.child.is_gone
                 turn.calls.update(update)
@@ -385,6 +390,12 @@ class AcpSession(RpcSession):
             else:
                 self.report.activity()
             return
+        if turn.needs_model and programs.tells_of_blocked_prompt(text):
+            turn.is_blocked = True
+            turn.notice = text
+            return
+        if text:
+            turn.needs_model = False
         if turn.message not in (None, message) and message is not None:
             text = f"\n\n{text}"
         turn.message = message
@@ -403,6 +414,11 @@ class AcpSession(RpcSession):
                 self._subagents.add(call)
                 description = result.get("taskDescription") or "a subagent"
                 self.report.task_started(Task(f"{call}:background", "agent", description))
+
+    def _begin_own_turn(self) -> None:
+        if self._has_own_turn and self._turn is None:
+            self._turn = _Turn(Calls(self.report), frozenset(), priced=False, is_prompted=False)
+            self.report.turn_started()
 
     def _on_subagent_ended(self, call: str | None) -> None:
         if call in self._subagents:
@@ -429,9 +445,13 @@ class AcpSession(RpcSession):
         # Some agents end the turn over a denied call.
         failure = None if reason == "cancelled" and turn.denied else wire.failure(reason)
         try:
+            if not failure and turn.needs_model and (turn.is_blocked or wire.used_no_tokens(reply)):
+                why = turn.notice.partition("Original prompt:")[0] or "a hook may have blocked it"
+                failure = Cause("rejected", f"no model saw the prompt: {why.strip()}")
             usage = None if turn.has_tokens else reply.get("usage")
             tokens = wire.tokens(usage) if usage else Tokens()
             self.report.usage(tokens, 0.0 if turn.priced and turn.has_cost else None)
             self._note_model(wire.model_used(reply))
         finally:
             self.report.turn_ended("".join(turn.retold or ()).strip(), failure)
+            self._begin_own_turn()

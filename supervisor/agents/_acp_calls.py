@@ -26,6 +26,7 @@ class Calls:
         self._report = report
         self._fields: dict[str, Json] = {}
         self._ended: set[str] = set()
+        self._in_hook: set[str] = set()
         self.running: dict[str, Running] = {}
         self.cancelled = False
 
@@ -44,6 +45,10 @@ class Calls:
             # An update that repeats what we know is a heartbeat.
             if any(fields.get(key) != earlier.get(key) for key in ("content", "rawOutput")):
                 self._note_output(id, fields)
+            if wire.has_returned(update) and id not in self._in_hook:
+                # claude-agent-acp sends this as the tool returns, and its status after the hooks.
+                self._in_hook.add(id)
+                self._report.hook_started("PostToolUse", id)
             if fields.get("rawInput") != earlier.get("rawInput"):
                 self._report.call_started(self._call(fields))  # It may now declare a timeout.
         elif status == "in_progress":
@@ -60,6 +65,9 @@ class Calls:
         return call
 
     def end(self, id: str, status: CallStatus, result: str = "") -> None:
+        if id in self._in_hook:
+            self._in_hook.remove(id)
+            self._report.hook_ended(id)
         self._ended.add(id)
         self._fields.pop(id, None)
         self.running.pop(id, None)

@@ -35,7 +35,7 @@ _OPENCODE_ASKS = ("edit", "bash", "webfetch", "websearch", "*_*")
 
 _GEMINI_DISTRUST = ("due to untrusted folder", "because the folder is not trusted")
 UNTRUSTED = (
-    "Gemini CLI does not trust this folder, so it ignores GEMINI.md, the project's settings and "
+    "Gemini CLI did not trust this folder, so it ignored GEMINI.md, the project's settings and "
     "MCP servers. To trust it, run `gemini` there once, or set GEMINI_CLI_TRUST_WORKSPACE=true."
 )
 
@@ -61,12 +61,19 @@ def opencode_rules_that_ask(given: str | None) -> str:
         rules = {}  # opencode would ignore such a value too.
     # The last rule that matches wins, so ours follow the user's, but for those that deny.
     denials = {name: rule for name, rule in rules.items() if rule == "deny"}
+    # A subagent's requests never reach us, so it would wait for ever.
+    denials["task"] = "deny"
     replaced = {*denials, *_OPENCODE_ASKS}
     others = {name: rule for name, rule in rules.items() if name not in replaced}
     asks = {name: "ask" for name in _OPENCODE_ASKS if name not in denials}
     return json.dumps({**others, **asks, **denials})
 
 
+def tells_of_blocked_prompt(text: str) -> bool:
+    """Qwen Code says this as if it were the model's answer."""
+    return text.startswith("\N{BALLOT X} **UserPromptSubmit blocked**")
+
+
 def distrusts_folder(stderr: str) -> bool:
-    """Gemini CLI says this only on stderr, and only of things that matter less than GEMINI.md."""
+    """Gemini CLI says this only on stderr, only as it exits, and never of GEMINI.md."""
     return any(words in stderr for words in _GEMINI_DISTRUST)

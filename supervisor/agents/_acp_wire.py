@@ -22,6 +22,10 @@ _BY_TOOL: dict[str, Kind] = {
 }
 # The protocol gives a timeout no unit. These shells take theirs in milliseconds.
 _DECLARE_TIMEOUTS = ("bash", "Bash", "run_shell_command")
+_BLAMES_REQUEST = re.compile(
+    r"invalid|malformed|too (long|large|many)|exceed|context|messages\.|must |not support|policy",
+    re.IGNORECASE,
+)
 _BARE_NAME = re.compile(r"[a-z][\w-]{0,99}")
 # Gemini CLI names the tool only in the call's id, and announces a retry only as a thought.
 _NAME_IN_ID = re.compile(r"([\w.-]{1,100}?)__\1_")
@@ -63,6 +67,11 @@ def parent_in(update: Json) -> str | None:
     return meta.get("parentToolUseId") or meta.get("parentToolCallId")
 
 
+def has_returned(update: Json) -> bool:
+    """A heartbeat has a `toolResponse` too, but comes with a status."""
+    return bool(meta_of(update).get("toolResponse")) and "status" not in update
+
+
 def name_in(update: Json) -> str | None:
     """A tool's name, which each agent gives in its own way."""
     if name := update.get("name") or meta_of(update).get("toolName"):
@@ -70,8 +79,9 @@ def name_in(update: Json) -> str | None:
     if named := _NAME_IN_ID.match(update["toolCallId"]):
         return named[1]
     # Any other title may hold arguments, and profiles and learned deadlines go by this name.
-    has_no_input_yet = update.get("sessionUpdate") == "tool_call" and update.get("rawInput") == {}
     title = update.get("title") or ""
+    given = update.get("rawInput")
+    has_no_input_yet = isinstance(given, dict) and given.keys() <= {"cwd"}
     return title if has_no_input_yet and _BARE_NAME.fullmatch(title) else None
 
 
@@ -128,7 +138,12 @@ def kind_of_error(error: RpcError) -> CauseKind:
     # Gemini CLI passes on its provider's HTTP status as the code.
     status = 400 if error.code == INVALID_PARAMS else error.code
     words = ": ".join(filter(None, (error.message, str(error.data.get("details") or ""))))
-    return _failures.kind_of(words, status=status, names=(error.data.get("errorKind"),))
+    kind = _failures.kind_of(words, status=status, names=(error.data.get("errorKind"),))
+    # opencode says only that the provider refused. Unless the words blame the request, it is
+    # safer to wait than to fail every job of a batch.
+    if kind == "error" and error.data.get("errorName") == "APIError":
+        return "rejected" if _BLAMES_REQUEST.search(words) else "provider"
+    return kind
 
 
 def option_in(session: Json, category: str) -> Json | None:
@@ -159,7 +174,14 @@ def model_used(reply: Json) -> str | None:
     """The model that did most of a turn's work, which matters where the agent chooses it."""
     uses = (meta_of(reply).get("quota") or {}).get("model_usage") or ()
     counts = {use["model"]: max(use["token_count"].values(), default=0) for use in uses}
+    counts.pop("auto", None)  # Gemini CLI lists some requests under its setting's name.
     return max(counts, key=lambda model: counts[model], default=None)
+
+
+def used_no_tokens(reply: Json) -> bool:
+    """Whether a turn's reply has a count of tokens, and that count is zero."""
+    counts = (meta_of(reply).get("quota") or {}).get("token_count") or {}
+    return bool(counts) and not any(counts.values())
 
 
 def tokens(usage: Json) -> Tokens:

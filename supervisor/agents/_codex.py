@@ -1,5 +1,6 @@
 """Codex, through `codex app-server`."""
 
+from contextlib import suppress
 from typing import ClassVar
 
 import attrs
@@ -19,6 +20,7 @@ from ._process import ProcessAgent, with_output
 # Every refusal to resume has the same code, including that of a thread which is only locked.
 _GONE = ("no rollout found", "invalid session id")
 _INTERRUPT_SECONDS = 1.0
+_SANDBOX = ("bwrap", "codex-linux-san")  # Linux keeps 15 characters of a name.
 _LOCKED = "already has an active writer"
 _WARNINGS = ("warning", "guardianWarning", "configWarning", "deprecationNotice")
 # Status lines and bookkeeping: none of them shows that the model is getting anywhere.
@@ -332,7 +334,16 @@ def _is_command(process: tree.Process) -> bool:
 
 
 def _without_sandbox(processes: list[tree.Process]) -> list[tree.Process]:
-    return processes
+    """Leave out Codex's sandbox, whose end would be SIGKILL for all inside it. This blocks.
+
+    The sandbox also ends when the command's shell does, so children come before their parents.
+    """
+    inside = []
+    for process in reversed(processes):
+        with suppress(*tree.VANISHED):
+            if not process.name().startswith(_SANDBOX):
+                inside.append(process)
+    return inside
 
 
 def _text(text: str) -> Json:

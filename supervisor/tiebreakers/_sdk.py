@@ -3,7 +3,8 @@
 import importlib.util
 import os
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
+from urllib.parse import urlsplit
 
 import attrs
 import trio
@@ -18,6 +19,11 @@ if TYPE_CHECKING:
 
 MAX_TOKENS = 1024
 RETRIES = 1  # the watchdog allows 30 s in all
+# These say what a request is, and nothing of who sends it.
+_PLAIN_HEADERS = (
+    "host", "accept", "accept-encoding", "connection", "content-length", "content-type",
+    "user-agent", "anthropic-version",
+)  # fmt: skip
 
 
 @attrs.frozen(kw_only=True)
@@ -56,6 +62,26 @@ class _Sdk:
         # Given None, the SDK finds the user's key for its maker, which no other server may see.
         return self._own_key or ("none" if self.base_url or self.api_key_env else None)
 
+    def _http_options(self, credentials: Mapping[str, str]) -> dict[str, Any]:
+        """Options for an HTTP client that sends `credentials`, and no others, to `base_url`.
+
+        An SDK adds whatever it finds in the environment: a token, custom headers, the ids of an
+        organisation and a project. Which of those differs by version, so we list what may go.
+        """
+        url_has_password = "@" in urlsplit(self.base_url or "").netloc
+
+        async def restrict(request: Any) -> None:
+            from_url = request.headers.get("authorization") if url_has_password else None
+            for name in list(request.headers):
+                if name.lower() not in _PLAIN_HEADERS:
+                    del request.headers[name]
+            request.headers.update(credentials)
+            if from_url:
+                request.headers["authorization"] = from_url
+
+        # A redirect could take the key to yet another server.
+        return {"event_hooks": {"request": [restrict]}, "follow_redirects": False}
+
 
 @attrs.frozen(kw_only=True)
 class Anthropic(_Sdk):
@@ -78,8 +104,12 @@ class Anthropic(_Sdk):
         """This blocks: the import takes seconds, and the client loads certificates."""
         import anthropic
 
+        http = None
+        if self.base_url:
+            options = self._http_options({"x-api-key": self._key or ""})
+            http = anthropic.DefaultAsyncHttpxClient(**options)
         client = anthropic.AsyncAnthropic(
-            api_key=self._key, base_url=self.base_url, max_retries=RETRIES
+            api_key=self._key, base_url=self.base_url, max_retries=RETRIES, http_client=http
         )
         _ = client.messages  # imported on first use
         return client
@@ -108,6 +138,12 @@ class OpenAI(_Sdk):
         """This blocks, as Anthropic's does."""
         import openai
 
-        client = openai.AsyncOpenAI(api_key=self._key, base_url=self.base_url, max_retries=RETRIES)
+        http = None
+        if self.base_url:
+            options = self._http_options({"authorization": f"Bearer {self._key}"})
+            http = openai.DefaultAsyncHttpxClient(**options)
+        client = openai.AsyncOpenAI(
+            api_key=self._key, base_url=self.base_url, max_retries=RETRIES, http_client=http
+        )
         _ = client.chat.completions
         return client

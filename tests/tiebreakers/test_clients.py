@@ -30,6 +30,21 @@ class SdkContract(Contract):
         await hang(self.make())
         assert "my-own-key" in str(model.requests.pop()["headers"])
 
+    async def test_another_server_gets_its_own_key_and_nothing_of_the_users(
+        self, model, monkeypatch
+    ):
+        for name in ("AUTH_TOKEN", "ORG_ID", "PROJECT_ID", "ADMIN_KEY"):
+            monkeypatch.setenv(f"{self.prefix}_{name}", "my-own")
+        headers = "X-Team: my-own\nAuthorization: Bearer my-own\nX-Api-Key: my-own"
+        monkeypatch.setenv(f"{self.prefix}_CUSTOM_HEADERS", headers)
+        await hang(self.make(base_url=model.url, api_key="its-key"))
+        sent = str(model.requests.pop()["headers"])
+        assert "its-key" in sent and "my-own" not in sent
+
+    async def test_a_password_in_the_url_is_sent(self, model):
+        await hang(self.make(base_url=model.url.replace("//", "//me:word@")))
+        assert "Basic bWU6d29yZA==" in str(model.requests.pop()["headers"])
+
     async def test_a_key_can_come_from_a_named_variable(self, model, monkeypatch):
         tiebreaker = self.make(base_url=model.url, api_key_env="GATEWAY")
         with pytest.raises(InputError, match="set GATEWAY"):
