@@ -120,8 +120,10 @@ class AcpSession(RpcSession):
         earlier = frozenset(await self.child.processes())
         if words[:1] == ["/compact"] and "compact" not in (self._commands or {"compact"}):
             raise AgentError("rejected", "the agent has no /compact command")
-        prompt = [{"type": "text", "text": message.text_naming_images}]
-        if (can.get("promptCapabilities") or {}).get("image"):
+        if not (can.get("promptCapabilities") or {}).get("image"):
+            text = self._with_images_in_place(message).text_naming_images
+            prompt = [{"type": "text", "text": text}]
+        else:
             prompt = [{"type": "text", "text": message.text}] + [
                 {"type": "image", "mimeType": image.media_type, "data": image.base64}
                 for image in message.images

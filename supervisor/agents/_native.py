@@ -6,7 +6,7 @@ import attrs
 
 from .._core.evidence import Sample
 from .._os import tree
-from ._interface import AgentError, Launch, Report, Session
+from ._interface import AgentError, Launch, Message, Report, Session
 from ._native_protocol import Event, NativeProtocol
 from ._process import TABLE_AGE, ProcessAgent, ProcessSession, measure
 
@@ -31,6 +31,9 @@ class NativeSession(NativeProtocol, ProcessSession):
 
     def write(self, message: object) -> None:
         ProcessSession.write(self, message)
+
+    async def send(self, message: Message) -> None:
+        await super().send(self._with_images_in_place(message))
 
     def greeted(self, hello: Event) -> None:
         super().greeted(hello)
