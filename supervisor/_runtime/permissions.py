@@ -8,6 +8,7 @@ from .._core.calls import ToolCall
 from .._core.events import Asked
 from .._core.requests import Request
 from .._watchdog.context import run_in_context
+from ..agents._team_server import is_team_call
 from .agent import LiveAgent
 from .pending import Answer, Ask
 from .services import Services
@@ -18,7 +19,7 @@ async def permit(services: Services, live: LiveAgent, call: ToolCall) -> bool:
     policy = live.agent.permissions
     record = live.record
     await trio.lowlevel.checkpoint()
-    if policy == "allow":
+    if policy == "allow" or is_team_call(call, live.launch.env):
         return True
     answer: Answer = False
     if policy is None:

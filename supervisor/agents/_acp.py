@@ -13,7 +13,7 @@ from .._os import tree
 from . import _acp_modes as modes
 from . import _acp_programs as programs
 from . import _acp_wire as wire
-from . import _failures
+from . import _failures, _team_server
 from ._acp_calls import Calls, processes_of
 from ._elicitation import fill_in
 from ._interface import AgentError, Launch, Message, Report, Session
@@ -152,7 +152,8 @@ class AcpSession(RpcSession):
         return {"loadSession": False, **(reply.get("agentCapabilities") or {})}
 
     async def _open(self, can: Json, resume: str | None) -> None:
-        where: Json = {"cwd": self._launch.cwd, "mcpServers": []}
+        servers = _team_server.acp_servers(self._launch.env)
+        where: Json = {"cwd": self._launch.cwd, "mcpServers": servers}
         self._id = resume
         if resume:
             self.phase = "resuming its session"

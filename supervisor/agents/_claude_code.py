@@ -13,6 +13,7 @@ from .._core.calls import as_text
 from .._core.evidence import Sample
 from .._os import tree
 from . import _claude_wire as wire
+from . import _team_server
 from ._claude_calls import Calls, is_shell
 from ._claude_hooks import UserHooks
 from ._claude_permissions import DENIED, MUST_ASK, decide, overrules, would_slip_by
@@ -64,6 +65,7 @@ class ClaudeCode(ProcessAgent):
         }
         # A rule saves a round trip for each call. Its own rules that deny still come first.
         arguments = ["--allowedTools=Bash"] if self.permissions == "allow" else []
+        arguments += _team_server.claude_arguments(launch.env)
         for option, value in options.items():
             if value:  # joined if need be, so that a value is never read as an option
                 arguments += [f"{option}={value}"] if value.startswith("-") else [option, value]

@@ -11,6 +11,7 @@ from .._core.evidence import Sample
 from .._core.outcome import Cause, CauseKind
 from .._os import tree
 from . import _codex_wire as wire
+from . import _team_server
 from ._codex_requests import HANDLERS
 from ._codex_thread import Thread
 from ._interface import Launch, Message, Report, Session
@@ -100,7 +101,8 @@ class CodexSession(RpcSession):
         return "rejected" if refused else "error"
 
     async def _open(self, resume: str | None) -> Thread:
-        settings: Json = {"cwd": self._launch.cwd, "model": self._launch.model, "config": _CONFIG}
+        config = {**_CONFIG, **_team_server.codex_config(self._launch.env)}
+        settings: Json = {"cwd": self._launch.cwd, "model": self._launch.model, "config": config}
         if self._policy:
             # Or a model of its own might answer its requests, in place of the policy.
             settings["approvalsReviewer"] = "user"

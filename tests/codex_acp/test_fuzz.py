@@ -91,7 +91,8 @@ class Babbler:
     """Stands in for the child: it shakes hands, says its messages, and exits."""
 
     pid, returncode, stderr, survivors = None, 0, "", ()
-    clock_jumps = False
+    clock_jumps = is_gone = False
+    argv = ()
 
     def __init__(self, messages):
         self._messages = messages
