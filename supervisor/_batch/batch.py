@@ -1,5 +1,6 @@
 """Take a list of jobs to their outcomes, going on from wherever an earlier run stopped."""
 
+import gc
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -35,6 +36,7 @@ REQUEST_POLL = 1.0
 NOTIFY_WHEN_STOPPING = 3.0
 HALT_NEWS_WAITS = 60.0  # The running jobs have this long to end, so that one message tells all.
 WORKERS_STOP = 30.0  # Jobs on other machines have this long to stop, when the time is up.
+COLLECT_AFTER = 8 << 20  # This counts the characters of answers.
 _SHUTTING_DOWN = "its supervisor is shutting down"
 
 
@@ -114,6 +116,7 @@ class Batch:
         self._launch_failures = FailureStreak()
         self._unpriced_agents: set[str | None] = set()
         self._paused: set[str] = set()
+        self._uncollected = 0
         self._halting = trio.Event()
         self._scheduler = Scheduler(
             self._work,
@@ -419,9 +422,19 @@ class Batch:
         self._announce(outcome)
 
     def _announce(self, outcome: Outcome) -> None:
-        self._entries[outcome.id].outcome = history.brief(outcome) if self._drain else outcome
+        self._entries[outcome.id].outcome = self._let_go(outcome) if self._drain else outcome
         self.counts[outcome.status] += 1
         self._on_outcome(outcome)
+
+    def _let_go(self, outcome: Outcome) -> Outcome:
+        """Return an outcome without its long answer."""
+        # A finished job's objects refer to each other, and hold its answer until they are
+        # collected. Python decides when to collect by the number of objects, not by their size.
+        self._uncollected += len(outcome.text)
+        if self._uncollected > COLLECT_AFTER:
+            self._uncollected = 0
+            gc.collect()
+        return history.brief(outcome)
 
     def _so_far(self) -> BatchResult:
         outcomes = (e.outcome or Outcome(id, "pending") for id, e in self._entries.items())

@@ -160,6 +160,8 @@ def _read_order(flags: _Flags) -> _Order:
     jobs = selection.trials(by_agent, flags.repeat or 1) if flags.compares else by_agent[0]
     if flags.compares:
         check_jobs(jobs)
+    if len(names) > 1 and (job := next((job for job in by_agent[0] if job.model), None)):
+        raise InputError(f"job {job.id} names its own model, which cannot suit several agents")
     if flags.model:
         jobs = [attrs.evolve(job, model=job.model or flags.model) for job in jobs]
     only = selection.select(jobs, flags.only) if flags.only else None

@@ -1,12 +1,13 @@
 """While a batch runs: its hook, its requests, its time limit, and retries by hand."""
 
+import gc
 import json
 import shlex
 
 import pytest
 import trio
 
-from supervisor import Job, Retry, open_supervisor
+from supervisor import Job, Outcome, Retry, open_supervisor
 from supervisor._batch import batch as batch_module
 from supervisor._batch import hooks
 from supervisor._batch.batch import Batch
@@ -181,6 +182,28 @@ async def test_a_command_keeps_no_long_answer_once_it_is_printed(store, autojump
         assert [len(outcome.text) for outcome in printed] == [100_000] * 2
         assert all(len(outcome.text) < 5_000 for outcome in result.outcomes)
     assert len((await batch(numbered(2, talk), store=store)).outcomes[0].text) == 100_000
+
+
+async def test_long_answers_are_freed_without_waiting_for_the_collector(autojump_clock):
+    async def talk(ctx):
+        return "x" * 3_000_000
+
+    def count_answers(outcome):
+        outcomes = (each for each in gc.get_objects() if isinstance(each, Outcome))
+        alive.append(sum(len(each.text) == 3_000_000 for each in outcomes))
+
+    alive = []
+    settings = BatchSettings(jobs=1)
+    options = {"on_outcome": count_answers, "say": print, "drain": trio.lowlevel.checkpoint}
+    gc.freeze()
+    gc.disable()
+    try:
+        async with open_supervisor() as supervisor:
+            await Batch(runner_of(supervisor), "b", numbered(9, talk), settings, **options).run()
+    finally:
+        gc.enable()
+        gc.unfreeze()
+    assert 1 <= max(alive) <= 5
 
 
 def ask_for_retry(store, id):
