@@ -62,7 +62,8 @@ class Run(BaseRun):
             return self.outcome
         return await finish(self._portal.start(self._run.wait))
 
-    def events(self, *, since: int | None = None) -> _Events:
+    def events(self, *, since: int | None = 0) -> _Events:
+        """These begin with the first by default, since the job runs before `start` returns."""
         return _Events(self._portal, partial(self._run.events, since=since))
 
     async def checkpoint(self) -> Checkpoint:

@@ -237,7 +237,7 @@ async def test_an_exception_interrupts_the_jobs_and_they_can_be_resumed(tmp_path
                 supervisor.start(run.job)
             raise KeyError
     assert ((await run.wait()).status, agent.cleaned_up) == ("interrupted", True)
-    assert [item.outcome async for item in run.events()] == [run.outcome]
+    assert [item.outcome async for item in run.events(since=None)] == [run.outcome]
     run.cancel()
     with pytest.raises(trio.ClosedResourceError):
         supervisor.start(run.job)
@@ -258,7 +258,7 @@ async def test_a_read_that_times_out_loses_no_event():
     seen = []
     async with aio.open_supervisor() as supervisor:
         chat = await supervisor.conversation("room", agent=agent)
-        async with chat.send("Count").events(since=0) as events:
+        async with chat.send("Count").events() as events:
             while not (seen and isinstance(seen[-1], event.Finished)):
                 try:
                     async with asyncio.timeout(0.001 * (len(seen) % 3)):
@@ -298,7 +298,7 @@ def test_plain_code_in_many_threads_with_hooks_that_block():
 def test_a_wait_that_times_out_leaves_the_job_running():
     with sync.open_supervisor() as supervisor:
         run = supervisor.start(Job("Go", agent=Scripted(say("Working."), hang())))
-        with run.events(since=0) as events:
+        with run.events() as events:
             next(item for item in events if isinstance(item, event.CallStarted))
         with pytest.raises(TimeoutError):
             run.wait(0.01)
