@@ -12,7 +12,8 @@ from pathlib import Path
 
 import trio
 
-from tests.real_agents.run import isolated, program
+from tests.real_agents.run import isolated
+from tests.soak.disk import small_disk
 from tests.soak.soak import Soak
 
 parser = argparse.ArgumentParser(prog="tox -e soak --", description=__doc__)
@@ -25,15 +26,12 @@ with tempfile.TemporaryDirectory(prefix="soak-") as folder:
     if os.getppid() != 1 or "REAL_AGENTS_BIN" not in os.environ:
         again = [sys.executable, "-m", "tests.soak", *sys.argv[1:]]
         sys.exit(subprocess.call(isolated(again, agents_bin=folder)))
-    disk = Path(folder, "disk")
-    disk.mkdir()
-    size = f"size={64 + 16 * round(options.minutes)}m"
-    subprocess.run([program("mount"), "-t", "tmpfs", "-o", size, "tmpfs", disk], check=True)
-    soak = Soak(Path(folder), disk, options.seed)
-    try:
+    with (
+        small_disk(Path(folder, "disk"), 64 + 16 * round(options.minutes)) as disk,
+        small_disk(Path(folder, "night-disk"), 32) as night_disk,
+    ):
+        soak = Soak(Path(folder), disk, night_disk, options.seed)
         trio.run(soak.run, 60 * options.minutes, options.jobs)
-    finally:
-        subprocess.run([program("umount"), "--lazy", disk], check=True)
 
 for name, count in sorted(soak.counts.items()):
     print(f"{name:<32}{count:>8,}")

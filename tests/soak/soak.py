@@ -15,6 +15,8 @@ import trio
 
 from supervisor import Job, Limits, Profile, Retry, open_supervisor
 from supervisor.agents import Native
+from tests.soak.disk import fill
+from tests.soak.nights import Night
 
 AGENT = Native(command=[sys.executable, "-I", "-S", str(Path(__file__).with_name("agent.py"))])
 HEALTHY = {"quick": 30, "quiet": 10, "busy": 5, "daemon": 5}
@@ -27,14 +29,17 @@ MEMORY_GROWTH = 1.2
 
 
 class Soak(logging.Handler):
-    def __init__(self, folder, disk, seed):
+    def __init__(self, folder, disk, night_disk, seed):
         super().__init__()
         self.folder, self.disk, self.seed = folder, disk, seed
+        self.night_disk = night_disk
         self.store = disk / "store.db"
         self.counts, self.problems, self.memory = Counter(), [], []
         self.numbers = itertools.count()
 
     def emit(self, record):
+        if "cannot use the store" not in record.getMessage():
+            return
         cause = "locked" if "locked" in record.getMessage() else "full"
         self.counts[f"store: writes refused as {cause}"] += 1
 
@@ -66,6 +71,7 @@ class Soak(logging.Handler):
             background.start_soon(self.trouble_the_host)
             background.start_soon(self.sample_memory, me)
             async with trio.open_nursery() as nursery:
+                nursery.start_soon(self.run_nights, ends)
                 for _ in range(at_once):
                     nursery.start_soon(self.run_jobs, supervisor, ends)
             background.cancel_scope.cancel()
@@ -95,6 +101,13 @@ class Soak(logging.Handler):
             self.counts.update(f"step: {step}" for step in taken)
             self.counts.update(f"rung: {stop.action}" for stop in outcome.stops)
             self.counts.update(["jobs", f"jobs {outcome.status}"])
+
+    async def run_nights(self, ends):
+        while trio.current_time() < ends:
+            name = f"{self.seed}-{self.counts['nights']}"
+            night = Night(self.folder, self.night_disk, name, self.expect)
+            await night.run()
+            self.counts.update(["nights", f"night: {night.trouble}, {night.ending}"])
 
     async def trouble_the_host(self):
         dice = random.Random(self.seed)
@@ -143,11 +156,3 @@ class Soak(logging.Handler):
         self.counts["memory: second quarter, MiB"] = early >> 20
         self.counts["memory: last quarter, MiB"] = late >> 20
         self.expect("memory grew", late > MEMORY_GROWTH * early, False)
-
-
-def fill(descriptor):
-    try:
-        while True:
-            os.write(descriptor, bytes(1 << 20))
-    except OSError:
-        return
