@@ -54,6 +54,14 @@ def run(*argv):
     subprocess.run(argv, check=True, env={"PATH": PATH})
 
 
+def kill_ssh():
+    """Drop each connection that this process has made, by ending its `ssh`."""
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if process.name() == "ssh":
+                process.kill()
+
+
 class Host:
     """`ssh far` reaches it, with the `ssh` that is in `bin`."""
 

@@ -20,6 +20,7 @@ from tests.claude.script import tell
 from tests.processes import shell_agent
 from tests.processes.support import DEADLOCK, HOG, until
 from tests.real_agents.test_claude_code import PIXEL
+from tests.ssh.host import kill_ssh
 
 AGENT = Native(command=["python3", shell_agent.__file__], ssh="far")
 SHELL = Command(command=["sh"], ssh="far")
@@ -142,8 +143,7 @@ async def test_a_retry_that_comes_before_the_lease_is_over_does_not_overlap(host
         # While the host's end of the connection is stopped, it cannot learn that ours has gone.
         [relay] = [p for p in below if "i.readline" in " ".join(p.cmdline()) and p.name() != "ssh"]
         relay.parent().suspend()
-        [ssh] = [process for process in below if process.name() == "ssh"]
-        ssh.kill()
+        kill_ssh()
         with trio.fail_after(connection.LEASE_SECONDS / 2):
             outcome = await run.wait()
     assert (outcome.status, outcome.text, outcome.attempts) == ("succeeded", "alone", 2)
@@ -153,9 +153,7 @@ async def test_a_link_that_drops_during_the_check_is_tried_again(host):
     async with open_supervisor(retry=Retry(backoff=0)) as supervisor:
         run = supervisor.start(Job("$ true", agent=AGENT, cwd=host.project, check=TWICE))
         await until((host.disk / "waiting").exists)
-        for process in psutil.Process().children(recursive=True):
-            if process.name() == "ssh":
-                process.kill()
+        kill_ssh()
         outcome = await run.wait()
     assert (outcome.status, outcome.check_output) == ("succeeded", "alone")
 
@@ -182,6 +180,24 @@ async def test_nothing_is_left_when_we_are_killed_and_a_rerun_goes_on(host, numb
     assert not [p for p in psutil.process_iter(["name"]) if p.info["name"] == "ssh"]
     again = await trio.run_process(argv, capture_stdout=True)
     assert json.loads(again.stdout)["text"] == "alone"
+
+
+async def test_while_we_are_suspended_the_tree_ends_and_afterwards_the_job_goes_on(host):
+    program = (
+        "from supervisor._os.host import connection; connection.LEASE_SECONDS = 3.0; "
+        "from supervisor._cli import main; main()"
+    )
+    where = ["--agent", "far", "--cwd", host.project, *configure(host)]
+    argv = [sys.executable, "-c", program, "run", f"$ {TWICE}", "--json", *where]
+    process = await trio.lowlevel.open_process(argv, stdout=subprocess.PIPE)
+    await until((host.disk / "waiting").exists)
+    process.send_signal(signal.SIGSTOP)
+    with trio.fail_after(3 + 4):
+        await until(lambda: not host.processes())
+    process.send_signal(signal.SIGCONT)
+    async with process.stdout:
+        outcome = json.loads(b"".join([chunk async for chunk in process.stdout]))
+    assert (await process.wait(), outcome["text"], outcome["attempts"]) == (0, "alone", 2)
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 import base64
 
-import psutil
 import pytest
 
 from supervisor import Job, Profile, Retry, open_supervisor
@@ -11,6 +10,7 @@ from tests.claude.script import tell
 from tests.processes.support import DEADLOCK, until
 from tests.real_agents.rig import ANSWER, HANG, Rig
 from tests.real_agents.test_claude_code import PIXEL
+from tests.ssh.host import kill_ssh
 
 THERE = {"permissions": "allow", "ssh": "far"}
 AGENTS = {
@@ -46,7 +46,7 @@ async def test_a_deadlock_is_stopped_and_a_busy_call_is_spared(agent, rig, host)
     assert (story.outcome.status, story.outcome.attempts) == ("succeeded", 1)
     assert (len(rig.times("busy-end")), rig.times("hang-end")) == (1, [])
     assert story.outcome.stops[0].evidence.finding == "stuck"
-    assert "The supervisor that runs you unattended" in rig.conversations[-1]
+    assert "nothing can wake it" in rig.conversations[-1]
     assert PIXEL[:20] in rig.conversations[0]
     await until(lambda: not host.processes())
 
@@ -57,8 +57,7 @@ async def test_a_dropped_link_is_resumed_in_the_same_conversation(agent, rig, ho
     async with open_supervisor(retry=Retry(backoff=0.5)) as supervisor:
         run = supervisor.start(Job(prompt, agent=agent, cwd=rig.project))
         await rig.wait_for("cut")
-        [ssh] = [p for p in psutil.Process().children(recursive=True) if p.name() == "ssh"]
-        ssh.kill()
+        kill_ssh()
         outcome = await run.wait()
     assert (outcome.status, outcome.text, outcome.attempts) == ("succeeded", ANSWER, 2)
     assert len(rig.times("first")) == 1

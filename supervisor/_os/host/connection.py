@@ -25,6 +25,8 @@ _OPTIONS = ("-T", "-oBatchMode=yes", "-oControlMaster=no", "-oRemoteCommand=none
 _SSH_FAILED = 255
 # Waiting cannot mend these, even on a host that has worked before.
 _REFUSALS = ("Host key verification failed", "Permission denied", "Too many authentication")
+# This is how sshd's MaxStartups shows, when many jobs connect at once.
+_TURNED_AWAY = "kex_exchange_identification"
 
 _reached = trio.lowlevel.RunVar[frozenset[str]]("hosts that have answered", frozenset())
 
@@ -96,13 +98,20 @@ class Connection:
         """Explain a link that closed before the relay said that it was done."""
         host = self._host
         said = self._trouble or one_line(self._ssh.stderr[-400:], 400)
+        if not said and self.ready.is_set() and self._ssh.returncode == 0:
+            said = f"the host ended the work, having heard nothing from us for {self.lease:g} s"
         said = said or f"ssh exited with code {self._ssh.returncode}"
         if self.ready.is_set():
             return LinkError("crash", f"the connection to {host} was lost: {said}")
         if not self._trouble and self._ssh.returncode != _SSH_FAILED:
             return LinkError("launch", f"cannot run Python 3 on {host}: {said}")
-        is_outage = host in _reached.get() and not any(words in said for words in _REFUSALS)
-        return LinkError("provider" if is_outage else "launch", f"cannot reach {host}: {said}")
+        message = f"cannot reach {host}: {said}"
+        if any(words in said for words in _REFUSALS):
+            return LinkError("launch", message)
+        # A host that has answered before is waited for, and one that never has may be a mistake.
+        if host in _reached.get():
+            return LinkError("provider", message)
+        return LinkError("startup" if _TURNED_AWAY in said else "launch", message)
 
     async def _keep_alive(self) -> None:
         # Beats are counted rather than seconds, so that our own suspension is not taken for the
