@@ -62,6 +62,9 @@ class AsyncioHost(Host):
     def call(self, function: Callable[[], T]) -> T:
         return self._portal.call(function)
 
+    def call_soon(self, function: Callable[[], None]) -> None:
+        self._loop.call_soon_threadsafe(self._portal.call, function)
+
     async def wait(self, work: Callable[[], Awaitable[T]]) -> T:
         return await finish(self._portal.start(work))
 

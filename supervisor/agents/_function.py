@@ -5,6 +5,7 @@ import inspect
 import itertools
 import math
 import warnings
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -129,7 +130,10 @@ class Context:
 
     def spend(self, *, input: int = 0, output: int = 0, cost: float | None = None) -> None:
         """Count tokens, and their cost in US dollars."""
-        self._host.call(partial(self._report.usage, Tokens(input, output), cost))
+        for amount in (input, output, cost or 0):
+            if not 0 <= amount < math.inf:
+                raise ValueError(f"expected an amount, not {amount!r}")
+        self._session.spend(Tokens(input, output), cost)
 
     async def ask(self, question: str) -> str | None:
         """A person's answer, or None if nobody gave one."""
@@ -216,14 +220,18 @@ class InProcessSession(Session):
 
     async def run(self) -> None:
         async for message, context in self._messages:
-            answer = failure = None
-            self.report.turn_started()
-            with trio.CancelScope() as self._turn:
-                try:
-                    answer = await run_in_context(context, partial(self.take_turn, message))
-                except Exception as error:
-                    failure = self._classify(error)
-            self.report.turn_ended(answer, failure)
+            await run_in_context(context, partial(self._serve, message))
+
+    async def _serve(self, message: Message) -> None:
+        answer = failure = None
+        self.report.turn_started()
+        with trio.CancelScope() as self._turn:
+            try:
+                answer = await self.take_turn(message)
+            except Exception as error:
+                failure = self._classify(error)
+        # No other task runs before this, so an answer stands even if its cost has passed a cap.
+        self.report.turn_ended(answer, failure)
 
     async def send(self, message: Message) -> None:
         # A conversation's session serves many senders, and each turn belongs to one of them.
@@ -266,25 +274,45 @@ class FunctionSession(InProcessSession):
         self.numbers = itertools.count(1)
         self._function = function
         self._calls: dict[str, _Body] = {}
+        self._unreported: deque[tuple[Tokens, float | None]] = deque()
+        self._has_returned = False
 
     async def take_turn(self, message: Message) -> str | None:
         if message.checkpoint:  # The ids of calls stay unique across attempts.
             self.numbers = itertools.count(message.checkpoint.tally.calls + 1)
-        answer = None
         try:
             with enter_span.get()(None):
-                answer = await self.host.run_app(partial(self._answer, Context(self, message)))
+                return await self.host.run_app(partial(self._answer, Context(self, message)))
         except* _PastCap:
-            pass  # The runtime has already failed the job, with the cap as its cause.
-        return answer
+            # Without a failure, what it had last said would pass for its answer.
+            raise AgentError("cap", "it reached a cap") from None
+        finally:
+            self._has_returned = False
+            self._report_spend()
 
     async def _answer(self, context: Context) -> str | None:
-        if not inspect.isawaitable(work := self._function(context)):
-            raise AgentError("launch", "the agent must be an async function")
-        return as_text(await work) or None
+        try:
+            if not inspect.isawaitable(work := self._function(context)):
+                raise AgentError("launch", "the agent must be an async function")
+            return as_text(await work) or None
+        finally:
+            self._has_returned = True
+
+    def spend(self, tokens: Tokens, cost: float | None) -> None:
+        """Count this when the function next waits, or else together with its answer.
+
+        On another loop, a cap could otherwise end it between its last `spend` and its `return`.
+        """
+        self._unreported.append((tokens, cost))
+        self.host.call_soon(self._report_spend)
+
+    def _report_spend(self) -> None:
+        while self._unreported and not self._has_returned:
+            self.report.usage(*self._unreported.popleft())
 
     def begin_call(self, call: ToolCall, body: _Body) -> bool:
         """Return whether the call may run."""
+        self._report_spend()
         if not self.report.call_started(call):
             return False
         self._calls[call.id] = body

@@ -55,6 +55,10 @@ class Host:
         """The app's code calls the supervisor."""
         return function()
 
+    def call_soon(self, function: Callable[[], None]) -> None:
+        """Like `call`, but the supervisor acts on it only once the app's code next waits."""
+        function()
+
     async def wait(self, work: Callable[[], Awaitable[T]]) -> T:
         """The app's code awaits the supervisor."""
         return await work()

@@ -171,6 +171,37 @@ async def test_a_worker_thread_can_report_and_no_call_starts_past_the_cap():
     assert ran == [0, 1]
 
 
+@pytest.mark.parametrize("library", [trio, asyncio])
+def test_an_answer_that_passes_a_cap_stands_and_other_work_is_cut_off(library):
+    async def agent(ctx):
+        ctx.say("Not an answer.")
+        ctx.spend(cost=2)
+        if ctx.task == "waits":
+            await library.sleep(60)
+        elif ctx.task == "calls":
+            with ctx.tool_call("step"):
+                pass
+        return "Paid for."
+
+    async def main(opener):
+        async with opener() as supervisor:
+            # Trio runs tasks in a random order, so once would prove little.
+            for task in ("answers", "waits", "calls") * 8:
+                outcome = await supervisor.run(Job(task, agent=agent, limits={"cost": 1}))
+                seen.add((task, outcome.status, outcome.calls, outcome.cost))
+
+    seen = set()
+    if library is trio:
+        trio.run(main, trio_api.open_supervisor)
+    else:
+        asyncio.run(main(aio.open_supervisor))
+    assert seen == {
+        ("answers", "succeeded", 0, 2),
+        ("waits", "failed", 0, 2),
+        ("calls", "failed", 0, 2),
+    }
+
+
 @pytest.mark.parametrize("canceller", ["asyncio", "anyio"])
 @on_asyncio
 async def test_cancelling_run_cancels_the_job_and_waits_for_its_end(canceller):
