@@ -17,8 +17,8 @@ from supervisor._core.secrets import Secrets
 from supervisor._temporal import payloads
 from supervisor._temporal.lease import Lease
 from supervisor._temporal.link import Unreachable
+from supervisor._temporal.orders import OnWorker, order_for
 from supervisor._temporal.payloads import Order, Progress, Result, unpack
-from supervisor._temporal.submit import OnWorker, order_for
 
 WITHOUT_SDK = (
     "import sys; sys.modules['temporalio'] = None; from supervisor._cli import main; main()"

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal, Protocol, TypeVar
 
+import attrs
 import trio
 
 T = TypeVar("T")
@@ -10,10 +11,55 @@ Say = Callable[[str, str], object]
 """Shows a label and a line to whoever runs the command."""
 
 RETRY = 1.0
+# The reasons with which we stop a workflow. Later releases read them from its history.
+CANCELLED = "supervisor: it was cancelled"
+HALTED = "supervisor: its batch halted, and it may be carried on"
 
 
 class Unreachable(Exception):
     """A request failed in a way that may pass. Whether the server acted on it is unknown."""
+
+
+@attrs.frozen
+class Terms:
+    """What a workflow was asked to do. One from the first release has only `digest`."""
+
+    digest: str
+    """Of the prompt."""
+    rules: str | None = None
+    """A digest of what counts as success: the check, and whether there is a worktree."""
+    cwd: str | None = None
+
+
+@attrs.frozen
+class Execution:
+    """One run of a job's workflow, as it stood when we last asked."""
+
+    id: str
+    run: str
+    terms: Terms
+    is_new: bool = False
+    """Whether we have just started it, rather than found it."""
+    closed_at: float | None = None
+    is_queued: bool = False
+    worker: str | None = None
+    """The worker that has it, as PID@HOST."""
+    progress: Any = None
+    """What its last heartbeat held."""
+
+    @property
+    def running(self) -> bool:
+        return self.closed_at is None
+
+
+@attrs.frozen
+class Ending:
+    """A worker's `result`, or else why there is none, with the last heartbeat if that is known."""
+
+    result: Any = None
+    cancelled: bool = False
+    why: str = ""
+    progress: Any = None
 
 
 class LeasedJob(Protocol):

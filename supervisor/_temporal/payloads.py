@@ -11,10 +11,13 @@ from .._core.calls import CallRecord
 from .._core.checkpoint import Checkpoint, clip
 from .._core.decision import Decision
 from .._core.errors import InputError
-from .._core.outcome import Outcome
+from .._core.outcome import Cause, Outcome, Status
+from .._core.result import Result as WorkResult
 from .._core.secrets import Secrets
-from .._runtime.job_spec import Job
-from .._store.codec import decode, to_data
+from .._core.settings import positive
+from .._runtime.job_spec import Job, with_fallbacks
+from .._runtime.place import refuse_on_host, with_sandbox
+from .._store.codec import DamagedRowError, decode, to_data
 from ..agents import Agent
 from .workspace import Workspace
 
@@ -29,7 +32,33 @@ _STATE = 64 << 10
 _TEXT = 16 << 10
 _STOPS = 16 << 10
 _CUT_OFF = 32 << 10
-_DETAILED, _BRIEF = 2_000, 150  # characters of a call's input, and of its result
+_ANSWER = 64 << 10
+# In characters of a call's input, and of its result.
+_DETAILED = 2_000
+_BRIEF = 150
+_SECOND_FORM = "order2"
+
+
+@attrs.frozen(kw_only=True)
+class Allowance:
+    """The totals past which a job alone has used up what was left under its batch's caps."""
+
+    calls: int | None = attrs.field(default=None, validator=positive)
+    tokens: int | None = attrs.field(default=None, validator=positive)
+    cost: float | None = attrs.field(default=None, validator=positive)
+
+
+@attrs.frozen(kw_only=True)
+class WorktreeOrder:
+    """How to make a job's worktree, and what to hold its work to."""
+
+    batch: str
+    run: str
+    """Names this run of the job. The worker that takes it over finds its worktree by this."""
+    setup: Any = None
+    protect: tuple[str, ...] = ()
+    after: dict[str, WorkResult] = attrs.Factory(dict)
+    """The results of the jobs that it comes after, by their ids."""
 
 
 @attrs.frozen(kw_only=True)
@@ -48,18 +77,32 @@ class Order:
     shell: bool = False
     progress: Any = None
     """From the `Result` of an earlier workflow, which this one carries on."""
+    allowance: Allowance = Allowance()
+    worktree: WorktreeOrder | None = None
+    sandbox: bool = False
+    scrub_env: bool = False
+    no_fallback: bool = False
 
     def job(self, agent_named: Callable[[str | None], Agent]) -> Job:
-        return Job(
+        agent = agent_named(self.agent)
+        if self.no_fallback:
+            agent = attrs.evolve(agent, fallback=())
+        if self.sandbox:
+            agent = with_sandbox(agent)
+        job = Job(
             self.prompt,
             id=self.id,
-            agent=agent_named(self.agent),
+            agent=agent,
             cwd=self.cwd,
             model=self.model,
+            scrub_env=self.scrub_env,
             limits=self.limits,
             attempts=self.attempts,
             check=self.check[0] if self.shell else self.check or None,
         )
+        for each in with_fallbacks(job):
+            refuse_on_host(each.agent, "a Temporal worker")
+        return job
 
 
 @attrs.frozen(kw_only=True)
@@ -70,13 +113,15 @@ class Progress:
     marker: str | None = None
     workspace: Workspace = "shared"
     """Once it has been gone, sharing what replaced it does not bring the files back."""
+    run: str | None = None
+    """The `run` of its worktree, which stays the same in a workflow that carries the job on."""
 
 
 @attrs.frozen
 class Result:
     outcome: Outcome
     progress: Any = None
-    """Kept if the job failed for its surroundings, such as a login, and so may go on later."""
+    """Kept if the job may go on later: it was stopped, or failed for its surroundings."""
 
 
 def workflow_id(batch: str, job: str) -> str:
@@ -89,17 +134,57 @@ def workflow_id(batch: str, job: str) -> str:
 def unpack(data: Any, cls: type[T]) -> T:
     try:
         return decode(json.dumps(data), cls)
-    except Exception:  # cattrs has no one class for its failures
+    except DamagedRowError:
         raise InputError(f"this release cannot read its {cls.__name__.lower()}") from None
 
 
 def pack_order(order: Order) -> Any:
     data = attrs.asdict(order)
-    if _size(data) > MAX_PAYLOAD:
+    if _size({**data, "progress": None}) > MAX_PAYLOAD:
         raise InputError(
             f"job {order.id} is over the limit of {MAX_PAYLOAD >> 10} KiB for a job on Temporal"
         )
+    if order.worktree or order.sandbox or order.scrub_env or order.no_fallback:
+        # A worker of the first release would pass over these fields, and run the job without them.
+        # It cannot read this form, and so leaves the job to another.
+        return {_SECOND_FORM: data}
     return data
+
+
+def unpack_order(data: Any) -> Order:
+    return unpack(_order_fields(data), Order)
+
+
+def carried_by(order: Any) -> Any:
+    """Return the progress that a packed order carries on from, if any."""
+    return _order_fields(order).get("progress")
+
+
+def _order_fields(data: Any) -> dict[str, Any]:
+    fields = data.get(_SECOND_FORM, data) if isinstance(data, dict) else None
+    return fields if isinstance(fields, dict) else {}
+
+
+def outcome_so_far(id: str, status: Status, cause: Cause, done: Checkpoint) -> Outcome:
+    """Return the outcome of a job of which there is only a checkpoint."""
+    tally = done.tally
+    return Outcome(
+        id,
+        status,
+        text=done.text,
+        attempts=done.attempts,
+        calls=tally.calls,
+        stops=done.stops,
+        tool_timeouts=tally.tool_timeouts,
+        tokens=tally.tokens,
+        cost=None if tally.unpriced else tally.cost,
+        cause=cause,
+        conversation_id=done.conversation_id,
+        elapsed=done.elapsed,
+        agent=done.agent,
+        known_cost=tally.cost or 0.0,
+        refusals=done.refusals,
+    )
 
 
 def pack_result(result: Result, secrets: Secrets) -> Any:
@@ -113,11 +198,13 @@ def pack_result(result: Result, secrets: Secrets) -> Any:
 def pack_progress(progress: Progress, secrets: Secrets) -> Any:
     """Short of room, older calls lose their results, and then are left out."""
     whole = progress.checkpoint
-    bare = attrs.evolve(whole, task="", calls=(), cut_off=(), stops=())
+    bare = attrs.evolve(whole, task="", calls=(), cut_off=(), stops=(), answer=None)
     data = to_data(attrs.evolve(progress, checkpoint=bare), secrets)
     fitted = data["checkpoint"]
-    if _size(fitted["state"]) > _STATE:
-        fitted["state"] = None
+    # The next worker gives these two back to the job, so they are sealed rather than masked.
+    state = secrets.seal_data(whole.state)
+    fitted["state"] = state if _size(state) <= _STATE else None
+    fitted["answer"] = whole.answer and _fit(secrets.seal(whole.answer), _ANSWER)
     for name in ("text", "thinking"):
         fitted[name] = _fit(fitted[name], _TEXT)
     fitted["stops"] = _newest([_stop(stop, secrets) for stop in whole.stops], _STOPS)
@@ -131,11 +218,13 @@ def _stop(stop: Decision, secrets: Secrets) -> Any:
 
 
 def _calls(records: tuple[CallRecord, ...], room: int, secrets: Secrets) -> list[Any]:
-    kept, plenty = [], room * 2 // 3
+    kept = []
+    plenty = room * 2 // 3
     for record in reversed(records):
         # Masked before it is cut short, or half of a secret could stay.
         data = to_data(attrs.evolve(record, deadline=None), secrets)
-        call, limit = data["call"], _DETAILED if room > plenty else _BRIEF
+        call = data["call"]
+        limit = _DETAILED if room > plenty else _BRIEF
         data["result"] = clip(data["result"], limit) if room > plenty else ""
         call["command"] = call["command"] and clip(call["command"], limit)
         if len(given := json.dumps(call["input"], ensure_ascii=False)) > limit:
@@ -156,7 +245,8 @@ def _newest(items: Iterable[Any], room: int) -> list[Any]:
 
 
 def _fit(text: str, room: int) -> str:
-    fitted, limit = text, len(text)
+    fitted = text
+    limit = len(text)
     while (size := _size(fitted)) > room and limit > 2:  # a character takes from 1 to 12 bytes
         limit = limit * room // size * 9 // 10
         fitted = clip(text, max(limit, 2))

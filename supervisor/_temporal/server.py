@@ -7,7 +7,7 @@ We take tasks and send heartbeats with the plain requests that it would use itse
 
 import os
 import re
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
@@ -16,7 +16,9 @@ from typing import Any, Literal, TypeVar
 import attrs
 import trio
 from temporalio import exceptions
-from temporalio.api.enums.v1 import TaskQueueType
+from temporalio.api.common.v1 import Payloads, WorkflowExecution
+from temporalio.api.enums.v1 import EventType, PendingActivityState, TaskQueueType
+from temporalio.api.history.v1 import HistoryEvent
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice import v1 as api
 from temporalio.client import (
@@ -34,7 +36,8 @@ from .._core.errors import InputError
 from .._core.text import one_line
 from . import workflow
 from .bridge import Bridge
-from .link import Say, Unreachable
+from .link import CANCELLED, HALTED, Ending, Execution, Say, Terms, Unreachable
+from .payloads import carried_by
 from .settings import TemporalSettings
 
 T = TypeVar("T")
@@ -54,33 +57,18 @@ class NotFound(InputError):
     """The server has no such task, workflow or namespace, or not any more."""
 
 
-@attrs.frozen
-class Execution:
-    """One run of a job's workflow."""
-
-    id: str
-    run: str | None
-    digest: str
-    """Of the prompt that it was started with."""
-    running: bool
-
-
-@attrs.frozen
-class Ending:
-    """A worker's `result`, or else why there is none, with the last heartbeat if that is known."""
-
-    result: Any = None
-    cancelled: bool = False
-    why: str = ""
-    progress: Any = None
-
-
 class Server:
+    """One namespace of one server. A request that is lost raises `Unreachable`."""
+
     def __init__(
         self, bridge: Bridge, client: Client, settings: TemporalSettings, address: str, say: Say
     ) -> None:
         self.client = client
-        self._bridge, self._settings, self._address, self._say = bridge, settings, address, say
+        self.address = address
+        self.namespace = settings.namespace
+        self._bridge = bridge
+        self._settings = settings
+        self._say = say
         self._queue = TaskQueue(name=settings.task_queue)
         self._lost = False
 
@@ -89,23 +77,23 @@ class Server:
         try:
             answer = await self._bridge.call(coroutine)
         except RPCError as error:
-            refusal = f"Temporal at {self._address} refused a request: {_reason(error)}"
+            refusal = f"Temporal at {self.address} refused a request: {_reason(error)}"
             if error.status == RPCStatusCode.NOT_FOUND:
                 raise NotFound(refusal) from None
             if error.status in _REFUSALS:
                 raise InputError(refusal) from None
             if not self._lost:
-                self._say("note", f"lost Temporal at {self._address}: {_reason(error)}; retrying")
+                self._say("note", f"lost Temporal at {self.address}: {_reason(error)}; retrying")
             self._lost = True
             raise Unreachable(str(error)) from None
         if self._lost:
-            self._say("note", f"Temporal at {self._address} answers again")
+            self._say("note", f"Temporal at {self.address} answers again")
         self._lost = False
         return answer
 
-    async def start(self, id: str, order: Any, digest: str, over: Execution | None) -> Execution:
+    async def start(self, id: str, order: Any, terms: Terms, over: Execution | None) -> Execution:
         """Start the workflow or find it. Only the run that `over` names is ever replaced."""
-        if over and (found := await self._find(id)).run != over.run:
+        if over and (found := await self.find(id)) and found.run != over.run:
             return found
         reuse = WorkflowIDReusePolicy
         starting = self.client.start_workflow(
@@ -113,42 +101,104 @@ class Server:
             args=[order, self._settings.heartbeat_timeout],
             id=id,
             task_queue=self._settings.task_queue,
-            memo={"digest": digest},
+            memo=attrs.asdict(terms),
             id_reuse_policy=reuse.ALLOW_DUPLICATE if over else reuse.REJECT_DUPLICATE,
             id_conflict_policy=WorkflowIDConflictPolicy.FAIL,
         )
         with suppress(exceptions.WorkflowAlreadyStartedError):
-            return Execution(id, (await self.request(starting)).result_run_id, digest, True)
-        return await self._find(id)
+            run = (await self.request(starting)).result_run_id
+            return Execution(id, run or "", terms, is_new=True)
+        if found := await self.find(id):
+            return found
+        raise Unreachable("the workflow was deleted in between")
 
-    async def _find(self, id: str) -> Execution:
-        found = await self.request(self.client.get_workflow_handle(id).describe())
-        digest = await self.request(found.memo_value("digest", ""))
-        return Execution(id, found.run_id, digest, found.status == WorkflowExecutionStatus.RUNNING)
+    async def find(self, id: str, run: str | None = None) -> Execution | None:
+        """Return a run of a workflow as it stands now, by default the latest."""
+        try:
+            found = await self.request(self.client.get_workflow_handle(id, run_id=run).describe())
+        except NotFound:
+            return None
+        memo = await self.request(found.memo())
+        terms = Terms(memo.get("digest", ""), memo.get("rules"), memo.get("cwd"))
+        if found.status != WorkflowExecutionStatus.RUNNING:
+            closed_at = found.close_time or found.start_time
+            return Execution(id, found.run_id, terms, closed_at=closed_at.timestamp())
+        for activity in found.raw_description.pending_activities:
+            is_queued = activity.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
+            return Execution(
+                id,
+                found.run_id,
+                terms,
+                is_queued=is_queued,
+                worker=None if is_queued else activity.last_worker_identity,
+                progress=self.first_payload(activity.heartbeat_details),
+            )
+        return Execution(id, found.run_id, terms)
 
-    async def cancel(self, execution: Execution) -> None:
-        with suppress(NotFound):  # it has ended
-            handle = self.client.get_workflow_handle(execution.id, run_id=execution.run)
-            await self.request(handle.cancel())
+    def first_payload(self, payloads: Payloads) -> Any:
+        """Return None if there is none, or if another program wrote it in a form that we lack."""
+        with suppress(RuntimeError, KeyError, ValueError):
+            converter = self.client.data_converter.payload_converter
+            return next(iter(converter.from_payloads(payloads.payloads[:1])), None)
+        return None
+
+    async def stop(self, id: str, run: str, reason: str) -> bool:
+        """Ask for a run to end, and return whether it has. Repeat this until it has.
+
+        Only a worker acts on a cancellation, and there may be none. So a job that no worker has is
+        terminated, which the server does by itself. Its checkpoint goes into the termination.
+        """
+        found = await self.find(id, run)
+        if found is None or not found.running:
+            return True
+        with suppress(NotFound):  # It has just ended.
+            history = await self._history(found)
+            scheduled = EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED
+            if found.is_queued or all(event.event_type != scheduled for event in history):
+                start = history[0].workflow_execution_started_event_attributes
+                progress = found.progress or carried_by(self.first_payload(start.input))
+                handle = self.client.get_workflow_handle(id, run_id=run)
+                await self.request(handle.terminate(progress, reason=reason))
+                return True
+            request = api.RequestCancelWorkflowExecutionRequest(
+                namespace=self.namespace,
+                workflow_execution=WorkflowExecution(workflow_id=id, run_id=run),
+                identity=self.client.identity,
+                reason=reason,
+            )
+            service = self.client.workflow_service
+            await self.request(service.request_cancel_workflow_execution(request))
+        return False
+
+    async def why_stopped(self, execution: Execution) -> str | None:
+        """Return the reason with which a run was first cancelled or terminated."""
+        with suppress(NotFound):
+            for event in await self._history(execution):
+                cancel = event.workflow_execution_cancel_requested_event_attributes
+                termination = event.workflow_execution_terminated_event_attributes
+                if reason := cancel.cause or termination.reason:
+                    return reason
+        return None
+
+    async def _history(self, execution: Execution) -> Sequence[HistoryEvent]:
+        handle = self.client.get_workflow_handle(execution.id, run_id=execution.run)
+        return (await self.request(handle.fetch_history())).events
 
     async def ending(self, execution: Execution) -> Ending:
+        """Wait for a run to end."""
         handle = self.client.get_workflow_handle(execution.id, run_id=execution.run)
         try:
             return Ending(await self.request(handle.result()))
         except NotFound:
             return Ending(cancelled=True, why="its workflow was deleted")
         except WorkflowFailureError as error:
-            cause = error.cause
-        if isinstance(cause, exceptions.CancelledError):
-            return Ending(cancelled=True, why="it was cancelled")
-        if isinstance(cause, exceptions.TerminatedError):
-            return Ending(cancelled=True, why=f"its workflow was terminated: {cause.message}")
-        last, progress = cause.__cause__ or cause, None
-        if isinstance(last, exceptions.TimeoutError) and last.last_heartbeat_details:
-            progress = last.last_heartbeat_details[0]
-        if getattr(cause, "retry_state", None) == exceptions.RetryState.CANCEL_REQUESTED:
-            return Ending(None, True, "it was cancelled, and its worker did not answer", progress)
-        return Ending(why=f"Temporal gave it up: {one_line(str(last), 300)}", progress=progress)
+            return _ending_without_result(error.cause)
+
+    async def retention(self) -> float:
+        """Return for how many seconds the server remembers a workflow that has ended."""
+        question = api.DescribeNamespaceRequest(namespace=self.namespace)
+        answer = await self.request(self.client.workflow_service.describe_namespace(question))
+        return answer.config.workflow_execution_retention_ttl.ToTimedelta().total_seconds()
 
     async def has_workers(self) -> bool:
         # A worker that is full asks for no activity, but it always asks for workflow tasks.
@@ -189,26 +239,40 @@ class Server:
             await self._bridge.call(worker.run())
         except RuntimeError as error:
             reason = _reason(error.__cause__ or error)
-            raise InputError(f"Temporal at {self._address} refused this worker: {reason}") from None
+            raise InputError(f"Temporal at {self.address} refused this worker: {reason}") from None
         finally:
             with trio.move_on_after(SHUTDOWN_SECONDS, shield=True):
                 await self._bridge.call(worker.shutdown())
 
 
+def _ending_without_result(cause: BaseException) -> Ending:
+    if isinstance(cause, exceptions.CancelledError):
+        return Ending(cancelled=True, why="it was cancelled")
+    if isinstance(cause, exceptions.TerminatedError):
+        if cause.message in (CANCELLED, HALTED):
+            return Ending(None, True, "it was cancelled", next(iter(cause.details), None))
+        return Ending(cancelled=True, why=f"its workflow was terminated: {cause.message}")
+    last = cause.__cause__ or cause
+    progress = None
+    if isinstance(last, exceptions.TimeoutError) and last.last_heartbeat_details:
+        progress = last.last_heartbeat_details[0]
+    if getattr(cause, "retry_state", None) == exceptions.RetryState.CANCEL_REQUESTED:
+        return Ending(None, True, "it was cancelled, and its worker did not answer", progress)
+    return Ending(why=f"Temporal gave it up: {one_line(str(last), 300)}", progress=progress)
+
+
 class ActivityTask:
-    """See `link.Task`."""
+    """A `link.LeasedJob` on a real server."""
 
     def __init__(self, server: Server, task: api.PollActivityTaskQueueResponse) -> None:
         self._server = server
         self._handle = server.client.get_async_activity_handle(task_token=task.task_token)
         self.timeout = task.heartbeat_timeout.ToTimedelta().total_seconds() or 60.0
         self.order = self.progress = None
-        decode = server.client.data_converter.payload_converter.from_payloads
         # Another program may use this queue. What we cannot read is refused with the order.
         if task.activity_type.name == workflow.NAME:
-            with suppress(RuntimeError, KeyError, ValueError):
-                (self.order,) = decode(task.input.payloads)
-                self.progress = next(iter(decode(task.heartbeat_details.payloads)), None)
+            self.order = server.first_payload(task.input)
+            self.progress = server.first_payload(task.heartbeat_details)
 
     async def heartbeat(self, progress: Any) -> Literal["go on", "cancel", "let go"]:
         try:
@@ -227,7 +291,8 @@ class ActivityTask:
         return True
 
     async def hand_back(self, progress: Any, why: str) -> None:
-        error, details = exceptions.ApplicationError(why), [progress] if progress else []
+        error = exceptions.ApplicationError(why)
+        details = [progress] if progress else []
         with suppress(NotFound):
             await self._server.request(self._handle.fail(error, last_heartbeat_details=details))
 

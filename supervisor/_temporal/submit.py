@@ -1,127 +1,101 @@
 """Run a batch's jobs as workflows. Temporal holds their state, so a submitter can come and go."""
 
-import os
-from typing import TYPE_CHECKING, Any, ClassVar
+from contextlib import suppress
+from typing import TYPE_CHECKING, NoReturn
 
 import attrs
 import trio
 
 from .._batch.executor import Ticket
-from .._core.errors import InputError
+from .._batch.settings import BatchSettings
+from .._core.errors import InputError, StoreError
 from .._core.outcome import Cause, Outcome
-from .._core.retry import blames_surroundings
-from .._core.settings import Limits, Retry
-from .._runtime.job_spec import Job
-from .._store.log import digest
-from .._watchdog.nursery import open_quiet_nursery
-from ..agents import Agent, AgentError, Launch, Report, Session
-from .link import Say, persist
-from .payloads import Order, Progress, Result, pack_order, unpack, workflow_id
+from .._runtime.services import Services
+from .._store import queries, submissions
+from .link import CANCELLED, Say, Unreachable
+from .mirror import Mirror
+from .orders import order_for, terms_of
+from .payloads import Order, WorktreeOrder, outcome_so_far
+from .remote_job import RemoteJob, Shared
 
 if TYPE_CHECKING:
-    from .server import Ending, Execution, Server
+    from .server import Server
 
 STARTS_AT_ONCE = 16
-
-
-@attrs.frozen(kw_only=True)
-class OnWorker(Agent):
-    """Stands for the agent that has this name in a worker's config."""
-
-    kind: ClassVar[str] = "temporal"
-    name: str | None
-
-    def session(self, launch: Launch, report: Report) -> Session:
-        raise AgentError("launch", "this agent runs only on a worker")
+LOOK_EVERY = 2.0  # at each running job's heartbeat
+LOOKS_A_SECOND = 20  # at most, unless the batch has caps to keep
+TIDY_EVERY = 2.0
 
 
 class Submitter:
-    """An `Executor`. Cancelling it leaves the workflow running."""
+    """A batch's `Executor`. Cancelling it leaves the workflows running."""
 
-    def __init__(self, server: "Server", limits: Limits, retry: Retry, say: Say) -> None:
-        self._server, self._limits, self._retry, self._say = server, limits, retry, say
-        self._starting = trio.Semaphore(STARTS_AT_ONCE)
+    def __init__(
+        self, server: "Server", services: Services, settings: BatchSettings, say: Say
+    ) -> None:
         self.unfinished = 0
+        self._server = server
+        self._services = services
+        self._store = services.store
+        self._settings = settings
+        self._shared = Shared(
+            server=server,
+            store=services.store,
+            say=say,
+            starting=trio.Semaphore(STARTS_AT_ONCE),
+            look_every=self._look_every,
+        )
 
     async def __call__(self, ticket: Ticket) -> Outcome:
+        stored = None
+        if ticket.earlier:
+            with suppress(StoreError):
+                stored = await self._store.read(lambda db: queries.checkpoint(db, ticket.place.key))
+        mirror = Mirror(self._store, ticket, stored)
         self.unfinished += 1
         try:
-            execution = await self._attach(ticket)
-            async with open_quiet_nursery() as nursery:
-                nursery.start_soon(self._cancel_when_asked, ticket, execution)
-                outcome = (await self._result(ticket.id, execution)).outcome
-                nursery.cancel_scope.cancel()
-        except InputError as error:
-            outcome = Outcome(ticket.id, "failed", cause=Cause("launch", str(error)))
+            order = self._order(ticket)
+            terms = terms_of(order, self._settings)
+            outcome = await RemoteJob(self._shared, ticket, order, terms, mirror).run()
+        except (InputError, StoreError) as error:
+            outcome = outcome_so_far(ticket.id, "failed", Cause("launch", str(error)), mirror.head)
+        except trio.Cancelled:
+            mirror.leave()
+            raise
         self.unfinished -= 1
         return outcome
 
-    async def _attach(self, ticket: Ticket) -> "Execution":
-        order, server = pack_order(order_for(ticket.job, self._limits, self._retry)), self._server
-        id, wanted = workflow_id(ticket.place.batch or "", ticket.id), digest(ticket.job.prompt)
+    def _order(self, ticket: Ticket) -> Order:
+        order = order_for(ticket.job, self._services.limits, self._services.retry)
+        if not self._settings.worktrees:
+            return order
+        worktree = WorktreeOrder(
+            batch=ticket.place.batch or "",
+            run=ticket.place.key,
+            setup=self._settings.setup,
+            protect=tuple(self._settings.protect),
+            after={id: attrs.evolve(result, files=()) for id, result in ticket.after.items()},
+        )
+        return attrs.evolve(order, worktree=worktree)
 
-        async def start(over: "Execution | None" = None, progress: Any = None) -> "Execution":
-            carried_on = {**order, "progress": progress}
-            async with self._starting:
-                return await persist(lambda: server.start(id, carried_on, wanted, over))
+    def _look_every(self) -> float:
+        settings = self._settings
+        if settings.cost or settings.tokens or settings.calls:
+            return LOOK_EVERY
+        return max(LOOK_EVERY, self.unfinished / LOOKS_A_SECOND)
 
-        found = await start()
-        if found.digest != wanted:
-            if found.running:  # the two must not work at once
-                self._say("note", f"{ticket.id}: its prompt has changed, so its run is cancelled")
-                await persist(lambda: server.cancel(found))
-                await persist(lambda: server.ending(found))
-            return await start(found)
-        if not found.running:
-            result = await self._result(ticket.id, found)
-            if blames_surroundings(result.outcome):
-                return await start(found, result.progress)
-            if ticket.rerun and result.outcome.status != "succeeded":
-                return await start(found)
-        return found
+    async def keep_tidying(self) -> NoReturn:
+        while True:
+            await trio.sleep(TIDY_EVERY)
+            await self.tidy()
 
-    async def _cancel_when_asked(self, ticket: Ticket, execution: "Execution") -> None:
-        await ticket.cancelled.wait()
-        await persist(lambda: self._server.cancel(execution))
-
-    async def _result(self, id: str, execution: "Execution") -> Result:
-        ending = await persist(lambda: self._server.ending(execution))
-        return Result(_without_result(id, ending)) if ending.why else unpack(ending.result, Result)
-
-
-def _without_result(id: str, ending: "Ending") -> Outcome:
-    cause = Cause("cancelled" if ending.cancelled else "crash", ending.why)
-    outcome = Outcome(id, "cancelled" if ending.cancelled else "failed", cause=cause)
-    if ending.progress is None:
-        return outcome
-    done = unpack(ending.progress, Progress).checkpoint
-    return attrs.evolve(
-        outcome,
-        text=done.text,
-        attempts=done.attempts,
-        calls=done.tally.calls,
-        stops=done.stops,
-        tokens=done.tally.tokens,
-        conversation_id=done.conversation_id,
-        elapsed=done.elapsed,
-    )
-
-
-def order_for(job: Job, limits: Limits, retry: Retry) -> Order:
-    """What the job and the submitter's config leave at its default, the worker's config decides."""
-    assert job.id is not None and isinstance(job.agent, OnWorker)
-    if job.env or job.args or job.images or job.resume or job.agent.permissions:
-        raise InputError(f"job {job.id}: only a worker's own config can set up its agent")
-    changed = attrs.asdict(limits, filter=lambda field, value: value != field.default)
-    own = attrs.asdict(job.limits) if isinstance(job.limits, Limits) else job.limits
-    return Order(
-        id=job.id,
-        prompt=job.prompt,
-        agent=job.agent.name,
-        cwd=job.cwd or os.getcwd(),
-        model=job.model,
-        limits={name: value for name, value in {**changed, **own}.items() if value is not None},
-        attempts=job.attempts or (None if retry.attempts == Retry().attempts else retry.attempts),
-        check=(job.check,) if isinstance(job.check, str) else tuple(job.check or ()),
-        shell=isinstance(job.check, str),
-    )
+    async def tidy(self) -> None:
+        """Stop the runs of jobs that were cancelled or replaced while nobody followed them."""
+        server = self._server
+        with suppress(StoreError, Unreachable, InputError):  # The next round tries again.
+            unwanted = await self._store.read(
+                lambda db: submissions.unwanted(db, server.address, server.namespace)
+            )
+            for submission in unwanted:
+                if await server.stop(submission.workflow, submission.run, CANCELLED):
+                    submissions.record_end(self._store, submission.run)

@@ -27,7 +27,7 @@ async def work(
     admit: Callable[[], Awaitable[object]],
     on_outcome: Callable[[Outcome], object],
 ) -> NoReturn:
-    """Until cancelled, which stops the agents and hands their jobs back with no attempt spent."""
+    """Work until cancelled, which stops the agents and hands their jobs back unspent."""
     free = trio.Semaphore(slots)
 
     async def serve(task: LeasedJob) -> None:

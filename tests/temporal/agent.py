@@ -2,7 +2,8 @@
 
 It skips the calls that the supervisor's note lists as finished, and logs the rest to $RIG/log.
 A word that starts with "wait" runs a process until $RIG holds a file of that name; "login" fails
-as logged out unless there is one; "crash" exits; "nap" sleeps for a second.
+as logged out unless there is one; "crash" exits; "nap" sleeps for a second. One that starts with
+"pay" costs a dollar, and "write-NAME" makes the file NAME. An agent that has $BROKEN only crashes.
 """
 
 import json
@@ -26,6 +27,8 @@ def log(**fields):
 
 def work(prompt):
     log(note=prompt["text"], env=dict(os.environ))
+    if "BROKEN" in os.environ:
+        sys.exit(1)
     finished = re.findall(r'"input": "([\w-]+)", "status": "ok"', prompt["text"])
     for word in prompt["task"].split():
         if word in finished:
@@ -36,6 +39,11 @@ def work(prompt):
         log(call=word)
         if word == "crash":
             sys.exit(1)
+        if word.startswith("pay"):
+            send("usage", input=10, cost=1.0)
+        if word.startswith("write-"):
+            with open(word.removeprefix("write-"), "w") as file:
+                file.write(f"{WORKER}\n")
         if word == "nap":
             time.sleep(1)
         if word.startswith("wait"):

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
+from temporalio.api.workflowservice.v1 import DeleteWorkflowExecutionRequest
 from temporalio.client import Client
 from temporalio.service import RPCError
 
@@ -28,6 +30,15 @@ def until(condition):
         assert time.monotonic() < deadline, "waited too long"
         time.sleep(0.1)
     return value
+
+
+@contextmanager
+def suspended(command):
+    command.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        command.process.send_signal(signal.SIGCONT)
 
 
 def free_port():
@@ -65,6 +76,10 @@ class Command:
             self.process = subprocess.Popen(
                 argv, cwd=folder / "work", env=env, stdin=subprocess.DEVNULL, stdout=out, stderr=err
             )
+
+    @property
+    def stdout(self):
+        return self._out.read_text()
 
     @property
     def stderr(self):
@@ -113,14 +128,40 @@ class Rig:
         until(lambda: "ready" in worker.stderr or worker.process.poll() is not None)
         return worker
 
-    def submit(self, jobs, *flags, address=None, config=""):
+    def submit(self, jobs, *flags, address=None, config="", env=None):
         """`jobs` maps each id to a prompt, or to the job's other fields."""
         rows = [{"id": k, **({"prompt": v} if isinstance(v, str) else v)} for k, v in jobs.items()]
         (self.folder / "jobs.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
         if address != "here":
             flags = f"--temporal={address or self.address}", *flags
         file = str(self.folder / "jobs.jsonl")
-        return self.start("batch", file, "--agent=words", *flags, config=config)
+        return self.start("batch", file, "--agent=words", *flags, config=config, env=env)
+
+    def submit_and_leave(self, jobs, **options):
+        """Kill the submitter once each job is in a call, and its store knows of the workflow."""
+        batch = self.submit(jobs, **options)
+        until(lambda: len(self.log("call")) == len(jobs))
+        until(lambda: self.look("status").count("on the worker") == len(jobs))
+        batch.process.kill()
+        batch.wait()
+
+    def look(self, *argv, code=0):
+        command = self.start(*argv)
+        assert command.wait() == code, command.stderr
+        return command.stdout
+
+    def forget(self, job):
+        """Delete a job's workflow, as the server does when its retention is over."""
+
+        async def delete(handle):
+            client = await Client.connect(self.address)
+            request = DeleteWorkflowExecutionRequest(
+                namespace="default", workflow_execution={"workflow_id": handle.id}
+            )
+            await client.workflow_service.delete_workflow_execution(request)
+
+        self.workflow(job, delete)
+        until(lambda: not self.exists(job))
 
     def log(self, field):
         lines = (self.folder / "log").read_text().split("\n")[:-1]

@@ -4,7 +4,7 @@ import ssl
 import pytest
 import trustme
 
-from supervisor._temporal.link import open_server
+from supervisor._temporal.connect import open_server
 from supervisor._temporal.settings import TemporalSettings
 from tests.temporal.proxy import open_proxy
 from tests.temporal.rig import free_port

@@ -5,7 +5,7 @@ import shutil
 import time
 
 from tests.temporal.proxy import open_proxy
-from tests.temporal.rig import TIMEOUT, until
+from tests.temporal.rig import TIMEOUT, suspended, until
 
 TASK = "one two wait three"
 CARRIED_ON = [("a", "one"), ("a", "two"), ("a", "wait"), ("b", "wait"), ("b", "three")]
@@ -100,3 +100,34 @@ def test_a_worker_takes_only_as_many_as_it_can_run(rig):
     assert [worker for worker, _ in rig.log("call")] == ["a", "a", "b", "b"]
     rig.release("wait")
     assert len(batch.outcomes(0)) == 4
+
+
+def test_a_suspended_workers_agent_is_ended_before_another_starts(rig):
+    first, batch = begin(rig)
+    rig.worker("b")
+    with suspended(first):
+        until(lambda: not rig.processes("a"))
+        assert [worker for worker, _ in rig.log("note")] == ["a"]
+        until(lambda: ("b", "wait") in rig.log("call"))
+    until(lambda: "interrupted" in first.stderr)
+    rig.release("wait")
+    assert batch.outcomes(0)["job"]["attempts"] == 2
+    assert rig.log("call") == CARRIED_ON
+
+
+def test_a_short_suspension_costs_nothing(rig):
+    first, batch = begin(rig)
+    with suspended(first):
+        time.sleep(2)
+    rig.release("wait")
+    assert batch.outcomes(0)["job"]["attempts"] == 1
+    assert len(rig.log("note")) == 1
+
+
+def test_a_worker_that_wakes_in_time_reports_no_crash(rig):
+    """Its agent has been ended on its last attempt, and the server has not yet given up on it."""
+    first, batch = begin(rig, {"job": {"prompt": TASK, "attempts": 1}})
+    with suspended(first):
+        until(lambda: not rig.processes("a"))
+    rig.release("wait")
+    assert batch.outcomes(0)["job"]["attempts"] == 1
