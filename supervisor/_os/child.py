@@ -71,6 +71,8 @@ class Child:
         self.exited = trio.Event()
         self.survivors: list[int] = []
         """The processes that we could not end, such as ones that became root."""
+        self.may_live_on = ""
+        """Why we cannot be sure that its tree is gone, if we cannot."""
 
     @property
     def stderr(self) -> str:

@@ -99,6 +99,8 @@ async def run_child(child: Child, on_stdout: Callable[[bytes], object], report: 
     finally:
         if child.survivors:
             report.diagnostic(f"could not end the processes {child.survivors}")
+        if child.may_live_on:
+            report.diagnostic(child.may_live_on)
 
 
 def with_output(sample: Sample | None, output: str) -> Sample | None:

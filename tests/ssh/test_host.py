@@ -149,6 +149,19 @@ async def test_a_retry_that_comes_before_the_lease_is_over_does_not_overlap(host
     assert (outcome.status, outcome.text, outcome.attempts) == ("succeeded", "alone", 2)
 
 
+async def test_a_cancel_on_a_silent_link_is_bounded_and_says_what_it_could_not_confirm(host):
+    async with open_supervisor() as supervisor:
+        run = supervisor.start(Job(f"$ {TWICE}", agent=AGENT, cwd=host.project))
+        with run.events() as channel:
+            await until((host.disk / "waiting").exists)
+            host.unplug()
+            run.cancel()
+            with trio.fail_after(15):
+                said = [e.message async for e in channel if isinstance(e, event.Diagnostic)]
+    assert (run.outcome.status, len(said)) == ("cancelled", 1)
+    assert "far did not confirm" in said[0]
+
+
 async def test_a_link_that_drops_during_the_check_is_tried_again(host):
     async with open_supervisor(retry=Retry(backoff=0)) as supervisor:
         run = supervisor.start(Job("$ true", agent=AGENT, cwd=host.project, check=TWICE))

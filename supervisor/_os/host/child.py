@@ -92,6 +92,11 @@ class HostChild(Child):
                     await self._end_remote_tree()
         finally:
             self.exited.set()
+            if self._is_ordered and not (self._is_done or self._refusal):
+                self.may_live_on = (
+                    f"{self._host} did not confirm that the processes there have ended; it ends "
+                    f"them by itself after {connection.lease:g} s without a word from us"
+                )
         if self._refusal:
             raise LinkError("launch", f"on {self._host}, {self._refusal}")
         if self._error is not None:
