@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import importlib.util
 import os
 import signal
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from .._mcp.settings import McpSettings
 from .._store.mail import CLIENT, PERSON
 from .._team.settings import TeamSettings, check_name
 from ..agents._interface import with_settings
+from ..agents._team_server import sdk_is_installed
 from . import _options, _ui
 from ._config import Config, load_config
 from ._paths import default_store
@@ -48,7 +48,7 @@ def command(
 ) -> int:
     """Serve MCP on stdin and stdout, for an agent or an editor."""
     # The SDK is optional and slow to import, so the modules that use it are imported only below.
-    if importlib.util.find_spec("mcp") is None:
+    if not sdk_is_installed():
         raise InputError("this needs the extra: pip install 'trio-agent-supervisor[mcp]'")
     path = os.path.expanduser(socket or f"{store or default_store()}.sock")
     if member:

@@ -75,6 +75,12 @@ class ClientJobs:
             # The row comes before the worktree, so that the id means something from the start.
             log = JobLog(self.store, own.place)
             log.open(id, prompt, job.agent.kind, labels=job.labels)
+            try:
+                await self.store.flush()
+            except BaseException:
+                # The row is still queued for the store, and must not show a job that never runs.
+                log.finish(history.cancelled(Outcome(id, "pending")))
+                raise
             self._spawn(own)
         return id
 

@@ -2,7 +2,6 @@
 
 import fcntl
 import functools
-import importlib.util
 import os
 import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -98,7 +97,7 @@ def _conversation_settings(address: str, member: Member, team: Mapping[str, str]
 
 def _takes_tools(member: Member) -> bool:
     can_take = member.agent.kind in _team_server.KINDS
-    return member.mcp and can_take and importlib.util.find_spec("mcp") is not None
+    return member.mcp and can_take and _team_server.sdk_is_installed()
 
 
 @asynccontextmanager

@@ -58,7 +58,10 @@ class Team:
     async def mail(self, to: str, text: str, *, request: str | None = None) -> int:
         """Return the message's id once it is on disk. A repeated `request` sends nothing."""
         if to not in (PERSON, CLIENT):
-            self._served.member(to)
+            member = self._served.member(to)
+            # Mail starts a turn, so a client from outside could use it to get round the gates.
+            if member.settings.gated and self._me == CLIENT:
+                raise _needs_leave(to)
         stored = self._text(text)
 
         def post(db: Connection) -> int:
@@ -99,7 +102,7 @@ class Team:
         check_wait(wait)
         self._text(text, "question")
         if member.settings.gated and self._me != PERSON:
-            raise InputError(f"all work for {to} needs a person's leave, so dispatch a task to it")
+            raise _needs_leave(to)
         self._check_askable(to)
         await self._store.transact(self._count)
         await member.prepare_to_answer(self._me)
@@ -341,6 +344,10 @@ class Team:
         return await self._store.transact(
             lambda db: mail.once(db, self._me, request, what, lambda: act(db))
         )
+
+
+def _needs_leave(address: str) -> InputError:
+    return InputError(f"all work for {address} needs a person's leave, so dispatch a task to it")
 
 
 def check_wait(seconds: float) -> None:

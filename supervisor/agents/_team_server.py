@@ -46,6 +46,16 @@ def _server(env: Mapping[str, str]) -> _Server | None:
     return _Server(env["SUPERVISOR_CLI"], args, inherited)
 
 
+def sdk_is_installed() -> bool:
+    """Another package may have brought in version 1 of the SDK, on which the server cannot run."""
+    import importlib.metadata  # Only a team and the server need this, and it is slow to import.
+
+    try:
+        return not importlib.metadata.version("mcp").startswith(("0.", "1."))
+    except importlib.metadata.PackageNotFoundError:
+        return False
+
+
 def is_team_call(call: ToolCall, env: Mapping[str, str]) -> bool:
     """Whether a member calls our own server. That needs no leave, since the team checks it."""
     if OFFERED not in env or call.command:

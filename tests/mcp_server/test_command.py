@@ -1,5 +1,6 @@
 """`supervisor mcp` as a real process."""
 
+import importlib.metadata
 import json
 import signal
 import subprocess
@@ -44,6 +45,12 @@ def test_what_a_config_gives(tmp_path, monkeypatch):
     monkeypatch.chdir("/")
     with pytest.raises(InputError, match=r"set mcp\.directories"):
         grant_of({})
+
+
+def test_an_old_sdk_counts_as_none(monkeypatch):
+    monkeypatch.setattr(importlib.metadata, "version", lambda name: "1.30.0")
+    with pytest.raises(InputError, match=r"trio-agent-supervisor\[mcp\]"):
+        command([], standalone_mode=False)
 
 
 def test_no_client_is_the_person():

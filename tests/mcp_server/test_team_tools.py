@@ -84,6 +84,7 @@ async def test_a_client_opens_no_gate_and_approves_no_request(path):
             with pytest.raises(InputError, match=why):
                 await trio.to_thread.run_sync(call, path, request)
         assert "person's leave" in await tools.refusal("ask_member", to="ops", question="deploy")
+        assert "person's leave" in await tools.refusal("send_mail", to="ops", text="deploy")
 
         status = await tools.team_status()
         assert [member["address"] for member in status["members"]] == ["dev", "ops"]
