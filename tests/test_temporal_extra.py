@@ -14,6 +14,7 @@ from supervisor import Checkpoint, InputError, Job, Limits, Outcome, Retry, open
 from supervisor._cli._config import parse_config
 from supervisor._core.calls import CallRecord, ToolCall
 from supervisor._core.secrets import Secrets
+from supervisor._os import lease as process_lease
 from supervisor._temporal import payloads
 from supervisor._temporal.lease import Lease
 from supervisor._temporal.link import Unreachable
@@ -295,3 +296,31 @@ async def test_an_order_that_cannot_be_read_is_left_to_another_worker(task, auto
     task.order = {"from": "a later release"}
     await serve(task, Counter())
     assert "cannot read its order" in task.handed_back
+
+
+@pytest.mark.parametrize("at", [10, 79.9])
+async def test_a_job_whose_machine_slept_is_handed_back(task, autojump_clock, monkeypatch, at):
+    """Trio's clock misses the sleep. What the agent does after it is no outcome, even an answer."""
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(serve, task, agent := Counter())
+        await trio.sleep(at)
+        slept_at = trio.current_time()
+        later = process_lease.lease_clock() + 3600
+        monkeypatch.setattr(process_lease, "lease_clock", lambda: later)
+    assert agent.ended_at - slept_at < 5.1
+    assert task.result is None and "lost Temporal" in task.handed_back
+
+
+async def test_a_worker_holds_a_job_to_what_its_batch_had_left(task, autojump_clock):
+    task.order["allowance"] = {"calls": 2}
+    await serve(task, agent := Counter())
+    assert (task.result["status"], task.result["cause"]["kind"]) == ("interrupted", "cap")
+    assert agent.made == [0, 1]
+
+
+def test_a_worker_of_the_first_release_cannot_read_an_order_that_it_would_not_obey():
+    order = Order(id="a", prompt="p", agent=None, cwd="/", sandbox=True)
+    packed = json.loads(json.dumps(payloads.pack_order(order)))
+    assert payloads.unpack_order(packed) == order
+    with pytest.raises(InputError, match="cannot read"):
+        unpack(packed, Order)

@@ -30,7 +30,7 @@ def summarise(
     lines += limited([_trouble(outcome) for outcome in troubled])
     lines += caveats(outcomes)
     changes = [
-        f"Result of {outcome.id}: {size_of(outcome.result)}, in {outcome.result.ref}"
+        f"{result_title(outcome)}: {size_of(outcome.result)}, in {outcome.result.ref}"
         for outcome in outcomes
         if outcome.result and outcome.result.changed
     ]
@@ -89,6 +89,21 @@ def changed_nothing(outcome: Outcome) -> bool:
     """Whether a job succeeded in a worktree, and left it as it was."""
     result = outcome.result
     return outcome.status == "succeeded" and result is not None and not result.changed
+
+
+def agent_and_model(outcome: Outcome) -> str:
+    if outcome.agent and outcome.model:
+        return f"{outcome.agent} with {outcome.model}"
+    return outcome.agent or ""
+
+
+def result_title(outcome: Outcome) -> str:
+    title = f"Result of {outcome.id}"
+    if outcome.status != "succeeded":
+        title += f" ({outcome.status})"
+    if outcome.agent:
+        title += f", by {agent_and_model(outcome)}"
+    return title
 
 
 def size_of(result: Result) -> str:

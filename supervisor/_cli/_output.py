@@ -58,9 +58,10 @@ def summary(outcome: Outcome, *, timed: bool = False) -> str:
         parts.append(counted(len(outcome.stops), "stop"))
     if outcome.tokens.total:
         parts.append(counted(outcome.tokens.total, "token"))
-    parts.append(spending([outcome]).price(places=4))
-    if timed:
-        parts.append(f"took {clock(outcome.elapsed)}")
+    if outcome.attempts:
+        parts.append(spending([outcome]).price(places=4))
+        if timed:
+            parts.append(f"took {clock(outcome.elapsed)}")
     cause = f": {outcome.cause.message}" if outcome.cause else ""
     return f"{outcome.id} ({', '.join(parts)}){cause}"
 
@@ -74,12 +75,6 @@ def postscript(outcome: Outcome) -> Iterator[tuple[str, str]]:
         yield "note", refusal
     for line in result_lines(outcome):
         yield "result", line
-
-
-def agent_and_model(outcome: Outcome) -> str:
-    if outcome.agent and outcome.model:
-        return f"{outcome.agent} with {outcome.model}"
-    return outcome.agent or ""
 
 
 def result_lines(outcome: Outcome, most_files: int | None = None) -> list[str]:

@@ -16,7 +16,7 @@ from .._store import history, requests
 from .._store.activity import Activity, activity
 from .._store.history import BatchRow, JobRow
 from .._store.requests import Waiting
-from ._output import agent_and_model, result_lines
+from ._output import result_lines
 
 FILES_IN_STATUS = 5
 
@@ -138,7 +138,7 @@ def table(rows: Sequence[JobRow], doing: Mapping[str, str]) -> str:
             detail = one_line(doing[row.key], 500)
         else:
             detail = one_line(outcome.cause.message if outcome.cause else outcome.text, 100)
-        who = [row.id, row.standing, agent_and_model(outcome)]
+        who = [row.id, row.standing, summary.agent_and_model(outcome)]
         cells.append([*who, *numbers, clock(outcome.elapsed), _cost(outcome), detail])
     return columns(cells, "<<<>>>>><")
 
@@ -158,8 +158,7 @@ def findings(overview: Overview, *, brief: bool) -> list[str]:
     with_results = [outcome for outcome in outcomes if outcome.result]
     for outcome in with_results[:most]:
         size, *details = result_lines(outcome, FILES_IN_STATUS if brief else None)
-        by = f", by {agent_and_model(outcome)}" if outcome.agent else ""
-        lines.append(f"Result of {outcome.id}{by}: {size}")
+        lines.append(f"{summary.result_title(outcome)}: {size}")
         lines += [f"  {detail}" for detail in details]
     if most and len(with_results) > most:
         lines.append(summary.left_out(len(with_results) - most))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import attrs
 import click
 
+from .._batch.summary import agent_and_model
 from .._core.calls import CallRecord, Deadline
 from .._core.decision import Decision
 from .._core.figures import clock
@@ -21,7 +22,7 @@ from .._store.codec import to_data
 from .._store.history import AttemptRow, JobRow
 from . import _options
 from ._config import look_back
-from ._output import agent_and_model, explain, result_lines, summary
+from ._output import explain, result_lines, summary
 from ._overview import Overview, read_jobs, request_lines, with_known_cost
 from .report import outcome_data
 

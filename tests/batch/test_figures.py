@@ -179,7 +179,7 @@ def test_every_page_gives_results_checks_and_launches(repository, look):
     )
     _, _, summary = repository.finish(repository.start("--worktrees"))
     result = json.loads(look("show", "edits", "--json"))["outcome"]["result"]
-    assert f"Result of edits: 2 files, +3 -1, in {result['ref']}" in summary
+    assert f"Result of edits, by sh: 2 files, +3 -1, in {result['ref']}" in summary
     for page in (summary, look("status"), look("report")):
         assert "Succeeded, but changed nothing: idle" in page
     reports = [look("report", *form) for form in ([], ["--csv"], ["--junit"])]
