@@ -11,6 +11,7 @@ import trio
 
 from .._core.checkpoint import Checkpoint, quote_output
 from .._core.events import State
+from .._core.loops import LoopDetector
 from .._core.outcome import Outcome
 from .._os.project import project_of
 from .._store import conversations
@@ -131,7 +132,11 @@ class PooledSlot(AgentSlot):
 
     def waiting(self) -> AbstractContextManager[None]:
         """Stop the agent's clocks, while it waits for another agent."""
-        return self.live.waiting() if self.live else nullcontext()
+        if self.live is None:
+            return nullcontext()
+        # One that waits again and again is polling, although each call has the same result.
+        self.live.turn.loops = LoopDetector()
+        return self.live.waiting()
 
     @contextmanager
     def observe(self, observer: Callable[[], object]) -> Iterator[None]:
