@@ -4,7 +4,7 @@
 
 Each size has a new repository, and a process of its own. Every job gets a real worktree, in which
 its agent writes one file. The agent is a function, so that nearly all of the time is git's and
-ours. No worktree is removed, since git reads the entries of all of them whenever it adds one.
+ours. No worktree is removed, so the last job has 999 others beside it.
 """
 
 import logging

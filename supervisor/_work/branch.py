@@ -13,7 +13,6 @@ from .._runtime.services import Services
 from .checkout import (
     Checkout,
     create_checkout,
-    find_checkout,
     remove_checkout,
     remove_empty_parents,
 )
@@ -83,11 +82,11 @@ class TargetBranch:
             self.tip = await repository.git.resolve(self._ref) or await self._create()
             try:
                 yield self
-                await self._remove_worktree()
+                await remove_checkout(self.repository, self._path)
                 await remove_empty_parents(self._path)
             finally:
                 with trio.move_on_after(TIDY_SECONDS, shield=True), suppress(InputError):
-                    await self._remove_worktree()
+                    await remove_checkout(self.repository, self._path)
 
     async def has(self, commit: str) -> bool:
         return await self.repository.git.contains(self.tip, commit)
@@ -96,7 +95,7 @@ class TargetBranch:
         self, commit: str, message: str, checks: Checks, *, fast_forward: bool = False
     ) -> Refusal | None:
         """Put `commit` on the branch if it merges and passes `checks`. If not, return why."""
-        await self._remove_worktree()
+        await remove_checkout(self.repository, self._path)
         checkout = await create_checkout(self.repository, self._path, self.tip)
         await checkout.reset(self.tip)
         try:
@@ -168,7 +167,3 @@ class TargetBranch:
                 f"the branch {self.name} is checked out in {folder}, whose files a merge never "
                 "touches; give another branch, or switch that checkout to another"
             )
-
-    async def _remove_worktree(self) -> None:
-        found = await find_checkout(self.repository, self._path)
-        await remove_checkout(self.repository, self._path, found.git_dir if found else None)

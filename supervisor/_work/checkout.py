@@ -1,11 +1,8 @@
 """Make, fill and remove the folder of one git worktree."""
 
 import os
-import shutil
-import stat
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 import attrs
 import trio
@@ -14,11 +11,14 @@ from .._core.errors import InputError
 from .._os import tree
 from .._os.child import mark_for
 from .._store.log import digest
-from .git import GIT_SECONDS, Git
+from . import entries
+from .git import Git
 from .repository import Repository
 from .snapshot import snapshot
 from .submodules import fill_submodules
 
+# With any of these settings, a worktree needs more than the three files that we write for one.
+_UNUSUAL = r"^(extensions\.|worktree\.|core\.(sparsecheckout|sharedrepository)$)"
 _MERGE = (
     "merge", "--quiet", "--commit", "--no-squash", "--no-edit", "--no-log", "--no-verify",
     "--no-gpg-sign", "--no-verify-signatures",
@@ -57,8 +57,8 @@ class Checkout:
         return []
 
     async def unmerged(self) -> list[str]:
-        entries = await self.git.fields("ls-files", "-z", "--unmerged")
-        return list(dict.fromkeys(entry.partition("\t")[2] for entry in entries))
+        lines = await self.git.fields("ls-files", "-z", "--unmerged")
+        return list(dict.fromkeys(line.partition("\t")[2] for line in lines))
 
     async def merging(self) -> list[str]:
         """Return the commits of a merge that has begun and is not committed."""
@@ -88,43 +88,47 @@ def mark_of(path: str) -> str:
 
 async def create_checkout(repository: Repository, path: str, commit: str) -> Checkout:
     """Register a worktree at `path`, with no branch. It has no files until it is reset."""
-    # Forcing it twice takes over the entry of a folder that is missing, even one that is locked.
-    add = ("worktree", "add", "--force", "--force", "--no-checkout", "--detach", path, commit)
-    # Git fails on an entry that another git is still writing, so neither overlap nor stop in one.
+    is_ordinary = (await repository.git.attempt("config", "--get-regexp", _UNUSUAL)).code == 1
     async with repository.lock("worktrees"):
-        with trio.move_on_after(GIT_SECONDS, shield=True):
-            if (await repository.git.attempt(*add)).code:
-                await trio.to_thread.run_sync(_remove_torn_entries, repository)
-                await repository.git.run(*add)
+        if is_ordinary:
+            try:
+                await trio.to_thread.run_sync(entries.write_entry, repository, path, commit)
+            except OSError as error:
+                raise InputError(f"cannot make {error.filename}: {error.strerror}") from None
+        else:
+            await _add_with_git(repository, path, commit)
     checkout = await find_checkout(repository, path)
     if checkout is None:
-        raise InputError(f"git did not make a worktree in {path}")
+        raise InputError(f"the worktree in {path} was removed as soon as it was made")
     return checkout
+
+
+async def _add_with_git(repository: Repository, path: str, commit: str) -> None:
+    # Forcing it twice takes over the entry of a folder that is missing, even one that is locked.
+    add = ("worktree", "add", "--force", "--force", "--no-checkout", "--detach", path, commit)
+    # A stop would leave half of an entry. The command writes no other files, and is bounded.
+    with trio.CancelScope(shield=True):
+        if (await repository.git.attempt(*add)).code:
+            await trio.to_thread.run_sync(entries.remove_torn_entries, repository)
+            await repository.git.run(*add)
 
 
 async def find_checkout(repository: Repository, path: str) -> Checkout | None:
     """Return the worktree at `path`, if that is one of this repository's."""
-
-    def follow_link() -> Checkout | None:
-        with suppress(OSError, ValueError):
-            link = os.fsdecode(Path(path, ".git").read_bytes()).removeprefix("gitdir:").strip()
-            git_dir = Path(path, link).resolve()
-            if git_dir.parent == Path(repository.common_dir, "worktrees") and git_dir.is_dir():
-                return Checkout(repository, path, str(git_dir))
-        return None
-
-    return await trio.to_thread.run_sync(follow_link)
+    entry = await trio.to_thread.run_sync(entries.find_entry, repository, path)
+    return Checkout(repository, path, entry) if entry else None
 
 
-async def remove_checkout(repository: Repository, path: str, git_dir: str | None) -> None:
+async def remove_checkout(repository: Repository, path: str, git_dir: str | None = None) -> None:
     """Delete a worktree and git's entry for it, or whatever an earlier try has left of them."""
     if await trio.Path(path).exists():
         await tree.end_marked(mark_of(path))  # After a crash, they may still be writing there.
+    entry = git_dir or await trio.to_thread.run_sync(entries.find_entry, repository, path)
     try:
-        await trio.to_thread.run_sync(_remove_folder, path, abandon_on_cancel=True)
-        if git_dir:
+        await trio.to_thread.run_sync(entries.remove_folder, path, abandon_on_cancel=True)
+        if entry:
             async with repository.lock("worktrees"):
-                await trio.to_thread.run_sync(_remove_entry, git_dir, path)
+                await trio.to_thread.run_sync(entries.remove_entry, entry, path)
     except OSError as error:
         raise InputError(f"cannot remove {error.filename}: {error.strerror}") from None
 
@@ -134,42 +138,3 @@ async def remove_empty_parents(path: str) -> None:
     with suppress(OSError):
         await trio.Path(path).parent.rmdir()
         await trio.Path(path).parent.parent.rmdir()
-
-
-def _remove_entry(git_dir: str, path: str) -> None:
-    # Git reuses the names of entries, so this one may by now be another worktree's.
-    if _folder_of(Path(git_dir)) == Path(path).resolve():
-        _remove_folder(git_dir)
-
-
-def _remove_torn_entries(repository: Repository) -> None:
-    """An entry with an empty `commondir` makes git refuse to add any other worktree."""
-    ours = Path(repository.worktrees_folder).resolve()
-    for file in Path(repository.common_dir).glob("worktrees/*/commondir"):
-        folder = _folder_of(file.parent)
-        with suppress(OSError):
-            if folder and folder.is_relative_to(ours) and not file.stat().st_size:
-                _remove_folder(str(file.parent))
-
-
-def _folder_of(entry: Path) -> Path | None:
-    try:
-        link = os.fsdecode((entry / "gitdir").read_bytes()).strip()
-    except OSError:
-        return None
-    return (entry / link).parent.resolve()
-
-
-def _remove_folder(path: str) -> None:
-    if not os.path.lexists(path):
-        return
-    try:
-        shutil.rmtree(path)
-    except PermissionError:
-        # Some tools, such as Go, make their folders read-only.
-        os.chmod(path, stat.S_IRWXU)
-        for folder, names, _ in os.walk(path):
-            for name in names:
-                if not os.path.islink(inner := os.path.join(folder, name)):
-                    os.chmod(inner, stat.S_IRWXU)
-        shutil.rmtree(path)

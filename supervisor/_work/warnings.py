@@ -42,8 +42,10 @@ async def uncommitted_changes(repository: Repository) -> str | None:
 
 def _checkout_of(cwd: str) -> str | None:
     start = Path(os.path.realpath(cwd))
-    found = (folder for folder in (start, *start.parents) if os.path.exists(folder / ".git"))
-    return next(map(str, found), None)
+    for folder in (start, *start.parents):
+        if os.path.isfile(folder / ".git") or os.path.isfile(folder / ".git/HEAD"):
+            return str(folder)
+    return None
 
 
 def _waits_for(
