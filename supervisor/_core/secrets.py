@@ -148,7 +148,8 @@ class Secrets:
                     return value
             if strict:
                 raise InputError(
-                    "it holds a secret that is not stored, and that no environment variable has now"
+                    "it holds a secret that no environment variable has now; "
+                    "set the secret variables as they were when it was stored"
                 )
             return MASK
 

@@ -21,8 +21,10 @@ to_json = json.JSONEncoder(separators=(",", ":")).encode
 # These fields are matched or run, so they stay whole even if a secret is spelt like part of one.
 _NAMES = frozenset(
     {"id", "job", "call", "parent", "cwd", "conversation_id", "agent", "model"}
-    | {"after", "images", "ref", "branch", "commit", "base", "repository", "path"}
+    | {"ref", "branch", "commit", "base", "repository", "path"}
 )
+# In a batch's plan, `task` is the id that several jobs share, and never a prompt.
+_NAMES_IN_SETTINGS = _NAMES | {"after", "images", "protect", "task"}
 
 
 class DamagedRowError(StoreError):
@@ -75,7 +77,7 @@ def seal_settings(data: Any, secrets: Secrets) -> Any:
         return secrets.seal_data(data)
     sealed = {}
     for key, value in data.items():
-        if key in _NAMES and _is_text_or_texts(value):
+        if key in _NAMES_IN_SETTINGS and _is_text_or_texts(value):
             sealed[key] = value
         else:
             sealed[secrets.seal(str(key))] = seal_settings(value, secrets)

@@ -90,16 +90,27 @@ def process_exists(pid: int, started: float) -> bool:
 
 
 def _holds_a_lock(db: Connection, pid: int, started: float) -> bool:
-    (path,) = db.execute("SELECT store_path()").fetchone()
+    path = _store_path(db)
     if path is None:
         return False
-    folder = _owners_folder(os.fsdecode(path))
+    folder = _owners_folder(path)
     try:
         names = os.listdir(folder)
     except OSError:
         return False
     prefix = _prefix(pid, started)
     return any(_is_locked(os.path.join(folder, name)) for name in names if name.startswith(prefix))
+
+
+def batch_is_locked(db: Connection, file_name: str) -> bool:
+    """Say whether a batch's own lock is held, as it is by a version 1 process too."""
+    path = _store_path(db)
+    return path is not None and _is_locked(os.path.join(folder_beside(path), file_name))
+
+
+def _store_path(db: Connection) -> str | None:
+    (path,) = db.execute("SELECT store_path()").fetchone()
+    return None if path is None else os.fsdecode(path)
 
 
 def _is_locked(path: str) -> bool:

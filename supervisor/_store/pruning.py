@@ -7,6 +7,7 @@ import attrs
 
 from .._core.errors import InputError
 from . import history, locks
+from .log import digest
 from .room import is_for_lack_of_room
 from .schema import JOB_TABLES
 
@@ -32,7 +33,7 @@ def select(db: Connection, before: float, only: str | None = None) -> Selection:
     candidates = history.batches(db) if only is None else [history.find_batch(db, only)]
     selection = Selection([], [])
     for batch in candidates:
-        if batch.pid is not None:
+        if batch.pid is not None or locks.batch_is_locked(db, digest(batch.name)):
             if only is not None:
                 raise InputError(f"the batch {batch.name} is running")
             continue

@@ -35,6 +35,8 @@ async def test_prune_spares_what_runs_where_its_pid_cannot_be_seen(
         supervisor.start(attrs.evolve(jobs[0], id="single"))
         await trio.sleep(10)
         assert look("prune", "--older-than", "0") == "Deleted 0 jobs.\n"
+        # Version 1 holds no lock but the batch's own.
+        shutil.rmtree(f"{path}-locks/owners")
         with pytest.raises(InputError, match="is running"):
             look("prune", "night")
     assert look("prune", "--older-than", "0").startswith("Deleted 2 jobs.")

@@ -9,6 +9,7 @@ from supervisor import CallTooSlowError, InputError, Job, Verdict, open_supervis
 from supervisor._core.checkpoint import TEXT_TAIL, clip
 from supervisor._core.secrets import MASK, Secrets, hide, looks_secret
 from supervisor._store import history, queries
+from supervisor._store.store import open_store
 from supervisor.agents import Codex
 from supervisor.batch import run_batch
 from supervisor.testing import Scripted, call, say
@@ -210,6 +211,23 @@ async def test_estimates_and_conversations_are_found_again_under_such_names(
         template = (await supervisor.conversation("chat"))._slot.template
     assert (template.cwd, template.env) == (folder, {"DB": "postgres"})
     assert b"make postgres" not in path.read_bytes()
+
+
+async def test_the_names_in_a_batch_s_plan_are_found_without_the_secret(
+    path, folder, autojump_clock
+):
+    plan = {
+        "jobs": [{"id": "postgres@a", "task": "postgres", "cwd": folder, "after": ["postgres"]}]
+    }
+    async with open_store(path) as store:
+        for name, settings in (("names", plan), ("command", {"setup": "psql -U postgres"})):
+            await store.transact(lambda db, name=name: history.claim_batch(db, name, (0, 0), 0))
+            history.plan_batch(store, name, settings)
+    with history.open_history(str(path)) as db:
+        assert history.batch_plan(db, "names", Secrets()) == plan
+        assert history.batch_plan(db, "command", store.secrets) == {"setup": "psql -U postgres"}
+        with pytest.raises(InputError, match="set the secret variables"):
+            history.batch_plan(db, "command", Secrets())
 
 
 async def test_an_agent_s_own_secret_in_a_queued_prompt_is_not_stored(path, autojump_clock):
