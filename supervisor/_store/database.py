@@ -18,6 +18,9 @@ from .schema import as_store_error, connect, connect_to_read
 T = TypeVar("T")
 Work = Callable[[Connection], T]
 
+# A temporary folder that fills up can cost a store with no path its open transaction.
+_CHANGES_A_COMMIT = 100
+
 logger = logging.getLogger("supervisor")
 
 
@@ -43,11 +46,12 @@ class MemoryDatabase:
     """A store with no path.
 
     SQLite walks all of such a database's changed pages at each commit, which gets slower as it
-    grows. Nobody else reads it, so it stays in one transaction, and a savepoint stands in for each.
+    grows. Nobody else reads it, so many changes share a transaction, with a savepoint for each.
     """
 
     def __init__(self) -> None:
         self.connection = connect(None)
+        self._changes = 0
 
     def read(self, query: Work[T]) -> T:
         with as_store_error(None):
@@ -56,6 +60,9 @@ class MemoryDatabase:
     def transact(self, change: Work[T]) -> T:
         db = self.connection
         with as_store_error(None):
+            self._changes += 1
+            if db.in_transaction and self._changes % _CHANGES_A_COMMIT == 0:
+                db.execute("COMMIT")
             if not db.in_transaction:
                 db.execute("BEGIN")
             db.execute("SAVEPOINT change")
