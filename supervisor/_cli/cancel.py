@@ -1,12 +1,13 @@
 import time
+from sqlite3 import Connection
 
 import click
 
 from .._core.errors import InputError
 from .._core.text import plain
-from .._store import history
+from .._store import history, submissions
 from . import _options
-from ._config import look_back
+from ._config import load_config, look_back
 from .show import batch_option
 
 PATIENCE = 30.0
@@ -15,18 +16,20 @@ PATIENCE = 30.0
 @click.command("cancel")
 @click.argument("job")
 @batch_option
+@_options.config
 @_options.store
-def command(job: str, batch: str | None, store: str | None) -> int:
+def command(job: str, batch: str | None, config: str | None, store: str | None) -> int:
     """End one job, running or queued, and wait until it is over. The rest of its batch goes on."""
     with look_back(store) as db:
+        row = _choose(db, job, batch)
+        submission = submissions.of_job(db, row.key)
+        if submission and not submission.ended and row.state is None:
+            from ._temporal import cancel_submitted  # Its submitter is away, and cannot pass it on.
+
+            cancel_submitted(submission, load_config(config), PATIENCE)
+            submissions.mark_ended(db, submission.run)
         with db:
             db.execute("BEGIN IMMEDIATE")
-            rows = history.find_jobs(db, job, batch and history.find_batch(db, batch).name)
-            unfinished = [row for row in rows if row.outcome.status in history.UNFINISHED]
-            row, *others = [row for row in rows if row.state] or unfinished or rows[:1]
-            if others:
-                choices = ", ".join(f"{r.key} ({r.batch or 'no batch'})" for r in (row, *others))
-                raise InputError(f"several jobs are called {job}; give one of these: {choices}")
             history.request_cancel(db, row.key)
         until = time.monotonic() + PATIENCE
         while (row := history.find_jobs(db, row.key)[0]).state and time.monotonic() < until:
@@ -36,3 +39,13 @@ def command(job: str, batch: str | None, store: str | None) -> int:
     else:
         click.echo(plain(f"{row.outcome.status} {row.id}"))
     return 0 if row.standing == "cancelled" else 1
+
+
+def _choose(db: Connection, job: str, batch: str | None) -> history.JobRow:
+    rows = history.find_jobs(db, job, batch and history.find_batch(db, batch).name)
+    unfinished = [row for row in rows if row.outcome.status in history.UNFINISHED]
+    row, *others = [row for row in rows if row.state] or unfinished or rows[:1]
+    if others:
+        choices = ", ".join(f"{r.key} ({r.batch or 'no batch'})" for r in (row, *others))
+        raise InputError(f"several jobs are called {job}; give one of these: {choices}")
+    return row

@@ -15,7 +15,7 @@ from .._core.errors import InputError, StoreError
 from .._core.launch_record import LaunchRecord
 from .._core.outcome import Cause, Outcome, Tally
 from .._core.secrets import Secrets
-from . import locks, queries
+from . import locks, queries, submissions
 from .codec import DamagedRowError, decode, decode_mapping, encode, storable
 from .database import open_to_read
 from .log import BRIEF_ANSWER, NEXT_REV
@@ -378,9 +378,9 @@ def request_cancel(db: Connection, key: str) -> None:
     row = find_jobs(db, key)[0]
     if row.outcome.status not in UNFINISHED:
         raise InputError(f"the job {row.id} is over: it is {row.outcome.status}")
-    if row.state is None and row.agent == "temporal":
+    if row.state is None and row.agent == "temporal" and submissions.may_be_running(db, key):
         # Marking the row would say that it is over, while a worker went on with it.
-        raise InputError(f"the job {row.id} is on Temporal: attach its batch, and then cancel it")
+        raise InputError(f"the job {row.id} may be on Temporal: run its batch, and then cancel it")
     db.execute(f"UPDATE jobs SET cancel_requested = 1, rev = {NEXT_REV} WHERE key = ?", (key,))
     if row.state is None:
         now = time.time()
