@@ -218,12 +218,14 @@ def select_jobs(
     batch: str | None = None,
     labels: Mapping[str, str] | None = None,
     single: bool = False,
+    may_be: str | None = None,
     limit: int | None = None,
     answers: bool = True,
 ) -> Iterator[JobRow]:
     """The jobs that match all that is given, the latest first.
 
-    With `single`, those of batches and conversations are left out.
+    With `single`, those of batches and conversations are left out. With `may_be`, so are those
+    that have ended with any other status.
     """
     conditions = ["NOT replaced"]
     if single:
@@ -233,6 +235,9 @@ def select_jobs(
         if wanted is not None:
             conditions.append(f"{column} = ?")
             values.append(storable(wanted))
+    if may_be is not None:
+        conditions.append("(status IS NULL OR status = ?)")
+        values.append(may_be)
     for name, value in (labels or {}).items():
         conditions.append("key IN (SELECT job FROM labels WHERE name = ? AND value = ?)")
         values += [storable(name), storable(value)]
