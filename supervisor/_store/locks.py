@@ -76,8 +76,13 @@ def is_alive(db: Connection, pid: int | None, started: float | None) -> bool:
     """Say whether the process that a row of `db` names as its owner still runs."""
     if pid is None or started is None:
         return False
-    # The pid is enough where it can be seen, and it is all that a version 1 writer leaves.
-    return process_exists(pid, started) or _holds_a_lock(db, pid, started)
+    # A container that restarts at once gives its new process the same pid, and nearly the same
+    # start time. So wherever that pid has a lock file, the locks decide.
+    if files := _files_of_pid(db, pid):
+        prefix = _prefix(pid, started)
+        return any(_is_locked(file) for file in files if os.path.basename(file).startswith(prefix))
+    # A version 1 process has no such file, and nor has one whose file was just deleted.
+    return process_exists(pid, started)
 
 
 def process_exists(pid: int, started: float) -> bool:
@@ -89,17 +94,16 @@ def process_exists(pid: int, started: float) -> bool:
         return False
 
 
-def _holds_a_lock(db: Connection, pid: int, started: float) -> bool:
+def _files_of_pid(db: Connection, pid: int) -> list[str]:
     path = _store_path(db)
     if path is None:
-        return False
+        return []
     folder = _owners_folder(path)
     try:
         names = os.listdir(folder)
     except OSError:
-        return False
-    prefix = _prefix(pid, started)
-    return any(_is_locked(os.path.join(folder, name)) for name in names if name.startswith(prefix))
+        return []
+    return [os.path.join(folder, name) for name in names if name.startswith(f"{pid}-")]
 
 
 def batch_is_locked(db: Connection, file_name: str) -> bool:

@@ -51,6 +51,13 @@ async def test_a_conversation_that_is_open_in_another_container_is_refused(
             await second.conversation("chat", agent=Scripted())
 
 
+async def test_a_new_process_with_the_same_pid_is_not_taken_for_the_old_owner(path):
+    async with open_store(path) as store:
+        pid, started = store.owner
+        assert await store.read(lambda db: locks.is_alive(db, pid, started))
+        assert not await store.read(lambda db: locks.is_alive(db, pid, started - 1))
+
+
 def test_a_killed_owner_is_dead_and_its_file_is_cleared_away(path, other, pids_are_hidden):
     code = (
         "import sys; from supervisor._store.locks import OwnerLock;"
