@@ -14,7 +14,8 @@ from .stamped import Stamped
 State = Literal["queued", "working", "monitoring", "waiting", "paused", "done"]
 
 
-@attrs.frozen
+# Most events are of this class, and a frozen class without slots is quicker to make.
+@attrs.frozen(slots=False)
 class Text(Stamped):
     """A piece of what the model says. `parent` is the subagent call that said it, if one did."""
 

@@ -8,10 +8,10 @@ from typing import Self
 import trio
 
 from .._core.events import CallEnded, Event, Finished, JobEvent, Missed, Text, Thinking
-from .._core.stamped import stamp
 
 BUFFER = 10_000
-KEPT_CHARACTERS = 4 << 20  # of text and of calls' results, in the events that one job keeps
+LARGE = 400  # characters of text, or of a call's result, in one event
+KEPT_CHARACTERS = 4 << 20  # in the large events that one job keeps
 NUMBERS_PER_START = 10**9
 _YIELD_EVERY = 1024
 
@@ -141,7 +141,8 @@ class JobBus(Bus):
         self._first = 1
         self._next = 1
         self._kept: deque[JobEvent] | None = None
-        self._kept_characters = 0
+        self._large: deque[tuple[int, int]] = deque()
+        self._large_characters = 0
 
     def number_after(self, resumes: int) -> None:
         """Begin above any number that the job had used before it was resumed.
@@ -153,16 +154,18 @@ class JobBus(Bus):
     def keep_events(self) -> None:
         """Only an app's `Run` can ask for past events, so no other job pays for them."""
         if self._kept is None:
-            self._kept = deque()
+            self._kept = deque(maxlen=BUFFER)
 
     def publish(self, event: JobEvent) -> None:
-        stamp(event, self._next, self._wall_clock())
+        fields = event.__dict__  # See `Stamped`.
+        fields["seq"] = self._next
+        fields["time"] = self._wall_clock()
         self._next += 1
-        if (kept := self._kept) is not None:
-            kept.append(event)
-            self._kept_characters += _characters(event)
-            while len(kept) > BUFFER or (self._kept_characters > KEPT_CHARACTERS and len(kept) > 1):
-                self._kept_characters -= _characters(kept.popleft())
+        if self._kept is not None:
+            self._kept.append(event)
+            # Nearly every event is a small piece of text, which this lets by without a call.
+            if type(event) is not Text or len(event.text) > LARGE:
+                self._make_room(self._kept, event)
         for listener in self._everyone.listeners:
             listener(event)
         for listener in self.listeners:
@@ -179,6 +182,18 @@ class JobBus(Bus):
         earlier = [event for event in kept if event.seq > since]
         oldest = earlier[0].seq if earlier else self._next
         return Subscription(self, earlier, missed=oldest - since - 1)
+
+    def _make_room(self, kept: deque[JobEvent], latest: JobEvent) -> None:
+        """Drop the oldest events until the large ones fit. The latest always stays."""
+        if (size := _characters(latest)) <= LARGE:
+            return
+        self._large.append((latest.seq, size))
+        self._large_characters += size
+        while self._large_characters > KEPT_CHARACTERS and len(self._large) > 1:
+            seq, size = self._large.popleft()
+            self._large_characters -= size
+            while kept[0].seq <= seq:
+                kept.popleft()
 
 
 def _characters(event: JobEvent) -> int:

@@ -67,7 +67,7 @@ def select(
         raise InputError(f"status must be one of {', '.join(_STATUSES)}, not {status!r:.60}")
     records: list[JobRecord] = []
     # Whole answers are read only for the rows that match, since they can be large.
-    for row in history.select_jobs(db, labels=labels, single=True, answers=False):
+    for row in history.select_jobs(db, labels=labels, single=True, may_be=status, answers=False):
         if last is not None and len(records) >= last:
             break
         if status in (None, _status(row)):

@@ -5,7 +5,6 @@ import random
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 from typing import NoReturn
 
 import trio
@@ -22,7 +21,7 @@ from .._store import estimates, queries
 from .._store.log import JobPlace
 from .._store.store import open_store
 from .._watchdog.clock import Clock
-from .._watchdog.logs import log_event
+from .._watchdog.logs import logging_listener
 from .._watchdog.nursery import open_quiet_nursery, open_services
 from .._watchdog.tiebreak import BoundedTiebreaker
 from .._watchdog.timer import Timer
@@ -216,7 +215,7 @@ async def open_supervisor(
             on_checkpoint,
             seed,
         )
-        services.bus.listeners = (partial(log_event, secrets),)
+        services.bus.listeners = (logging_listener(secrets),)
         try:
             # Conversations keep their processes in the outer nursery, so only turns are waited for.
             async with open_quiet_nursery() as kept_agents:

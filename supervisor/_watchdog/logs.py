@@ -2,7 +2,7 @@
 
 import logging
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from .._core import events
 from .._core.decision import Action, Decision
@@ -37,10 +37,17 @@ def log_failure(secrets: Secrets, job: str, message: str, error: BaseException) 
     _log(secrets, logging.ERROR, job, message, masked_traceback(error, secrets))
 
 
+def logging_listener(secrets: Secrets) -> Callable[[events.Event], None]:
+    """Return a listener for a supervisor's events, which is quick to pass over text."""
+
+    def listen(event: events.Event) -> None:
+        if type(event) in _LOGGED:
+            log_event(secrets, event)
+
+    return listen
+
+
 def log_event(secrets: Secrets, event: events.Event) -> None:
-    """Listen to a supervisor's events."""
-    if type(event) not in _LOGGED:
-        return
     match event:
         case Decision(action=action):
             subject = f" {event.tool}" if event.tool else ""

@@ -36,13 +36,13 @@ async def test_a_late_subscriber_gets_each_event_once(autojump_clock):
     assert len(await read(other, 0)) == len(whole)
 
 
-@pytest.mark.parametrize(("limit", "value"), [("BUFFER", 20), ("KEPT_CHARACTERS", 200)])
+@pytest.mark.parametrize(("limit", "value"), [("BUFFER", 20), ("KEPT_CHARACTERS", 20_000)])
 async def test_events_that_are_no_longer_kept_are_counted(
     limit, value, monkeypatch, autojump_clock
 ):
     monkeypatch.setattr(bus, limit, value)
     async with open_supervisor() as supervisor:
-        run = supervisor.start(Job("Go", agent=Scripted(*[say("0123456789")] * 100)))
+        run = supervisor.start(Job("Go", agent=Scripted(*[say("x" * 1000)] * 100)))
     missed, *kept = await read(run, 5)
     assert 15 < len(kept) < 30
     assert missed == event.Missed(kept[0].seq - 6)
