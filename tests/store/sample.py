@@ -4,6 +4,7 @@ When the format changes, add `python -m tests.store.sample tests/store/fixtures/
 that has been released is never made again.
 """
 
+import os
 import sys
 from pathlib import Path
 
@@ -11,6 +12,8 @@ import trio
 from trio.testing import MockClock
 
 from supervisor import Job, Verdict, open_supervisor
+from supervisor._runtime.supervisor import runner_of
+from supervisor._store import requests, submissions
 from supervisor.agents import Codex
 from supervisor.batch import run_batch
 from supervisor.team import Member, open_team
@@ -19,6 +22,10 @@ from supervisor.testing import Scripted, call, crash, fail, hang, say, spend, th
 FIXTURES = Path(__file__).with_name("fixtures")
 CWD = "/"
 NEW_YEAR = 1_798_761_600
+LABELS = {"user": "42"}
+LONG_ANSWER = "word " * 1000 + "end"
+SECRETS = {"POSTGRES_PASSWORD": "postgres"}
+SEALED_PROMPT = "Upgrade postgres"
 
 
 def jobs():
@@ -54,7 +61,29 @@ async def fill(path):
             await team.dispatch("coder", "Fix it", id="fix", request="once")
             await team.dispatch("lead", "Ship it", id="ship", after=["fix"], gate="Ready?")
             await trio.sleep(60)
+        await add_what_version_2_holds(supervisor)
+
+
+async def add_what_version_2_holds(supervisor):
+    agent = Scripted(say(LONG_ANSWER))
+    job = Job(SEALED_PROMPT, id="labelled", agent=agent, cwd=CWD, env=SECRETS, labels=LABELS)
+    runner = runner_of(supervisor)
+    handle = runner.start(job)
+    await handle.wait()
+
+    store = runner.services.store
+    key = handle.place.key
+    request = requests.Waiting(
+        id="request", job=key, job_id=job.id, batch="gone", tool="Bash", text="ls",
+        command="supervisor answer request", asked=NEW_YEAR,
+    )  # fmt: skip
+    requests.post(store, request)
+    run = submissions.Submission(key, "localhost:7233", "default", "flow", "run", NEW_YEAR, True)
+    submissions.record(store, run)
+    store.write("INSERT INTO recoveries VALUES ('1-0a', 1)")
 
 
 if __name__ == "__main__":
-    trio.run(fill, sys.argv[1], clock=MockClock(autojump_threshold=0))
+    fixture = os.path.abspath(sys.argv[1])
+    os.chdir(CWD)  # A batch records where it was started.
+    trio.run(fill, fixture, clock=MockClock(autojump_threshold=0))

@@ -11,6 +11,9 @@ from click.testing import CliRunner
 
 from supervisor import Job, Tokens, open_supervisor
 from supervisor._cli import cli
+from supervisor._core.secrets import Secrets
+from supervisor._store import history, queries
+from supervisor._store.schema import MIGRATIONS, connect
 from supervisor.agents import Codex
 from supervisor.batch import run_batch
 from supervisor.team import open_team
@@ -32,6 +35,27 @@ def rows(store):
     with closing(sqlite3.connect(store)) as db:
         names = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         return {name: db.execute(f"SELECT count(*) FROM {name}").fetchone()[0] for (name,) in names}
+
+
+def test_each_version_has_a_fixture():
+    names = {path.stem for path in sample.FIXTURES.glob("v*.db")}
+    assert names == {f"v{number}" for number in range(1, len(MIGRATIONS) + 1)}
+
+
+def test_the_latest_fixture_has_the_tables_that_a_new_store_gets(tmp_path):
+    def tables(path):
+        with closing(connect(str(path))) as db:
+            return sorted(map(tuple, db.execute("SELECT name, sql FROM sqlite_master")))
+
+    latest = shutil.copy(sample.FIXTURES / f"v{len(MIGRATIONS)}.db", tmp_path)
+    assert tables(latest) == tables(tmp_path / "new.db")
+
+
+def test_version_2_keeps_labels_long_answers_and_sealed_prompts(tmp_path):
+    with history.open_history(shutil.copy(sample.FIXTURES / "v2.db", tmp_path)) as db:
+        (row,) = history.select_jobs(db, labels=sample.LABELS)
+        assert row.outcome.text == sample.LONG_ANSWER
+        assert queries.prompt_to_run(db, row.key, Secrets(sample.SECRETS)) == sample.SEALED_PROMPT
 
 
 def test_no_row_is_lost_and_every_job_can_be_read(store):
