@@ -9,7 +9,7 @@ import sys
 import psutil
 import pytest
 import trio
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 from supervisor import InputError
 from supervisor._cli._config import parse_config
@@ -92,9 +92,8 @@ async def test_however_the_server_ends_nothing_is_left_and_the_job_goes_on_later
             await trio.sleep(0.05)
 
         (tmp_path / "go").touch()
-        async with Client(
-            StdioServerParameters(command=argv[0], args=argv[1:], cwd=tmp_path)
-        ) as client:
+        again = StdioServerParameters(command=argv[0], args=argv[1:], cwd=tmp_path)
+        async with Client(stdio_client(again)) as client:
             tools = Tools(client)
             [job] = (await tools.list_jobs())["jobs"]
             assert job["status"] in ("interrupted", "pending")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 import trio
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, stdio_client
 
 from tests.real_agents.rig import ANSWER
 from tests.team.support import until_killed
@@ -80,7 +80,7 @@ async def test_the_official_client_starts_a_job_times_out_and_fetches_its_answer
         (rig.folder / "go").touch()
 
     with trio.fail_after(200):
-        async with Client(server) as client:
+        async with Client(stdio_client(server)) as client:
             started = await client.call_tool("start_job", {"prompt": slow_job(rig), "wait": 1})
             early = started.structured_content
             assert (early["done"], early["cause"]) == (False, None)
@@ -89,7 +89,7 @@ async def test_the_official_client_starts_a_job_times_out_and_fetches_its_answer
                 {"id": early["id"], "wait": -1},
                 progress_callback=finish_on_progress,
             )
-        async with Client(server) as client:
+        async with Client(stdio_client(server)) as client:
             again = await client.call_tool("wait_for_job", {"id": early["id"], "wait": 0})
     answer = waited.structured_content
     assert (answer["status"], answer["text"]) == ("succeeded", SECRET_ANSWER)
