@@ -43,7 +43,7 @@ _DESPITE_STATUS: tuple[tuple[re.Pattern[str], CauseKind], ...] = (
         _any_of(
             r"credit balance is too low",
             r"(insufficient|out of|more) (credit|balance|funds)",
-            r"(specified \w+ usage|spend(ing)?|billing|hard)[ _]limit",
+            r"(specified [\w ]{1,20} usage|spend(ing)?|billing|hard)[ _]limit",
             r"insufficient_quota|exceeded your current quota",
             r"api key (not valid|expired)",
         ),

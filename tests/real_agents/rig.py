@@ -18,6 +18,8 @@ HANG = "exec sleep 600"
 """Under a ceiling of less than 600 s, this is provably stuck."""
 IDLE = "while :; do sleep 1; done"
 """This never ends, but nothing proves it, so only the model can say that it is useless."""
+NO_CREDIT = {"status": 400, "message": "Your credit balance is too low to access the API."}
+SPEND_LIMIT = {"status": 400, "message": "You have reached your specified API usage limits."}
 
 CODEX_CONFIG = """\
 model = "mock-model"
@@ -139,6 +141,12 @@ class Rig:
 
     def shell(self, name, body="", **input):
         return self.call(name, self.tool(name, body, **input))
+
+    def hooks(self, event, body, **options):
+        """The `hooks` of an agent's settings, with one for `event` that logs as "hook"."""
+        self.tool("hook", body)
+        command = {"type": "command", "command": f"{self.folder}/mark-hook", **options}
+        return {event: [{"matcher": "", "hooks": [command]}]}
 
     # What happened
 

@@ -1,0 +1,52 @@
+"""The errors that providers give, in the forms in which agents pass them on."""
+
+import pytest
+
+from supervisor.agents import _failures
+from supervisor.agents._acp_wire import kind_of_error
+from supervisor.agents._jsonrpc import RpcError
+
+
+@pytest.mark.parametrize(
+    ("message", "status", "kind"),
+    [
+        ("Your credit balance is too low to access the Anthropic API.", 400, "login"),
+        ("You have reached your specified workspace API usage limits.", 400, "login"),
+        ("API key not valid. Please pass a valid API key.", 400, "login"),
+        ("prompt is too long: 250000 tokens > 200000 maximum", 400, "rejected"),
+        ("The provided model identifier is invalid.", 400, "launch"),
+        ("model: claude-mistyped", 404, "launch"),
+        ("You have reached your usage limit", 429, "provider"),
+        *(("anything", status, "provider") for status in (500, 502, 503, 504, 529)),
+        ("Internal error: 429 slow down", None, "provider"),
+        ("unexpected status 502 Bad Gateway", None, "provider"),
+        ("Internal error: Connection error.", None, "provider"),
+        ("cannot parse line 500 of the file", None, "error"),
+        ("the file is too big: 500,000 bytes", None, "error"),
+    ],
+)
+def test_an_error_is_known_by_its_status_and_its_words(message, status, kind):
+    assert _failures.kind_of(message, status=status) == kind
+
+
+@pytest.mark.parametrize(
+    ("message", "data", "kind"),
+    [
+        ("Internal error", {"details": "401 no"}, "login"),
+        ("Internal error: no", {"errorKind": "rate_limit"}, "provider"),
+        ("Internal error: invalid x-api-key", {"errorName": "APIError"}, "login"),
+        ("Internal error: prompt is too long", {"errorName": "APIError"}, "rejected"),
+        ("Internal error: no", {"errorName": "APIError"}, "provider"),
+        ("Internal error: no", {"service": "session"}, "error"),
+    ],
+)
+def test_an_acp_agents_internal_error_is_looked_into(message, data, kind):
+    error = RpcError("session/prompt", {"code": -32603, "message": message, "data": data})
+    assert kind_of_error(error) == kind
+
+
+def test_an_unknown_model_fails_each_job_in_the_same_words():
+    first, second = (
+        _failures.cause("launch", f"no such model, request id: req_{number}") for number in (1, 2)
+    )
+    assert first == second
