@@ -140,6 +140,20 @@ async def test_a_wait_for_an_answer_is_no_hang(autojump_clock, world, waits_on_u
         assert (outcome.stops == ()) == waits_on_us
 
 
+@pytest.mark.parametrize(("wait", "status"), [(5, "succeeded"), (0, "failed")])
+async def test_short_waits_for_an_answer_are_no_loop(autojump_clock, world, wait, status):
+    async def asker(ctx):
+        reply = await world.me(ctx).ask("dev", "250 s", wait=0)
+        while not reply.done:
+            with ctx.tool_call("mcp__supervisor_team__get_answer", {"id": reply.id}, kind="mcp"):
+                reply = await world.me(ctx).result(reply.id, wait=wait)
+            await trio.sleep(1)
+        return "done"
+
+    async with world.open({"a": puppet(asker), "dev": puppet(expert)}) as team:
+        assert (await (await team.say("a", "go")).wait()).status == status
+
+
 async def test_a_question_gets_round_no_gate_stop_or_limit(autojump_clock, world):
     members = {"a": puppet(), "dev": puppet(expert), "ops": Member(puppet(expert), gated=True)}
     async with world.open(members, team={"messages": 2}) as team:
