@@ -119,6 +119,7 @@ class Dispatcher:
                 why = f"It cannot be given as it was written: {error}"
                 return await state.persist(lambda db: tasks.finish(db, id, "failed", why))
             failed, reported = await state.persist(lambda db: tasks.verdict(db, id))
+            await state.hold_if_closing()
             run = member.start(
                 secrets.unseal(prompt),
                 lambda db: tasks.get(db, id).givers,

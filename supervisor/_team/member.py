@@ -221,6 +221,7 @@ class LiveMember:
             box, coordinator = await state.persist(
                 lambda db: (mail.mailbox(db, address), tasks.coordinator(db))
             )
+            await state.hold_if_closing()
             if not (self.slot.queue or self._readers or box.stopped):
                 insisted, self._insisted = self._insisted, False
                 if box.needs_pointer or (insisted and box.unread):

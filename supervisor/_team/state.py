@@ -42,6 +42,11 @@ class TeamState:
         """Return stored text with its secrets masked, for a reader who will not run it."""
         return self.store.secrets.mask(hide(sealed))
 
+    async def hold_if_closing(self) -> None:
+        """No turn can start once a shutdown has begun. What is left goes on after a restart."""
+        if self.runner.closing.is_set():
+            await trio.sleep_forever()
+
     async def persist(self, change: Callable[[Connection], T]) -> T:
         """For the team's own tasks, which have no caller to tell that the disk is full."""
         while True:
