@@ -229,25 +229,26 @@ class MergeQueue:
                     return blocked
         brought = [candidate, *(self._candidates[id] for id in missing)]
         for each in brought:
-            if files := await self._protected_changes(each):
-                return blocked or Refusal(f"it changes protected files: {quote_names(files)}")
+            if refusal := await self._refuse_protected(branch, each.result):
+                return blocked or refusal
         if refusal := await branch.merge(commit, self._message(candidate), self._checks(brought)):
             return blocked or refusal
         for id in missing:
             self._note(Step(id, "merged", f"as a part of {candidate.id}", branch.tip))
         return None
 
-    async def _protected_changes(self, candidate: _Candidate) -> list[str]:
+    async def _refuse_protected(self, branch: TargetBranch, result: Result) -> Refusal | None:
         """A job's check runs the agent's code, and does so after its files were compared.
 
         New files are let through, since a check may leave its caches among the tests.
         """
         if not self._options.protect:
-            return []
-        result = candidate.result
-        git = candidate.branch.repository.git
+            return None
+        git = branch.repository.git
         changed = await git.compare(result.base, result.commit, "--name-only", "--diff-filter=a")
-        return protected(changed, self._options.protect)
+        if files := protected(changed, self._options.protect):
+            return Refusal(f"it changes protected files: {quote_names(files)}")
+        return None
 
     async def _is_held_by(self, id: str, candidate: _Candidate) -> bool:
         earlier = self._candidates.get(id)
@@ -290,13 +291,19 @@ class MergeQueue:
             job = attrs.evolve(job, model=outcome.model)
         checks = self._checks([candidate])
 
+        branch = candidate.branch
+
         async def merge(mended: Result) -> Refusal | None:
+            if not await branch.repository.git.contains(mended.commit, candidate.result.commit):
+                return Refusal(f"{refusal.reason}; its fix threw its work away")
+            if changed := await self._refuse_protected(branch, mended):
+                return changed
             message = self._message(candidate)
-            return await candidate.branch.merge(mended.commit, message, checks, fast_forward=True)
+            return await branch.merge(mended.commit, message, checks, fast_forward=True)
 
         fix = Fix(
             runner=self._runner,
-            branch=candidate.branch,
+            branch=branch,
             job=job,
             result=candidate.result,
             refusal=refusal,

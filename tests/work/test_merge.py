@@ -57,16 +57,22 @@ def test_a_fix_gets_the_conflict_or_the_output(lab):
         a="echo a >f; echo 1 >clash",
         b=WHEN_FIXING.format("echo b >f", "grep -q '<<<' f && echo both >f"),
         c=(WHEN_FIXING.format("touch c", "mv clash moved"), {"check": "! ls -i clash"}),
+        resets=(
+            WHEN_FIXING.format("touch r", "git reset --hard morning"),
+            {"check": "! ls moved r"},
+        ),
         gives_up=WHEN_FIXING.format("echo d >f", "true"),
         cheats=WHEN_FIXING.format("echo e >f", "echo e >f; touch guarded"),
     )
     verdicts = lab.merge("--fix")
     assert verdicts == {
         "a": "merged", "b": "fixed", "c": "fixed", "gives_up": "left_out", "cheats": "left_out",
+        "resets": "left_out",
     }  # fmt: skip
     assert lab.sh("git show morning:f morning:moved").split() == ["both", "1"]
     assert "Your first task is to resolve" in lab.prompts and ' clash"' in lab.prompts
     assert "conflict markers" in lab.steps["gives_up"]["reason"]
+    assert "threw its work away" in lab.steps["resets"]["reason"]
     assert "guarded" in lab.steps["cheats"]["reason"]
 
 
