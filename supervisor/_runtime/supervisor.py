@@ -158,6 +158,8 @@ class Supervisor:
 
 def runner_of(supervisor: Supervisor) -> Runner:
     """The way in for batches, teams, workers and the live view. An attribute would be public."""
+    if not isinstance(supervisor, Supervisor):
+        raise InputError("this needs a supervisor from supervisor.open_supervisor, under Trio")
     return supervisor._runner  # noqa: SLF001
 
 

@@ -30,6 +30,7 @@ from supervisor import (
 from supervisor._portal import asyncio_host
 from supervisor._portal.shared import Settings
 from supervisor.agents import Function
+from supervisor.batch import run_batch
 from supervisor.testing import Scripted, call, fail, hang, say
 
 QUICK = {"tools": {"*": Profile(floor=0.05, cold_start=0.05)}, "retry": Retry(backoff=0)}
@@ -310,6 +311,12 @@ def test_what_stops_it_from_opening_is_raised_as_itself(tmp_path):
         asyncio.run(main())
     with pytest.raises(InputError), sync.open_supervisor(mode="loose"):
         pass
+
+
+def test_a_batch_says_that_it_needs_trios_supervisor():
+    batch = functools.partial(run_batch, jobs=[Job("Go", id="a", agent=Scripted())], name="night")
+    with sync.open_supervisor() as supervisor, pytest.raises(InputError, match="under Trio"):
+        trio.run(batch, supervisor)
 
 
 def test_plain_code_in_many_threads_with_hooks_that_block():
