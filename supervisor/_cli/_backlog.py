@@ -10,6 +10,7 @@ import trio
 
 IN_MEMORY = 4 << 20  # characters
 ON_DISK = 1 << 30  # bytes
+READER_GRACE = 0.05  # One long line for a quick reader should not go through the file.
 _LINE_OVERHEAD = 200  # This is about what a line's own objects take.
 
 
@@ -81,6 +82,7 @@ class Backlog:
         try:
             while True:
                 await self._overflows.wait()
+                await trio.sleep(READER_GRACE)
                 async with self._moving:
                     await self._spill()
                     self._overflows = trio.Event()

@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from contextlib import asynccontextmanager
 from typing import NoReturn, TextIO
 
@@ -13,6 +13,7 @@ from ._backlog import Backlog, Line
 from ._streams import OutputError, discard, write_whole
 
 PARTING_SECONDS = 5.0  # for the last lines of a command that is being stopped
+_LONG = 1 << 16
 
 
 class Printer:
@@ -65,7 +66,8 @@ class Printer:
                     for line in group:
                         self._styled(line.prefix, line.label, line.text)
                 else:
-                    write_whole(stream, _joined(group))
+                    for text in _joined(group):
+                        write_whole(stream, text)
             except OSError as error:
                 # The jobs matter more than the display, so they go on either way.
                 if isinstance(error, ConnectionError) or stream in self._terminals:
@@ -74,8 +76,16 @@ class Printer:
                     self._failure = error
 
 
-def _joined(lines: Iterable[Line]) -> str:
-    return "".join(
-        f"{line.prefix}{line.label:<11} {line.text}\n" if line.label else f"{line.text}\n"
-        for line in lines
-    )
+def _joined(lines: Iterable[Line]) -> Iterator[str]:
+    """Yield short lines together, for few writes, and a long one by itself, for few copies."""
+    short = []
+    for line in lines:
+        if line.label:
+            short.append(f"{line.prefix}{line.label:<11} ")
+        if len(line.text) > _LONG:
+            yield "".join(short)
+            yield line.text
+            short = ["\n"]
+        else:
+            short.append(f"{line.text}\n")
+    yield "".join(short)

@@ -6,6 +6,8 @@ import select
 import sys
 from typing import TextIO
 
+_PIECE = 1 << 16  # A long answer is encoded in pieces, so that it is not copied whole.
+
 
 class OutputError(Exception):
     """Something that we printed did not reach the file that it was meant for."""
@@ -38,7 +40,12 @@ def write_whole(stream: TextIO, text: str) -> None:
     except io.UnsupportedOperation:  # The stream is in memory.
         stream.write(text)
         return
-    data = memoryview(text.encode(stream.encoding, "replace"))
+    for start in range(0, len(text), _PIECE):
+        _write_bytes(descriptor, text[start : start + _PIECE].encode(stream.encoding, "replace"))
+
+
+def _write_bytes(descriptor: int, whole: bytes) -> None:
+    data = memoryview(whole)
     while data:
         try:
             data = data[os.write(descriptor, data) :]

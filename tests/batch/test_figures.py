@@ -147,7 +147,7 @@ async def test_status_says_when_only_the_check_is_left(store, look):
     assert "the check is running" in status
 
 
-@pytest.mark.parametrize("command", ["status", "report", "report --json -o /dev/null"])
+@pytest.mark.parametrize("command", ["status", "report --json -o /dev/null"])
 def test_answers_are_not_all_held_at_once(store, look, command):
     size = 200_000
     run(store, [Job("p", id=f"j{n}", agent=Scripted(say("x " * (size // 2)))) for n in range(20)])

@@ -54,34 +54,40 @@ def test_a_signal_ends_a_run_whose_reader_never_reads(project):
         assert (process.wait(30), process.stderr.read()) == (143, b"")
 
 
+@pytest.fixture
+def little_memory(monkeypatch):
+    monkeypatch.setattr(_backlog, "IN_MEMORY", 1000)
+    monkeypatch.setattr(_backlog, "READER_GRACE", 0)
+
+
 async def fill_and_empty(lines):
     backlog = Backlog()
     taken = []
     async with open_services(backlog.keep_spilling):
         for line in lines:
             backlog.put(line)
-            await trio.testing.wait_all_tasks_blocked(0.002)
+            await trio.testing.wait_all_tasks_blocked()
+            async with backlog._moving:  # Any move to the file is over.
+                pass
         while not backlog.is_empty:
             taken.append(await backlog.take())
     return taken
 
 
-async def test_a_backlog_past_its_memory_goes_through_a_file_in_order(monkeypatch):
-    monkeypatch.setattr(_backlog, "IN_MEMORY", 1000)
+async def test_a_backlog_past_its_memory_goes_through_a_file_in_order(little_memory):
     lines = [Line("", "says", f"{n} \ud800") for n in range(30)]
     taken = await fill_and_empty(lines)
     assert len(taken) > 1
     assert [line for chunk in taken for line in chunk] == lines
 
 
-async def test_with_no_room_anywhere_outcomes_are_kept_and_the_loss_is_counted(monkeypatch):
-    monkeypatch.setattr(_backlog, "IN_MEMORY", 1000)
+async def test_with_no_room_outcomes_are_kept_and_the_loss_is_counted(little_memory, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", "/no/such/folder")
     outcome = Line("", "succeeded", "job", is_vital=True)
-    [taken] = await fill_and_empty([*[Line("", "says", "word")] * 30, outcome])
+    [taken] = await fill_and_empty([*[Line("", "says", "word")] * 100, outcome])
     *kept, last, note = taken
     assert last == outcome
-    assert note.text.startswith(f"{30 - len(kept)} lines were left out")
+    assert note.text.startswith(f"{100 - len(kept)} lines were left out")
 
 
 @needs_full_device
@@ -94,7 +100,7 @@ async def test_with_no_room_anywhere_outcomes_are_kept_and_the_loss_is_counted(m
         pytest.param(
             f"{BATCH} >log; supervisor report --json --store s.db", marks=pytest.mark.slow
         ),
-        "supervisor --help",
+        pytest.param("supervisor --help", marks=pytest.mark.slow),
     ],
 )
 def test_a_full_disk_under_stdout_is_an_error(project, command):

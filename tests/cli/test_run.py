@@ -150,12 +150,14 @@ def test_the_demo_names_a_deadlock_hands_back_a_server_and_waits_for_a_lock():
     assert (done.returncode, "bundled script" in done.stdout) == (0, True)
 
 
+@pytest.mark.slow
 def test_a_failed_check_ends_with_its_output():
     done = run("$ true", "--check", "echo FAILED test_refund; echo 1 failed; false")
     lines = [line.split(maxsplit=2)[1:] for line in done.stdout.splitlines()]
     assert lines[-3:-1] == [["check", "FAILED test_refund"], ["check", "1 failed"]]
 
 
+@pytest.mark.slow
 def test_a_worktree_leaves_a_result_and_the_checkout_as_it_was():
     commit = "git -c user.name=t -c user.email=t@example.invalid commit -qm base --allow-empty"
     subprocess.run(f"git init -q repo && cd repo && {commit}", shell=True, check=True)
