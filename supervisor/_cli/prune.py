@@ -32,7 +32,7 @@ def command(name: str | None, days: float | None, dry_run: bool, store: str | No
         raise InputError(f"--older-than must be a number of days, 0 or more, not {days:g}")
     before = time.time() - days * 86_400
     path = os.path.abspath(os.path.expanduser(store or default_store()))
-    if not (dry_run or room.has_room_for(path, 0)):
+    if not dry_run and room.for_text(path) < 0:
         room.spend_reserve(path)
     with look_back(store) as db:
         if dry_run:

@@ -101,7 +101,10 @@ class Secrets:
             text = _MARKER.sub(lambda marker: MASK if marker[1] else marker[0], text)
         if not self._values:
             return text
-        text = self._mask_whole_values(text)
+        return self.mask_fragments(self._mask_whole_values(text))
+
+    def mask_fragments(self, text: str) -> str:
+        """Mask the parts of secrets that are left where a text may have been cut."""
         if len(text) >= _MAY_BE_CUT:
             text = self._mask_beginning(text)
         if "…" in text or " characters left out] " in text:

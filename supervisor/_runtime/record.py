@@ -30,7 +30,11 @@ from .services import Services
 
 HOOK_SECONDS = 2.0
 SAVE_TEXT_AFTER = 0.5
-HEARTBEAT = 5.0  # A kill takes at most this much off the stored length of a job and its calls.
+# A kill takes at most one heartbeat off the stored length of a job and its calls. They slow down
+# when nothing has begun for a while, so that hundreds of quiet jobs cost little.
+HEARTBEAT = 5.0
+SLOW_HEARTBEAT = 30.0
+SLOW_AFTER = 60.0
 CALLS_IN_MEMORY = 500  # older ones are read back from the store
 RESULTS_IN_MEMORY = 4 << 20
 STORED_DIAGNOSTICS = 200
@@ -429,6 +433,8 @@ class Recorder:
         self._heartbeat = None
         is_under_way = self.attempt_is_open or self.answer is not None
         if is_under_way and not self._store.inline:
+            starts = [self._attempt_began[0], *(call.start for call in self.running.values())]
+            period = HEARTBEAT if self.at - max(starts) < SLOW_AFTER else SLOW_HEARTBEAT
             # All jobs choose the same moments, and so share one commit.
-            when = (self._timer.now() // HEARTBEAT + 1) * HEARTBEAT
+            when = (self._timer.now() // period + 1) * period
             self._heartbeat = self._timer.at(when, self.changed)

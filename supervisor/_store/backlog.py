@@ -35,31 +35,67 @@ class Statement:
         return not self.bulky and not (self.expendable and self.size > SMALL)
 
 
+@attrs.define
+class _Load:
+    count: int = 0
+    size: int = 0
+
+    def add(self, statement: Statement) -> None:
+        self.count += 1
+        self.size += statement.size
+
+    @property
+    def is_full(self) -> bool:
+        return self.count >= MAX_STATEMENTS or self.size >= MAX_BYTES
+
+
 class Backlog:
-    """Statements in the order in which they were made, up to a number and a size."""
+    """Statements in the order in which they were made, up to a number and a size.
+
+    Bulky ones are counted apart, since they may wait for hours while the others go through.
+    """
 
     def __init__(self) -> None:
         self.statements: list[Statement] = []
         self.is_stalled = False
         """Whether the latest commit left anything behind."""
-        self._size = 0
+        self._bulky = _Load()
+        self._others = _Load()
 
     def add(self, statement: Statement) -> bool:
         """Return False if the statement was dropped for lack of room."""
         for value in statement.parameters:
             if isinstance(value, str):
                 statement.size += value.__sizeof__()
-        if len(self.statements) >= MAX_STATEMENTS or self._size >= MAX_BYTES:
+        load = self._load_of(statement)
+        if load.is_full:
             is_stuck_text = self.is_stalled and statement.bulky and statement.size > SMALL
             if statement.expendable or is_stuck_text:
                 return False
         self.statements.append(statement)
-        self._size += statement.size
+        load.add(statement)
         return True
 
     def remove_settled(self) -> None:
         self.statements = [statement for statement in self.statements if not statement.is_settled]
-        self._size = sum(statement.size for statement in self.statements)
+        self._bulky = _Load()
+        self._others = _Load()
+        for statement in self.statements:
+            self._load_of(statement).add(statement)
+
+    def _load_of(self, statement: Statement) -> _Load:
+        return self._bulky if statement.bulky else self._others
+
+
+def that_fit(statements: Iterable[Statement], room: float) -> list[Statement]:
+    """Return the statements that are needed, and the first `room` bytes of the rest."""
+    chosen = []
+    for statement in statements:
+        if not statement.is_needed:
+            room -= statement.size
+        if statement.is_needed or room >= 0:
+            chosen.append(statement)
+    return chosen
 
 
 def execute(db: sqlite3.Connection, statements: Iterable[Statement]) -> None:

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 
 from .._core.errors import StoreError
 from . import room, set_aside
-from .backlog import Statement, execute
+from .backlog import Statement, execute, that_fit
 from .locks import Owner, OwnerLock
 from .restore import FileId, file_id, restore
 from .schema import as_store_error, connect, connect_to_read
@@ -129,47 +129,39 @@ class FileDatabase:
     def commit(self, statements: Sequence[Statement]) -> None:
         self._has_written = True
         self._follow_files()
-        text_size = sum(each.size for each in statements if not each.is_needed)
-        if not text_size or room.has_room_for(self._real_path, text_size):
-            try:
-                self._commit(statements, statements)
-            except StoreError as error:
-                if not room.is_for_lack_of_room(error.__cause__):
-                    raise
-            else:
-                room.keep_reserve(self._real_path)
-                return
-        needed = [each for each in statements if each.is_needed]
-        settled = [each for each in statements if not each.bulky]
         try:
-            self._commit(needed, settled)
+            self._commit(statements, room.for_text(self._real_path))
         except StoreError as error:
             if not room.is_for_lack_of_room(error.__cause__):
                 raise
             room.spend_reserve(self._real_path)
-            self._commit(needed, settled)
-        for statement in statements:
-            if not statement.is_settled:
-                statement.set_aside_in = 0
-
-    def _commit(self, statements: Sequence[Statement], settled: Sequence[Statement]) -> None:
-        if statements or self._aside.files:
-            with self._transaction("BEGIN IMMEDIATE") as db:
-                taken = self._aside.reclaim(db)
-                execute(db, (each for each in statements if not 0 < each.set_aside_in <= taken))
-            self._aside.remove()
-        for statement in settled:
-            statement.is_settled = True
+            self._commit(statements, room_for_text=-1)
+        else:
+            room.keep_reserve(self._real_path)
         # A commit that went to a file which has just been deleted is not safe yet.
         self._follow_files()
 
+    def _commit(self, statements: Sequence[Statement], room_for_text: float) -> None:
+        chosen = that_fit(statements, room_for_text)
+        taken = 0  # Another process has run the statements of our files up to this one.
+        if chosen or self._aside.files:
+            with self._transaction("BEGIN IMMEDIATE") as db:
+                taken = self._aside.reclaim(db)
+                execute(db, (each for each in chosen if not 0 < each.set_aside_in <= taken))
+            self._aside.remove()
+        for statement in chosen:
+            statement.is_settled = True
+        for statement in statements:
+            # Of what did not fit, only the bulky can wait. The rest would be out of date.
+            if not statement.bulky or 0 < statement.set_aside_in <= taken:
+                statement.is_settled = True
+            statement.set_aside_in = 0
+
     def set_aside(self, statements: Sequence[Statement]) -> str:
         fresh = [each for each in statements if not each.set_aside_in]
-        needed = [each for each in fresh if each.is_needed]
-        has_room = room.has_room_for(self._real_path, sum(each.size for each in fresh))
         with as_store_error(self._path):
-            if needed or not self._aside.files:
-                self._aside.save(fresh if has_room else needed)
+            if any(each.is_needed for each in fresh) or not self._aside.files:
+                self._aside.save(that_fit(fresh, room.for_text(self._real_path)))
         return os.path.dirname(self._aside.files[-1])
 
     def close(self) -> None:

@@ -139,7 +139,7 @@ class JobLog:
         )
         store.write("DELETE FROM whole_answers WHERE job = ?", self._key)
         if brief.text != outcome.text:
-            sealed = store.encode_sealed(outcome.text)
+            sealed = to_json(self._seal_answer(outcome.text))
             # This may wait for room, during which the job may run again.
             store.write(
                 "INSERT OR REPLACE INTO whole_answers"
@@ -212,12 +212,16 @@ class JobLog:
             "INSERT INTO checkpoints VALUES (?, ?, ?)", self._key, at, record, expendable=True
         )
 
+    def _seal_answer(self, answer: str) -> str:
+        known = self._store.secrets
+        return known.mask_fragments(known.seal(answer))
+
     def _encode_head(self, head: Checkpoint) -> str:
         # A job that resumes is given its saved state and its answer back, so those are sealed.
         known = self._store.secrets
         data = to_data(attrs.evolve(head, state=None, answer=None), known)
         data["state"] = known.seal_data(head.state)
-        data["answer"] = known.seal_data(head.answer)
+        data["answer"] = head.answer and self._seal_answer(head.answer)
         return to_json(data)
 
 

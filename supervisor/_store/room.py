@@ -1,5 +1,6 @@
 """Keep room on the store's disk for outcomes."""
 
+import math
 import os
 from contextlib import suppress
 
@@ -9,15 +10,20 @@ RESERVE = 1 << 20
 _LEFT_FREE = 16 << 20
 
 
-def has_room_for(store_path: str, size: int) -> bool:
-    """Say whether `size` bytes of text would still leave room for other records."""
+def for_text(store_path: str) -> float:
+    """Return how many bytes of text can be stored and still leave room for other records.
+
+    This is negative when the disk is nearly full.
+    """
     try:
         disk = os.statvfs(os.path.dirname(store_path))
     except OSError:
-        return True
+        return math.inf
+    if disk.f_blocks == 0:  # This file system does not say.
+        return math.inf
     left_free = min(_LEFT_FREE, disk.f_blocks * disk.f_frsize // 8)
     # Everything is written twice: to the write-ahead log, and then to the store itself.
-    return disk.f_blocks == 0 or disk.f_bavail * disk.f_frsize >= 2 * size + left_free
+    return (disk.f_bavail * disk.f_frsize - left_free) / 2
 
 
 def is_for_lack_of_room(error: BaseException | None) -> bool:
@@ -29,7 +35,7 @@ def is_for_lack_of_room(error: BaseException | None) -> bool:
 def keep_reserve(store_path: str) -> None:
     """Make a file that we can delete when something else has filled the disk."""
     path = _reserve_path(store_path)
-    if os.path.exists(path) or not has_room_for(store_path, RESERVE):
+    if os.path.exists(path) or for_text(store_path) < RESERVE:
         return
     with suppress(OSError):
         make_folder(store_path)

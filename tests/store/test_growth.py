@@ -3,7 +3,7 @@
 import trio
 
 from supervisor import Job, open_supervisor
-from supervisor._store import backlog, history, log, queries
+from supervisor._store import backlog, history, log, queries, room
 from supervisor._store.store import open_store
 from supervisor._store.text_log import KEPT_TEXT
 from supervisor.testing import Scripted, call, say
@@ -54,6 +54,32 @@ async def test_the_backlog_is_counted_in_bytes_and_always_takes_an_outcome(
         other.rollback()
     assert taken == [True] * 10 + [False] * 20
     assert ask("SELECT count(*) FROM decisions") == [(12,)]
+
+
+async def test_text_that_waits_for_room_holds_back_no_progress_and_keeps_its_order(
+    path, ask, monkeypatch, autojump_clock
+):
+    free = 0
+    monkeypatch.setattr(backlog, "MAX_BYTES", 250_000)
+    monkeypatch.setattr(room, "for_text", lambda _: free)
+
+    async def agent(context):
+        nonlocal free
+        for letter in "abcde":
+            context.say(letter * 100_000)
+            await trio.sleep(5)
+        context.save("progress")
+        await trio.sleep(5)
+        assert ask("SELECT json_extract(head, '$.state') FROM jobs") == [("progress",)]
+        assert ask("SELECT * FROM texts") == []
+        free = 150_000
+        await trio.sleep(5)
+        return "Done."
+
+    assert (await play(agent=agent, store=path)).outcome.status == "succeeded"
+    *texts, note = [text for (text,) in ask("SELECT text FROM texts ORDER BY rowid")]
+    assert texts == [letter * 100_000 for letter in "abc"]
+    assert "was not stored" in note
 
 
 async def test_a_listing_can_leave_long_answers_in_the_store(path, autojump_clock):

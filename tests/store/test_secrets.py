@@ -129,6 +129,14 @@ async def test_the_cut_of_a_long_answer_does_not_fall_inside_a_secret(
     assert SECRET[-8:].encode() not in path.read_bytes()
 
 
+async def test_the_part_of_a_secret_in_an_answer_is_not_stored(path, monkeypatch, autojump_clock):
+    monkeypatch.setenv("API_KEY", SECRET)
+    await play(say(f"The key is {SECRET[:10]}…"), store=path)
+    with history.open_history(str(path)) as db:
+        assert [row.outcome.text for row in history.jobs_of(db, None)] == [f"The key is {MASK}…"]
+    assert SECRET[:10].encode() not in path.read_bytes()
+
+
 PIECES = [SECRET, "secret", MASK, "[secret:", ":", "]", " ", Secrets({"KEY": SECRET}).seal(SECRET)]
 
 
