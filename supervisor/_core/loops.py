@@ -1,5 +1,7 @@
 """Tell a model that is stuck in a loop from one that polls."""
 
+import math
+import re
 from typing import Literal
 
 from .calls import CallRecord
@@ -9,8 +11,10 @@ from .shape import visible_wait
 WARN_AT = 10
 STOP_AT = 25
 FAST = 30.0  # Repeats that begin further apart than this many seconds are polling.
+PATIENT_SLEEP = 5.0  # A sleep of this many seconds makes a poll, even of calls that fail.
 _CYCLE = 3  # A B C A B C is a loop too.
 _COMPARED = 20_000  # Only this many characters at each end of a result are compared.
+_SLEEP = re.compile(r"\bsleep[ (]")
 
 
 class LoopDetector:
@@ -51,8 +55,13 @@ class LoopDetector:
         return "warn" if repeats == WARN_AT and leads else None
 
     def _is_polling(self, record: CallRecord) -> bool:
-        """A poll sleeps, in a call of its own or not, and its calls succeed."""
+        """A poll sleeps, in a call of its own or not, and its calls succeed or it sleeps long."""
+        follows_failure = self._last_failed
+        self._last_failed = record.status != "ok"
         command = record.call.command or ""
-        sleeps = record.call.tool == "sleep" or ("sleep" in command and visible_wait(command) > 0)
-        follows_failure, self._last_failed = self._last_failed, record.status != "ok"
-        return sleeps and record.status == "ok" and not follows_failure
+        if not (record.call.tool == "sleep" or ("sleep" in command and _SLEEP.search(command))):
+            return False
+        # Many checks say "not yet" by failing, as `curl -f`, `grep -q` and `gh pr checks` do.
+        if min(visible_wait(command) or math.inf, record.duration) >= PATIENT_SLEEP:
+            return True
+        return record.status == "ok" and not follows_failure

@@ -127,6 +127,22 @@ async def test_a_poll_may_sleep_in_a_call_of_its_own(autojump_clock):
     assert (await play(*calls, say("Done."))).actions == []
 
 
+@pytest.mark.parametrize(
+    ("steps", "status"),
+    [
+        ([call("sleep 10; gh pr checks", 11, fails=True)], "succeeded"),
+        ([call("sleep $PAUSE; test -f done", 10, fails=True)], "succeeded"),
+        ([call("curl -f localhost", fails=True), call("sleep 5", 5)], "succeeded"),
+        ([call("curl -f localhost", fails=True), call("sleep 1", 1)], "failed"),
+        ([call("sleep 1; pytest", 11, fails=True)], "failed"),
+        ([call("sleep 10 --typo", 0.1, fails=True)], "failed"),
+        ([call("pytest test_sleep.py", 11, fails=True)], "failed"),
+    ],
+)
+async def test_a_patient_poll_may_say_not_yet_by_failing(steps, status, autojump_clock):
+    assert (await play(*steps * 40, say("Done."))).outcome.status == status
+
+
 async def test_a_persons_stops_count_toward_no_cap_and_lengthen_no_deadline(autojump_clock):
     agent = Scripted(*[hang("make")] * 8, say("Done."))
     async with open_supervisor() as supervisor:
