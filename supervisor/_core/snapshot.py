@@ -66,6 +66,8 @@ class ProcessState(ProcessSample):
     threads: tuple[Thread, ...] = ()
     may_have_alarm: bool = False
     """Whether a timer that we cannot read may send it a signal."""
+    handles_signals: bool = False
+    """Whether it has chosen to catch a signal by which programs tell each other things."""
     received: int = 0
     sent: int = 0
     """The bytes that have passed through the TCP connections which it now holds."""
