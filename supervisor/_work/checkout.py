@@ -125,10 +125,10 @@ async def remove_checkout(repository: Repository, path: str, git_dir: str | None
         await tree.end_marked(mark_of(path))  # After a crash, they may still be writing there.
     entry = git_dir or await trio.to_thread.run_sync(entries.find_entry, repository, path)
     try:
-        await trio.to_thread.run_sync(entries.remove_folder, path, abandon_on_cancel=True)
-        if entry:
+        if entry:  # This goes first, since the folder is how a later try would find it.
             async with repository.lock("worktrees"):
-                await trio.to_thread.run_sync(entries.remove_entry, entry, path)
+                await trio.to_thread.run_sync(entries.remove_entry, repository, entry, path)
+        await trio.to_thread.run_sync(entries.remove_folder, path, abandon_on_cancel=True)
     except OSError as error:
         raise InputError(f"cannot remove {error.filename}: {error.strerror}") from None
 

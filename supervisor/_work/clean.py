@@ -32,7 +32,7 @@ async def clean(
         if only is not None and name not in only:
             continue
         record = await read_record(repository, name)
-        if record is None or not await _is_there(record):
+        if record is None or not await trio.Path(record.path).exists():
             continue
         try:
             async with repository.lock(name, wait=0):
@@ -47,13 +47,6 @@ async def clean(
             on_each(Cleaned(record.path, str(error), has_failed=True))
         else:
             on_each(Cleaned(record.path, reason))
-
-
-async def _is_there(record: WorktreeRecord) -> bool:
-    """A removal that was killed may have left only git's entry for the worktree."""
-    if await trio.Path(record.path).exists():
-        return True
-    return bool(record.git_dir) and not record.is_whole
 
 
 async def _reason_to_keep(
@@ -77,5 +70,4 @@ async def _remove(repository: Repository, record: WorktreeRecord) -> None:
     record = attrs.evolve(record, is_whole=False)
     await write_record(repository, record)
     await remove_checkout(repository, record.path, record.git_dir)
-    await write_record(repository, attrs.evolve(record, git_dir=""))
     await remove_empty_parents(record.path)

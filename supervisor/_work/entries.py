@@ -1,7 +1,7 @@
 """The entries in `.git/worktrees`, by which git knows its worktrees. Everything here blocks.
 
 gitrepository-layout(5) describes them. An entry's `gitdir` file names the worktree's `.git` file,
-and that file names the entry.
+and that file names the entry. Whoever changes an entry holds the repository's `worktrees` lock.
 """
 
 import itertools
@@ -28,7 +28,7 @@ def write_entry(repository: Repository, path: str, commit: str) -> None:
     # The names are those that git would try, so an entry that it once made for `path` is found.
     for number in itertools.count():
         entry = entries / f"{folder.name}{number or ''}"
-        remove_entry(str(entry), path)
+        remove_entry(repository, str(entry), path)
         if not entry.exists():
             break
 
@@ -52,10 +52,15 @@ def find_entry(repository: Repository, path: str) -> str | None:
     return None
 
 
-def remove_entry(entry: str, path: str) -> None:
+def remove_entry(repository: Repository, entry: str, path: str) -> None:
     # Git reuses the names of entries, so this one may by now be another worktree's.
-    if _folder_of(Path(entry)) == Path(path).resolve():
-        remove_folder(entry)
+    if _folder_of(Path(entry)) != Path(path).resolve():
+        return
+    # It is moved away first, so that a kill cannot leave half of an entry among the others.
+    discarded = os.path.join(repository.records_folder, "entry.old")
+    remove_folder(discarded)
+    os.rename(entry, discarded)
+    remove_folder(discarded)
 
 
 def remove_torn_entries(repository: Repository) -> None:
