@@ -8,8 +8,10 @@ from .._core.checkpoint import quote_output
 
 _US = "The supervisor that runs you unattended"
 _LONGEST_NAME = 300
-# The word must open the reply or stand alone on a line, or "no need to wait" would be a yes.
-_YES = re.compile(r"\A\W*wait\b|^\W*wait\W*$", re.IGNORECASE | re.MULTILINE)
+# The word must open the reply, stand alone on a line or be in capitals, or "no need to wait" would
+# be a yes. A wrong yes only keeps the job open, while a wrong no ends work that the model needs.
+_YES = re.compile(r"\A\W*wait(ing)?\b|^\W*wait\W*$", re.IGNORECASE | re.MULTILINE)
+_CAPITALS = re.compile(r"\b(WAIT|DONE)\b")
 
 
 def stopped(call: str, seconds: float, reason: str) -> str:
@@ -21,19 +23,23 @@ def stopped(call: str, seconds: float, reason: str) -> str:
 
 
 def handed_back(call: ToolCall, seconds: float, reason: str) -> str:
+    how_to_wait = "read its output file or end your turn, and you will be told when it finishes"
+    if call.parent is not None:
+        # A subagent that ends its turn loses its shells.
+        how_to_wait = "sleep and read its output file. Ending your turn would end the call"
     return (
         f"{_US} moved a call ({call}) to the background after {seconds:.0f} s, because {reason}. "
         "The user did not ask for this. The call is still running, so do not start it again. If "
-        "you need its result, read its output file or end your turn, and you will be told when "
-        "it finishes. If it is a server, use it as it is. If it will never finish, stop it."
+        f"you need its result, {how_to_wait}. If it is a server, use it as it is. If it will "
+        "never finish, stop it."
     )
 
 
 def repeating(call: ToolCall, times: int) -> str:
     return (
         f"This is the supervisor that runs you unattended. You have made the same call ({call}) "
-        f"{times} times and got the same result. Try something else, or sleep between tries if "
-        "you are waiting for something. If you keep repeating it, the job will be ended."
+        f"{times} times and got the same result. Try something else, or sleep 10 s between tries "
+        "if you are waiting for something. If you keep repeating it, the job will be ended."
     )
 
 
@@ -48,7 +54,8 @@ def question(work: Iterable[tuple[str, str]]) -> str:
 
 
 def says_wait(reply: str) -> bool:
-    return _YES.search(reply[:10_000]) is not None
+    reply = reply[:10_000]
+    return _YES.search(reply) is not None or set(_CAPITALS.findall(reply)) == {"WAIT"}
 
 
 def says_done(reply: str) -> bool:
