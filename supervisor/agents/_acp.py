@@ -4,17 +4,17 @@ import os
 from typing import ClassVar
 
 import attrs
-import trio
 
-from .._core.background import Task
 from .._core.evidence import Sample
-from .._core.outcome import Cause, CauseKind, Tokens
+from .._core.outcome import CauseKind, Tokens
 from .._os import tree
 from . import _acp_modes as modes
 from . import _acp_programs as programs
+from . import _acp_qwen as qwen
 from . import _acp_wire as wire
-from . import _failures, _team_server
-from ._acp_calls import Calls, processes_of
+from . import _team_server
+from ._acp_calls import processes_of
+from ._acp_turn import Turn
 from ._elicitation import fill_in
 from ._interface import AgentError, Launch, Message, Report, Session
 from ._jsonrpc import CLIENT, INVALID_PARAMS, Json, RpcError, RpcSession
@@ -64,31 +64,9 @@ class Acp(ProcessAgent):
         return variables
 
 
-@attrs.define
-class _Turn:
-    calls: Calls
-    earlier: frozenset[tree.Process]
-    """The agent's processes as the turn began."""
-    priced: bool
-    """Whether we know what the session had cost by then."""
-    over: trio.Event = attrs.Factory(trio.Event)
-    is_prompted: bool = True
-    """If not, the agent began it, as Qwen Code does when a background subagent ends."""
-    needs_model: bool = False
-    """Whether the prompt is meant for the model, which has yet to say or do anything."""
-    is_blocked: bool = False
-    """Whether the agent has said that a hook kept the prompt from the model."""
-    notice: str = ""
-    """The last thing that the agent itself said, as opposed to its model."""
-    has_cost: bool = False
-    has_tokens: bool = False
-    denied: bool = False
-    message: object = None
-    retold: list[str] | None = None
-    """What has been said since the agent took back a broken reply."""
-
-
 class AcpSession(RpcSession):
+    """One live ACP agent: its handshake, its session, and its requests. A `Turn` has the rest."""
+
     def __init__(self, agent: Acp, launch: Launch, report: Report) -> None:
         super().__init__(agent.child(launch), report)
         self._launch = launch
@@ -97,13 +75,13 @@ class AcpSession(RpcSession):
         self._model: str | None = None
         self._has_own_turn = False
         """Whether the agent has announced a turn that we did not prompt, and not ended it."""
-        self._subagents: set[str] = set()
-        """The calls that have launched a subagent, which still runs in the background."""
+        self._subagents = qwen.Subagents(report)
         self._capabilities: Json | None = None
         self._id: str | None = None
         self._commands: set[str] | None = None
         self._cost: float | None = None
-        self._turn: _Turn | None = None
+        self._turn: Turn | None = None
+        self._own_turn: Turn | None = None
 
     async def start_turn(self, message: Message) -> None:
         words = message.text.split(maxsplit=1) if message.is_command else []
@@ -129,8 +107,12 @@ class AcpSession(RpcSession):
                 for image in message.images
             ]
         self._note_model(self._model)
-        self._turn = _Turn(Calls(self.report), earlier, priced=self._cost is not None)
-        self._turn.needs_model = not message.is_command
+        self._turn = Turn(
+            self.report,
+            earlier=earlier,
+            is_priced=self._cost is not None,
+            needs_model=not message.is_command,
+        )
         self.post("session/prompt", self._on_turn_ended, sessionId=self._id, prompt=prompt)
         self.report.turn_started()  # the protocol has no acknowledgement
 
@@ -184,10 +166,8 @@ class AcpSession(RpcSession):
             self.report.diagnostic(warning)
         wanted = modes.modes_to_try(self._policy, current, self._modes)
         for mode in wanted:
-            if (
-                await self.try_request("session/set_mode", sessionId=self._id, modeId=mode)
-                is not None
-            ):
+            reply = await self.try_request("session/set_mode", sessionId=self._id, modeId=mode)
+            if reply is not None:
                 return
         if wanted and self._policy != "allow":
             problem = f"the agent would not leave its mode {current!r}, in which it does not ask"
@@ -200,12 +180,11 @@ class AcpSession(RpcSession):
 
     async def _resume(self, can: Json, **params: object) -> Json:
         # Loading comes second, since it replays the whole history to us.
-        method = (
-            "session/resume"
-            if wire.offers(can, "resume")
-            else can["loadSession"] and "session/load"
-        )
-        if not method:
+        if wire.offers(can, "resume"):
+            method = "session/resume"
+        elif can["loadSession"]:
+            method = "session/load"
+        else:
             raise AgentError("conversation_gone", "the agent cannot resume a session")
         try:
             return await self.request(method, **params)
@@ -289,12 +268,16 @@ class AcpSession(RpcSession):
         everything = await self.child.processes(max_age=max_age)
         return await tree.in_thread(lambda: processes_of(running, everything, turn.earlier))
 
-    async def on_request(self, method: str, params: Json) -> Json | None:
-        if method == "_qwencode/start_turn":
-            # It may overtake the reply that ends the turn before it.
+    def receive(self, message: Json) -> None:
+        # This cannot wait for a task of its own, since the very next line may belong to the turn.
+        if message.get("method") == qwen.START_TURN and "id" in message:
+            self.write({**self.envelope, "id": message["id"], "result": {"accepted": True}})
             self._has_own_turn = True
             self._begin_own_turn()
-            return {"accepted": True}
+        else:
+            super().receive(message)
+
+    async def on_request(self, method: str, params: Json) -> Json | None:
         if method not in ("session/request_permission", "elicitation/create"):
             return None
         turn = self._turn
@@ -304,7 +287,7 @@ class AcpSession(RpcSession):
             return await fill_in(self.report, params, params.get("toolCallId"))
         options = {option["kind"]: option["optionId"] for option in reversed(params["options"])}
         call = turn.calls.asked_about(params["toolCall"])
-        turn.retold = None
+        turn.note_call()
         choice = None
         if await self.report.permit(call):
             # Leave for one call is not leave for all that are like it.
@@ -312,7 +295,8 @@ class AcpSession(RpcSession):
                 "allow_once", options.get("allow_always") if self._policy == "allow" else None
             )
         if choice is None:
-            turn.denied, choice = True, options.get("reject_once")
+            turn.had_denial = True
+            choice = options.get("reject_once")
             turn.calls.end(call.id, "denied", "it could not be allowed just once")
         else:
             turn.calls.asked_about(params["toolCall"])  # so that it counts from now
@@ -328,107 +312,53 @@ class AcpSession(RpcSession):
     def on_notification(self, method: str, params: Json) -> None:
         if method == "$/cancel_request":
             self.withdraw(params["requestId"])
-        elif method == "_qwencode/end_turn":
+        elif method == qwen.END_TURN:
             self._has_own_turn = False
-            if self._turn and not self._turn.is_prompted:
+            if self._turn and self._turn is self._own_turn:
                 self._on_turn_ended({"stopReason": params["reason"]})
+        elif method == qwen.MODE_CHANGED:
+            self._on_mode(params.get("currentModeId"))
         elif method != "session/update":
             if not self.is_extension(method):
                 self.report.diagnostic(f"unknown event: {method}")
         elif self._id in (params["sessionId"], None):
             self._on_update(params["update"], self._turn)
 
-    def _on_update(self, update: Json, turn: _Turn | None) -> None:
-        meta = wire.meta_of(update)
+    def _on_update(self, update: Json, turn: Turn | None) -> None:
         match update["sessionUpdate"]:
             case "available_commands_update":
                 self._commands = {command["name"] for command in update["availableCommands"]}
             case "usage_update":
                 self._on_cost(update.get("cost") or {}, turn)
-                self._note_model(meta.get("_claude/model"))
+                self._note_model(wire.meta_of(update).get("_claude/model"))
             case "current_mode_update":
-                if turn:  # The agent has changed it, as it may when it has finished a plan.
-                    self.spawn(self._hold_to_policy, update.get("currentModeId"))
-            case "config_option_update":
-                self._note_model(wire.model_in(update) if turn else None)
-            case "agent_message_chunk" if meta.get("source") == "background_task_completed":
-                self._on_subagent_ended(meta["backgroundTask"].get("toolUseId"))
-            case "agent_message_chunk" if meta.get("source") == "background_notification":
-                pass  # Qwen Code repeats the news, in words that are not the model's.
+                self._on_mode(update.get("currentModeId"))
+            case "agent_message_chunk" if qwen.is_news(update):
+                self._subagents.on_news(update)
             case _ if turn is None:  # history that is being replayed, or a straggler
                 pass
-            case "agent_message_chunk" if meta.get("kind") == "informational":
-                turn.notice = wire.block_text(update["content"])
-                self.report.diagnostic(turn.notice)
+            case "config_option_update":
+                self._note_model(wire.model_in(update))
             case "agent_message_chunk":
-                self._on_speech(update, turn)
-                if usage := meta.get("usage"):  # Qwen Code's count for one request.
-                    turn.has_tokens = True
-                    self.report.usage(wire.tokens(usage))
+                turn.on_message(update)
             case "agent_thought_chunk":
-                text = wire.block_text(update["content"])
-                if retry := wire.RETRY.fullmatch(text):
-                    self.report.retrying(float(retry["seconds"]), retry["why"])
-                elif not meta.get("retry"):
-                    self.report.thinking(text, turn.calls.parent_of(update))
+                turn.on_thought(update)
             case "tool_call" | "tool_call_update":
-                turn.retold = None
-                turn.needs_model = False
-                if update["sessionUpdate"] == "tool_call":
-                    turn.message = None
                 # A worker that outlives its launcher reports the commands that the reaper ends.
                 turn.calls.cancelled |= self.child.is_gone
-                turn.calls.update(update)
-                self._note_subagent(update)
+                turn.on_call(update)
+                self._subagents.on_call(update)
             case "plan":
                 self.report.activity()
             case other if other not in _IGNORED:
                 self.report.diagnostic(f"unknown event: session/update {other}")
 
-    def _on_speech(self, chunk: Json, turn: _Turn) -> None:
-        text, message = wire.block_text(chunk["content"]), chunk.get("messageId")
-        if wire.parent_in(chunk):  # A subagent's words are no part of the answer.
-            if parent := turn.calls.parent_of(chunk):
-                self.report.text(text, parent)
-            else:
-                self.report.activity()
-            return
-        if turn.needs_model and programs.tells_of_blocked_prompt(text):
-            turn.is_blocked = True
-            turn.notice = text
-            return
-        if text:
-            turn.needs_model = False
-        if turn.message not in (None, message) and message is not None:
-            text = f"\n\n{text}"
-        turn.message = message
-        if (chunk.get("_meta") or {}).get("reset"):
-            text, turn.retold = f"\n\n{text}", []
-        self.report.text(text)
-        if turn.retold is not None:
-            turn.retold.append(text)
+    def _on_mode(self, mode: str | None) -> None:
+        """An agent may change its mode in mid-turn, as when it has finished a plan."""
+        if self._turn:
+            self.spawn(self._hold_to_policy, mode)
 
-    def _note_subagent(self, update: Json) -> None:
-        """Qwen Code runs a subagent in the background by default, and may end its turn first."""
-        result = update.get("rawOutput")
-        if isinstance(result, dict) and result.get("type") == "task_execution":
-            call = update["toolCallId"]
-            if result.get("status") == "background" and call not in self._subagents:
-                self._subagents.add(call)
-                description = result.get("taskDescription") or "a subagent"
-                self.report.task_started(Task(f"{call}:background", "agent", description))
-
-    def _begin_own_turn(self) -> None:
-        if self._has_own_turn and self._turn is None:
-            self._turn = _Turn(Calls(self.report), frozenset(), priced=False, is_prompted=False)
-            self.report.turn_started()
-
-    def _on_subagent_ended(self, call: str | None) -> None:
-        if call in self._subagents:
-            self._subagents.remove(call)
-            self.report.task_updated(f"{call}:background", "ended")
-
-    def _on_cost(self, cost: Json, turn: _Turn | None) -> None:
+    def _on_cost(self, cost: Json, turn: Turn | None) -> None:
         """It is the session's running total, which may begin with that of a resumed history."""
         if cost.get("currency") == "USD":
             before, self._cost = self._cost, float(cost["amount"])
@@ -436,25 +366,19 @@ class AcpSession(RpcSession):
                 turn.has_cost = True
                 self.report.usage(Tokens(), max(0.0, self._cost - before))
 
+    def _begin_own_turn(self) -> None:
+        """The word that one has begun may overtake the reply that ends the turn before it."""
+        if self._has_own_turn and self._turn is None:
+            self._turn = self._own_turn = Turn(self.report)
+            self.report.turn_started()
+
     def _on_turn_ended(self, reply: Json | RpcError) -> None:
         turn, self._turn = self._turn, None
         assert turn is not None
         turn.over.set()
         self.withdraw_all()
         if isinstance(reply, RpcError):
-            self.report.turn_ended(failure=_failures.cause(self.classify(reply), str(reply)))
+            turn.fail(reply)
             return
-        reason = str(reply.get("stopReason"))
-        # Some agents end the turn over a denied call.
-        failure = None if reason == "cancelled" and turn.denied else wire.failure(reason)
-        try:
-            if not failure and turn.needs_model and (turn.is_blocked or wire.used_no_tokens(reply)):
-                why = turn.notice.partition("Original prompt:")[0] or "a hook may have blocked it"
-                failure = Cause("rejected", f"no model saw the prompt: {why.strip()}")
-            usage = None if turn.has_tokens else reply.get("usage")
-            tokens = wire.tokens(usage) if usage else Tokens()
-            self.report.usage(tokens, 0.0 if turn.priced and turn.has_cost else None)
-            self._note_model(wire.model_used(reply))
-        finally:
-            self.report.turn_ended("".join(turn.retold or ()).strip(), failure)
-            self._begin_own_turn()
+        turn.end(reply)
+        self._begin_own_turn()

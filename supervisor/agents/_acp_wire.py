@@ -131,12 +131,17 @@ def failure(stop_reason: object) -> Cause | None:
     return _STOPS.get(stop_reason, Cause("error", f"the turn ended as {stop_reason}"))
 
 
-def kind_of_error(error: RpcError) -> CauseKind:
+def kind_of_error(error: RpcError, *, was_retried: bool = False) -> CauseKind:
     """Most agents report whatever their provider refuses as an internal error."""
     if error.code == AUTH_REQUIRED or error.data.get("errorName") == "ProviderAuthError":
         return "login"
-    # Gemini CLI passes on its provider's HTTP status as the code.
-    status = 400 if error.code == INVALID_PARAMS else error.code
+    # Gemini CLI passes on its provider's HTTP status as the code. But it gives 500 for any error
+    # that has none, and only its retries show that the 500 is the provider's.
+    status = error.code
+    if status == INVALID_PARAMS:
+        status = 400
+    elif status == 500 and not was_retried:
+        status = None
     words = ": ".join(filter(None, (error.message, str(error.data.get("details") or ""))))
     kind = _failures.kind_of(words, status=status, names=(error.data.get("errorKind"),))
     # opencode says only that the provider refused. Unless the words blame the request, it is

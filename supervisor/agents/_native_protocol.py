@@ -146,6 +146,8 @@ class NativeProtocol(Session):
             case "usage":
                 counts = (event.get(name) or 0 for name in ("input", "output", "cached"))
                 report.usage(Tokens(*counts), event.get("cost"))
+                if model := event.get("model"):
+                    report.model(model)
             case "permit" | "ask":
                 turn.requests.add(scope := trio.CancelScope())
                 self.nursery.start_soon(self._answer, turn, event, scope)

@@ -134,7 +134,7 @@ class Link:
                 what = "refused the token" if self._token else "wants a token"
                 return AgentError("login", f"{where} {what} (HTTP {status})")
             kind: CauseKind = "error" if status >= 500 or status == 408 else "rejected"
-            kind = "provider" if status in (429, 503) else kind
+            kind = "provider" if status in (429, 502, 503, 504) else kind
             return Dropped(kind, f"{where} refused the connection (HTTP {status})")
         if isinstance(error, websocket.ConnectionClosed):
             code, reason = (error.reason.code, error.reason.reason) if error.reason else (1006, "")
@@ -146,7 +146,9 @@ class Link:
         cause = first_of(error.__cause__ or error)
         if isinstance(cause, ssl.SSLCertVerificationError):
             return AgentError("launch", f"cannot trust {where}: {cause.verify_message}")
-        return Dropped("error", f"{self._trouble} {where}: {str(cause) or repr(cause)}")
+        # A server that cannot be reached says nothing of the job, so a batch must not drop it.
+        kind = "startup" if isinstance(cause, OSError) else "error"
+        return Dropped(kind, f"{self._trouble} {where}: {str(cause) or repr(cause)}")
 
 
 async def _ping(socket: websocket.WebSocketConnection) -> None:

@@ -6,7 +6,7 @@ import pytest
 
 from supervisor import Tokens
 from supervisor.agents import Acp, Launch
-from tests.codex_acp.scripts import AcpSession, ask, notify, refuse, serve, sleep
+from tests.codex_acp.scripts import AcpSession, notify, refuse, request, serve, sleep
 from tests.codex_acp.support import deadline, supervise
 
 acp = AcpSession()
@@ -81,7 +81,7 @@ async def test_the_turn_that_follows_a_background_subagent_gives_the_answer(stag
     launched = {"type": "task_execution", "status": "background"}
     launch = update(status="completed", rawOutput=launched)
     news = {"source": "background_task_completed", "backgroundTask": {"toolUseId": "call"}}
-    wakes = acp.say("It is over.", _meta=news) + ask("_qwencode/start_turn")
+    wakes = acp.say("It is over.", _meta=news) + request("_qwencode/start_turn")
     middle = wakes + acp.end() if overtakes else acp.end() + sleep(0.2) + wakes
     ends = acp.say("the result") + notify("_qwencode/end_turn", reason="end_turn")
     script = acp.begin() + launch + acp.say("I am waiting.") + middle + ends
@@ -104,6 +104,16 @@ async def test_a_session_that_will_not_resume_is_lost_only_if_unlisted(stage, li
     first = hello + refuse("session/resume", -32603) + pages
     agent = stage.agent(Acp, first, acp.begin() + acp.answer())
     assert (await supervise("go", agent, resume="old", attempts=1)).outcome.status == status
+
+
+@pytest.mark.parametrize(("retries", "kind"), [(0, "error"), (1, "provider")])
+async def test_the_code_500_blames_the_provider_only_after_a_retry(stage, retries, kind):
+    retry = {"type": "text", "text": "[Retry 1/10] HTTP 500. Retrying in 0s..."}
+    script = acp.hello() + acp.new() + refuse("session/prompt", 500)
+    script[-1:-1] = acp.update("agent_thought_chunk", content=retry) * retries
+    agent = stage.agent(Acp, script)
+    result = await supervise("go", agent, attempts=1, limits={"provider_wait": 0})
+    assert result.outcome.cause.kind == kind
 
 
 async def test_a_prompt_that_no_model_saw_is_no_success(stage):

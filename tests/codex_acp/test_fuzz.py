@@ -91,7 +91,7 @@ class Babbler:
     """Stands in for the child: it shakes hands, says its messages, and exits."""
 
     pid, returncode, stderr, survivors = None, 0, "", ()
-    clock_jumps = is_gone = False
+    clock_jumps = is_gone = may_live_on = False
     argv = ()
 
     def __init__(self, messages):

@@ -100,10 +100,10 @@ async def test_the_policy_holds_against_a_flag(rig, name, agent):
 
 
 @pytest.mark.parametrize("name", [OPENCODE])
-async def test_a_subagent_that_could_not_ask_is_not_started(rig, name, agent):
-    agent = attrs.evolve(agent, permissions="deny")
-    result = await supervise(rig.plan(delegate(rig, name, shell(rig, "inner"))), agent)
-    assert (result.outcome.text, result.outcome.stops, rig.times("inner")) == (ANSWER, (), [])
+async def test_a_subagent_that_could_not_ask_is_not_offered(rig, name, agent):
+    await supervise(rig.plan(), attrs.evolve(agent, permissions="ask"))
+    offered = {tool["name"] for request in rig.model.requests for tool in request.get("tools", ())}
+    assert "bash" in offered and "task" not in offered
 
 
 @each_new_agent
@@ -139,11 +139,14 @@ async def test_a_hung_command_is_stopped_and_gets_sigterm_first(rig, name, agent
         (CLAUDE, {"status": 429}, "provider"),
         (CLAUDE, {"status": 500}, "provider"),
         (CLAUDE, {"status": 404}, "launch"),
+        (QWEN, {"status": 429, **AT_ONCE}, "provider"),
         (QWEN, {"status": 404, "message": "The model `mistyped` does not exist"}, "launch"),
         (GEMINI, {"status": 404, "message": "models/mistyped is not found"}, "launch"),
     ],
 )
 async def test_a_providers_error_is_classified(rig, name, agent, failure, kind):
+    if name == QWEN:  # It would try again for most of an hour.
+        configure(rig, name, model={"generationConfig": {"maxRetries": 0}})
     result = await supervise(rig.plan(lambda conversation: failure), agent, **ONE_TRY)
     assert (result.outcome.status, result.outcome.cause.kind) == ("failed", kind)
 
