@@ -428,7 +428,7 @@ class Recorder:
             self._plan_heartbeat()
 
     def _plan_heartbeat(self) -> None:
-        """Have the row saved again soon, although nothing happens, in case we are killed."""
+        """Have the row's times brought up to date soon, in case we are killed."""
         self._timer.cancel(self._heartbeat)
         self._heartbeat = None
         is_under_way = self.attempt_is_open or self.answer is not None
@@ -437,4 +437,8 @@ class Recorder:
             period = HEARTBEAT if self.at - max(starts) < SLOW_AFTER else SLOW_HEARTBEAT
             # All jobs choose the same moments, and so share one commit.
             when = (self._timer.now() // period + 1) * period
-            self._heartbeat = self._timer.at(when, self.changed)
+            self._heartbeat = self._timer.at(when, self._beat)
+
+    def _beat(self) -> None:
+        self.log.time_has_passed(self.at, self.elapsed)
+        self._plan_heartbeat()

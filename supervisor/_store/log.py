@@ -118,6 +118,15 @@ class JobLog:
             expendable=state != "done",
         )
 
+    def time_has_passed(self, at: float, elapsed: float) -> None:
+        """Like `progress` when nothing else has changed, and much cheaper."""
+        self._store.write(
+            "UPDATE jobs SET at = ?, head = json_set(head, '$.at', ?, '$.elapsed', ?),"
+            f" updated = ?, rev = {NEXT_REV} WHERE key = ? AND status IS NULL AND json_valid(head)",
+            *(at, at, elapsed, self._store.wall_clock(), self._key),
+            expendable=True,
+        )
+
     def note(self, reason: str | None, seconds: float | None = None) -> None:
         """Say why the job waits and for how long, or with None that it waits no more."""
         until = None if seconds is None else self._store.wall_clock() + seconds

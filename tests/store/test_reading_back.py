@@ -110,6 +110,7 @@ async def test_a_call_that_a_kill_cut_off_has_its_length_and_does_not_run_for_ev
     with history.open_history(str(killed)) as db:
         db.execute("UPDATE batches SET owner_started = 1")  # or we would be taken for its owner
         cut_off = only_call(db)
+        assert history.find_jobs(db, "a")[0].outcome.elapsed >= 0.29
     assert (cut_off.status, cut_off.duration >= 0.29) == ("cut_off", True)
 
     async with open_supervisor(store=killed) as supervisor:
