@@ -12,7 +12,8 @@ def project_of(directory: str) -> str:
         start = Path(directory).resolve()
         for folder in (start, *start.parents):
             entry = folder / ".git"
-            if entry.is_dir():
+            # Git passes over a `.git` folder that has no HEAD.
+            if (entry / "HEAD").is_file():
                 return str(folder)
             if entry.is_file():
                 return str(_main_checkout(folder, entry))

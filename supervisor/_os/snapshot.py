@@ -33,8 +33,10 @@ MOST_FILES = 8
 
 _UNREADABLE = (OSError, ValueError, LookupError, OverflowError, struct.error)
 _TICKS = os.sysconf("SC_CLK_TCK")
-# A process that catches these as well catches every signal, which says nothing of an alarm.
-_BLANKET = sum(1 << (number - 1) for number in (signal.SIGXCPU, signal.SIGSYS, signal.SIGVTALRM))
+# A process that catches all of these catches every signal, which says nothing of any one.
+_BLANKET = (signal.SIGXCPU, signal.SIGSYS, signal.SIGVTALRM)
+# SIGINT is not among these, since Python and the shells catch it unasked.
+_MESSAGES = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
 
 
 def take(processes: Sequence["psutil.Process"], max_age: float = 0.0) -> Snapshot:
@@ -86,11 +88,13 @@ class _Reader:
     def _above_the_call(self) -> set[int]:
         """Return the processes between the call and us, which are the agent and its reaper."""
         found: set[int] = set()
-        with suppress(*_UNREADABLE):
-            pid = int(procfs.read_stat(self._pids[0])[1][1])
-            while pid > 1 and pid != os.getpid():
-                found.add(pid)
-                pid = int(procfs.read_stat(pid)[1][1])
+        seen = {os.getpid(), *self._pids}
+        # An orphan of the call hangs from the reaper, so no one process will do.
+        for pid in self._pids:
+            with suppress(*_UNREADABLE):
+                while (pid := int(procfs.read_stat(pid)[1][1])) > 1 and pid not in seen:
+                    seen.add(pid)
+                    found.add(pid)
         return found
 
     def _follow(self, own: list[ProcessState]) -> list[ProcessState]:
@@ -165,6 +169,7 @@ class _Reader:
             listening=bool(ports),
             threads=tuple(threads),
             may_have_alarm=_may_have_alarm(pid, caught),
+            handles_signals=any(_chose_to_catch(caught, number) for number in _MESSAGES),
             received=sum(socket.received for socket in tcp),
             sent=sum(socket.sent for socket in tcp),
             ports=ports,
@@ -235,14 +240,23 @@ def _thread(pid: int, id: int, status: dict[str, str], sources: Sources) -> Thre
             return attrs.evolve(thread, sources=found, timeout=timeout)
     what = "something that we cannot read"
     with suppress(OSError):
-        if (place := procfs.read_text(f"{folder}/wchan")) not in ("", "0"):
+        place = procfs.read_text(f"{folder}/wchan")
+        if place in ("wait_for_partner", "fifo_open"):
+            what = "another process to open a named pipe"
+        elif place not in ("", "0"):
             what += f", in the kernel's {place}"
     return attrs.evolve(thread, sources=(unseen(what),))
 
 
+def _chose_to_catch(caught: int, number: int) -> bool:
+    """`caught` has a bit for each signal that the process catches."""
+    catches_all = all(caught >> (other - 1) & 1 for other in _BLANKET)
+    return bool(caught >> (number - 1) & 1) and not catches_all
+
+
 def _may_have_alarm(pid: int, caught: int) -> bool:
     """`alarm` leaves no trace but a caught SIGALRM. The timers of `timer_create` are listed."""
-    if caught >> (signal.SIGALRM - 1) & 1 and caught & _BLANKET != _BLANKET:
+    if _chose_to_catch(caught, signal.SIGALRM):
         return True
     with suppress(OSError):
         return bool(procfs.read_text(f"/proc/{pid}/timers"))

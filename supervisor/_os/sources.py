@@ -70,7 +70,7 @@ class Sources:
     ) -> Iterator[Source | Timeout]:
         target = self._descriptors.get(fd, "a descriptor that has been closed")
         if target.startswith("pipe:"):
-            yield self._pipe(target, reading=reading)
+            yield self._pipe(fd, reading=reading)
         elif target.startswith("socket:"):
             # A standard stream is only a pipe that Node has made, and has no timeout of its own.
             yield self._socket(target, may_time_out=is_direct and fd > 2)
@@ -93,7 +93,9 @@ class Sources:
             pid = procfs.read_fields(f"/proc/{self._pid}/fdinfo/{fd}").get("Pid", "-1")
             yield self._between("child", "waits for", [int(pid)], "a process")
         elif stat.S_ISFIFO(os.stat(f"/proc/{self._pid}/fd/{fd}").st_mode):
-            yield self._pipe(target, reading=reading)
+            yield self._pipe(fd, reading=reading)
+        elif target == "/dev/tty":
+            yield unseen("somebody to type on its terminal" if reading else "its terminal")
         else:
             yield unseen(target.removeprefix("anon_inode:"))
 
@@ -106,18 +108,18 @@ class Sources:
             return unseen("a signal")
         return Source("child", "waits for", tuple(children), sealed=True)
 
-    def _pipe(self, target: str, *, reading: bool) -> Source:
+    def _pipe(self, fd: int, *, reading: bool) -> Source:
         others = []
-        for pid, fd in self._holders_of(target):
+        for pid, its_fd in self._sharers_of(fd):
             with suppress(OSError):
-                reads, writes = procfs.access(pid, fd)
+                reads, writes = procfs.access(pid, its_fd)
                 if writes if reading else reads:
                     others.append(pid)
         words = "waits to read a pipe that is written by"
         if not reading:
             words = "is blocked writing to a pipe that is read by"
         # Anyone may open a pipe that has a name.
-        is_nameless = target.startswith("pipe:")
+        is_nameless = self._descriptors[fd].startswith("pipe:")
         return self._between("pipe", words, others, "a pipe", sealed=is_nameless)
 
     def _socket(self, target: str, *, may_time_out: bool) -> Source:
@@ -134,12 +136,14 @@ class Sources:
     def _terminal(self, fd: int, target: str) -> Source:
         if target in _MASTERS:
             number = _terminal_number((self._pid, fd))
-            others = [pid for pid, _ in self._holders_of(f"/dev/pts/{number}")]
+            slaves = self._holders_of(f"/dev/pts/{number}")
+            terminal = _terminal_of((self._pid, fd))
+            others = [holder[0] for holder in slaves if _file_of(holder) == terminal]
             words = "waits for output on the terminal of"
         else:
             masters = [holder for name in _MASTERS for holder in self._holders_of(name)]
-            number = target.removeprefix("/dev/pts/")
-            others = [holder[0] for holder in masters if _terminal_number(holder) == number]
+            terminal = _file_of((self._pid, fd))
+            others = [holder[0] for holder in masters if _terminal_of(holder) == terminal]
             words = "waits for input on a terminal that is held by"
         return self._between("terminal", words, others, "a terminal")
 
@@ -148,7 +152,7 @@ class Sources:
         # /proc/locks names whoever took a lock, and fdinfo shows whoever has it now. They differ
         # when a shell has had `flock` take a lock for it, or when the holder is another user.
         others = _lock_takers(os.stat(f"/proc/{self._pid}/fd/{fd}"))
-        for pid, its_fd in self._holders_of(target):
+        for pid, its_fd in self._sharers_of(fd):
             with suppress(OSError):
                 if "\nlock:" in procfs.read_text(f"/proc/{pid}/fdinfo/{its_fd}"):
                     others.append(pid)
@@ -182,11 +186,35 @@ class Sources:
     def _holders_of(self, target: str) -> list[Holder]:
         return _holders.get(self._max_age).get(target, [])
 
+    def _sharers_of(self, fd: int) -> list[Holder]:
+        """Return who has the same file open. In another sandbox, its path may name another."""
+        file = _file_of((self._pid, fd))
+        holders = self._holders_of(self._descriptors[fd])
+        return [holder for holder in holders if _file_of(holder) == file]
+
     def _descriptors_to(self, target: str) -> list[int]:
         return [fd for fd, other in self._descriptors.items() if other == target]
 
     def _info(self, fd: int) -> str:
         return procfs.read_text(f"/proc/{self._pid}/fdinfo/{fd}")
+
+
+def _file_of(holder: Holder) -> tuple[int, int] | None:
+    pid, fd = holder
+    return _identity(f"/proc/{pid}/fd/{fd}")
+
+
+def _terminal_of(master: Holder) -> tuple[int, int] | None:
+    """Each sandbox and container numbers its own terminals from 0."""
+    pid, _ = master
+    return _identity(f"/proc/{pid}/root/dev/pts/{_terminal_number(master)}")
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        file = os.stat(path)
+        return file.st_dev, file.st_ino
+    return None
 
 
 def _terminal_number(master: Holder) -> str | None:
