@@ -10,6 +10,7 @@ import attrs
 from .._core.calls import as_text
 from .._core.checkpoint import clip
 from .._core.comparison import compare
+from .._core.secrets import hide
 from . import history
 from .mail import PERSON
 
@@ -171,15 +172,15 @@ def status(db: Connection, gone: Iterable[tuple[int, float]]) -> Data:
         (PERSON, MOST_MAIL),
     )
     return {
-        "mail": [{**dict(row), "text": clip(row["text"], FIELD_SIZE)} for row in mail],
+        "mail": [{**dict(row), "text": clip(hide(row["text"]), FIELD_SIZE)} for row in mail],
         "gone": sorted(owner(*process) for process in gone),
         "conversations": [dict(row) for row in conversations],
         "gates": [
             {
                 "id": id,
                 "worker": to,
-                "text": clip(gate, FIELD_SIZE),
-                "prompt": clip(task, FIELD_SIZE),
+                "text": clip(hide(gate), FIELD_SIZE),
+                "prompt": clip(hide(task), FIELD_SIZE),
             }
             for id, to, gate, task in gates
         ],

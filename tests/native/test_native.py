@@ -161,7 +161,7 @@ async def test_noise_is_passed_on_and_a_huge_line_is_read():
     """Faults 18 and 20."""
     script = """
         print("Welcome!"); begin(); emit("telemetry"); emit("text", text=7)
-        emit("thinking", text="hmm"); emit("usage", input=3, output=4, cost=0.5)
+        emit("thinking", text="hmm"); emit("usage", input=3, output=4, cost=0.5, model="m")
         end("x" * 10_000_000)
     """
     async with open_supervisor() as supervisor:
@@ -171,6 +171,7 @@ async def test_noise_is_passed_on_and_a_huge_line_is_read():
         assert (await job.checkpoint()).thinking == "hmm"
     assert [note[:14] for note in notes] == ["stray output: ", "unknown event:", "an event could"]
     assert (len(job.outcome.text), job.outcome.tokens.total, job.outcome.cost) == (10**7, 7, 0.5)
+    assert job.outcome.model == "m"
 
 
 async def test_a_loop_is_warned_of_with_a_note():

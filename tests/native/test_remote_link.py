@@ -104,7 +104,8 @@ async def test_a_reconnection_outlasts_a_restart_but_not_a_revoked_token():
 
 
 @pytest.mark.parametrize(
-    ("status", "kind", "attempts"), [(404, "rejected", 1), (500, "error", 3), (503, "provider", 3)]
+    ("status", "kind", "attempts"),
+    [(404, "rejected", 1), (500, "error", 3), (502, "provider", 3), (503, "provider", 3)],
 )
 async def test_an_http_refusal_never_replaces_the_conversation(status, kind, attempts):
     async with open_rig() as rig:
