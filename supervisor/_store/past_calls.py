@@ -12,8 +12,9 @@ def past_calls(db: Connection) -> list[PastCall]:
     """The calls that returned or hung. One that was denied or cut off says nothing of either."""
     calls = []
     for started, text, cwd in db.execute(
-        "SELECT started, calls.record, iif(json_valid(head), json_extract(head, '$.cwd'), NULL)"
-        " FROM calls LEFT JOIN jobs ON key = job ORDER BY started, calls.rowid"
+        "SELECT calls.started, calls.record,"
+        " iif(json_valid(head), json_extract(head, '$.cwd'), NULL)"
+        " FROM calls LEFT JOIN jobs ON key = job ORDER BY calls.started, calls.rowid"
     ):
         try:
             record = decode(text, CallRecord)
