@@ -5,7 +5,8 @@ show none, as a wait for a lock does. So we follow each wait to whatever can end
 deadlock detector does. `Diagnoser._find` gives the first of these findings that holds:
 
     working    It computes, moves data in bulk, or says something new.
-    stuck      Nothing can wake any of its threads. This alone is proof.
+    stuck      Nothing can wake any of its threads, and all that they wait for is in the call.
+               This alone is proof.
     waiting    It waits for a process that is working, or it sleeps for a long time.
     serving    It listens on a port or watches files.
     waiting    It, or a process that it waits for, has a long timeout running.
@@ -28,6 +29,7 @@ BULK_WRITE = 10_000  # These are in bytes a second.
 BULK_TRAFFIC = 5_000
 ONE_WAY_TRAFFIC = 200  # A poll sends as well as receives. A download, however slow, does not.
 RECURRENCES = 2
+_FOR_ITSELF = "waits for a lock or an event that only it could give"
 
 
 @attrs.frozen
@@ -242,15 +244,18 @@ class Diagnoser:
         return None
 
     def _is_stuck(self, *, need_rest: bool) -> bool:
-        """Whether the call and all that it waits for are a closed set that nothing can wake."""
+        """Whether the call's processes are a closed set that nothing can wake."""
         snapshot = self._snapshot
         if snapshot.ownership != "certain" or not snapshot.own:
             return False
-        # The reader took in only what the call's waits lead to, so every process counts.
-        return all(self._cannot_wake(process, need_rest) for process in self._now.values())
+        # Whoever started a process outside the call may end it, as `timeout` does, or as we do when
+        # it is another call's. That would free its locks and close its pipes.
+        if snapshot.others:
+            return False
+        return all(self._cannot_wake(process, need_rest) for process in snapshot.own)
 
     def _cannot_wake(self, process: ProcessState, need_rest: bool) -> bool:
-        if process.may_have_alarm or not process.threads:
+        if process.may_have_alarm or not process.threads or self._may_await_signal(process):
             return False
         for thread in process.threads:
             if thread.is_running or self._live_timer(thread):
@@ -261,6 +266,18 @@ class Diagnoser:
                 if not source.sealed or not self._now.keys() >= set(source.peers):
                     return False
         return True
+
+    def _may_await_signal(self, process: ProcessState) -> bool:
+        """Whether a signal could be the very thing that the process is there to wait for.
+
+        Test runners and build tools catch signals too, but only to tidy up, and what they wait for
+        is another process. A child that sleeps and does nothing else is how a shell pauses.
+        """
+        kinds = {source.kind for source in _sources(process)}
+        if not process.handles_signals or kinds - {"own", "child"}:
+            return False
+        children = (child for child in self._snapshot.own if child.parent == process.pid)
+        return not any(any(_sources(child)) for child in children)
 
     def _has_woken(self, process: ProcessState, thread: Thread) -> bool:
         earlier = self._before.get(process.pid)
@@ -277,6 +294,10 @@ class Diagnoser:
             if any(source.kind == "files" for source in _sources(process)):
                 return f"{process} watches files"
         return None
+
+    def _waits_for_itself(self, process: ProcessState) -> bool:
+        kinds = {source.kind for source in _sources(process)}
+        return kinds == {"own"} and self._cannot_wake(process, need_rest=True)
 
     def _explain_stuck(self) -> str:
         process = self._snapshot.own[0]
@@ -304,7 +325,7 @@ class Diagnoser:
             return f"it is deadlocked: {who} has {count} threads, and each waits for another"
         if not any(_sources(process)):
             return f"nothing can wake it: {who} sleeps for ever"
-        return f"nothing can wake it: {who} waits for a lock or an event that only it could give"
+        return f"nothing can wake it: {who} {_FOR_ITSELF}"
 
     def _explain_doubt(self, output_repeats: bool) -> str:
         snapshot = self._snapshot
@@ -315,17 +336,27 @@ class Diagnoser:
         for process in reversed(snapshot.own):
             if not process.threads:
                 return f"we cannot read what {process} waits for"
-            for thread in process.threads:
-                for source in thread.sources:
-                    if source.kind == "unseen":
-                        return f"{process} {source.words}"
+            for source in _sources(process):
+                if source.kind == "unseen":
+                    return f"{process} {source.words}"
         for process in snapshot.own:
             for step in self._steps_from(process):
                 if step.peer in snapshot.others:
                     return f"{process} {_tell([step])}, which shows no sign of work"
         for process in reversed(snapshot.own):
             if any(self._has_woken(process, t) or self._live_timer(t) for t in process.threads):
-                return f"{process} wakes now and then, and gets nowhere that we can see"
+                reason = f"{process} wakes now and then, and gets nowhere that we can see"
+                # A test runner that ticks is seldom at fault, and the model needs to know who is.
+                if blocked := next(filter(self._waits_for_itself, snapshot.own), None):
+                    return f"{blocked} {_FOR_ITSELF}, while {reason}"
+                return reason
+        for process in reversed(snapshot.own):
+            if any(source.kind == "port" for source in _sources(process)):
+                return f"{process} waits for a client"
+            if process.may_have_alarm:
+                return f"it shows no sign of work, but {process} may have set an alarm"
+            if self._may_await_signal(process):
+                return f"it shows no sign of work, but {process} may be waiting for a signal"
         return "it shows no sign of work, but something that we cannot see may yet wake it"
 
 

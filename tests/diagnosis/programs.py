@@ -1,6 +1,6 @@
 """Small real programs that wait, each with the finding that it should get.
 
-python -m tests.diagnosis.programs    records their snapshots again, into fixtures/
+python -m tests.diagnosis.programs [NAME...]    records their snapshots again, into fixtures/
 """
 
 import json
@@ -34,6 +34,7 @@ RECORD_LOCK = LOCK.replace("flock", "lockf")
 READY = "print(flush=True)\n"
 WORK = "while True: pass\n"
 FOR_EVER = "threading.Event().wait()\n"
+TRAP = "signal.signal(signal.SIGTERM, print)\n"
 SERVE = "server = socket.create_server('daemon.sock', family=socket.AF_UNIX)\n" + READY
 SERVE += "client = server.accept()\n"
 ASK = "client = socket.socket(socket.AF_UNIX); client.connect('daemon.sock'); client.recv(1)"
@@ -78,7 +79,13 @@ PROGRAMS = {
     "sleeping holder": Program(
         "waiting", "on a timer of", RECORD_LOCK, RECORD_LOCK + READY + "time.sleep(99)"
     ),
-    "stuck holder": Program("stuck", "waits for build.lock, held", LOCK, LOCK + READY + FOR_EVER),
+    "stuck holder": Program("doubtful", "for build.lock, held", LOCK, LOCK + READY + FOR_EVER),
+    "stuck holder that its parent will end": Program(
+        "doubtful",
+        "waits for build.lock, held",
+        LOCK,
+        "if pid := os.fork(): time.sleep(99); os.kill(pid, 9)\n" + LOCK + READY + FOR_EVER,
+    ),
     "holder that reads input": Program(
         "doubtful", "", LOCK, LOCK + READY + "os.mkfifo('in'); os.read(os.open('in', 2), 1)"
     ),
@@ -96,7 +103,23 @@ PROGRAMS = {
     "sleep": Program("waiting", "(sleep) sleeps", "subprocess.run(['sleep', '170'])"),
     "sleep past the ceiling": Program("stuck", "past the ceiling", "time.sleep(9999)"),
     "alarm": Program(
-        "doubtful", "", "signal.signal(signal.SIGALRM, print); signal.alarm(99)\n" + FOR_EVER
+        "doubtful",
+        "may have set an alarm",
+        "signal.signal(signal.SIGALRM, print); signal.alarm(99)\n" + FOR_EVER,
+    ),
+    "event that a signal sets": Program("doubtful", "may be waiting for a signal", TRAP + FOR_EVER),
+    "shell that pauses for a signal": Program(
+        "doubtful",
+        "(sh) may be waiting for a signal",
+        "os.execvp('sh', ['sh', '-c', 'trap exit USR1; sleep 9999 & wait'])",
+    ),
+    "runner that passes signals on to a deadlock": Program(
+        "stuck",
+        "nothing can wake it",
+        f"if not os.fork(): {FOR_EVER}{TRAP}os.wait()",
+    ),
+    "tool that tidies up on a signal, and reads from a sleeper": Program(
+        "stuck", "past the ceiling", TRAP + "subprocess.check_output(['sleep', '9999'])"
     ),
     "signal": Program("doubtful", "waits for a signal", "signal.pause()"),
     "pause with no handler": Program(
@@ -107,6 +130,14 @@ PROGRAMS = {
         "doubtful", "shares with other", "import multiprocessing as m; m.Semaphore(0).acquire()"
     ),
     "named pipe": Program("doubtful", "", "os.mkfifo('in'); os.read(os.open('in', os.O_RDWR), 1)"),
+    "named pipe that nobody has opened": Program(
+        "doubtful", "to open a named pipe", "os.mkfifo('in'); open('in')"
+    ),
+    "password prompt": Program(
+        "doubtful",
+        "waits for somebody to type",
+        "os.wait() if os.forkpty()[0] else open('/dev/tty').read()",
+    ),
     "socket that may time out": Program("doubtful", "", "(pair := socket.socketpair())[0].recv(1)"),
     "input from the agent": Program("doubtful", "other side", "input()"),
     "busy daemon": Program("waiting", "which is working", ASK, SERVE + WORK),
@@ -127,6 +158,7 @@ PROGRAMS = {
         SERVE_TCP + each_moment("client.sendall(bytes(400))"),
     ),
     "server": Program("serving", "listens on port", SERVE_TCP),
+    "server on a Unix socket": Program("doubtful", "waits for a client", SERVE),
     "server with a heartbeat": Program(
         "serving",
         "listens on port",
@@ -138,6 +170,11 @@ PROGRAMS = {
     ),
     "retries": Program("doubtful", "repeats", each_moment("print('try', n, 'failed', flush=True)")),
     "count": Program("working", "something new", each_moment("print(n, 'of 9999', flush=True)")),
+    "deadlock below a runner that ticks": Program(
+        "doubtful",
+        "that only it could give, while",
+        f"if not os.fork(): {FOR_EVER}" + each_moment("pass"),
+    ),
     "silent poll": Program("doubtful", "wakes now and then", each_moment("pass")),
     "computation": Program("working", "", WORK),
 }
@@ -198,8 +235,8 @@ async def _record(program):
 
 
 if __name__ == "__main__":
-    lines = [
-        f"{json.dumps(name)}: {json.dumps(trio.run(_record, program))}"
-        for name, program in PROGRAMS.items()
-    ]
+    recorded = json.loads(FIXTURE.read_text())
+    for name in sys.argv[1:] or PROGRAMS:
+        recorded[name] = trio.run(_record, PROGRAMS[name])
+    lines = [f"{json.dumps(name)}: {json.dumps(recorded[name])}" for name in PROGRAMS]
     FIXTURE.write_text("{\n" + ",\n".join(lines) + "\n}\n")

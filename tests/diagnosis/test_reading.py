@@ -1,10 +1,12 @@
 """Reading /proc, on the same programs as they really run."""
 
 import os
+import shutil
 import struct
 import subprocess
 import threading
 
+import attrs
 import psutil
 import pytest
 import trio
@@ -14,10 +16,12 @@ from supervisor._core.diagnosis import Diagnoser
 from supervisor._core.snapshot import Timeout
 from supervisor._os import procfs, snapshot, syscalls, tree
 from supervisor._os.project import project_of
-from tests.diagnosis.programs import FOR_EVER, PROGRAMS, python, watch
+from tests.diagnosis.programs import FOR_EVER, LOCK, PROGRAMS, READY, python, watch
 from tests.runtime.support import play
 
 pytestmark = pytest.mark.skipif(not psutil.LINUX, reason="only Linux shows what a thread waits for")
+
+BUBBLEWRAP = shutil.which("bwrap")  # This is read now, since each test's PATH is emptied.
 
 
 async def expect(program, folder, finding, words):
@@ -39,6 +43,23 @@ async def expect(program, folder, finding, words):
 async def test_each_program_gets_its_finding(name, tmp_path):
     program = PROGRAMS[name]
     await expect(program, tmp_path, program.finding, program.words)
+
+
+@pytest.mark.parametrize("name", ["own terminal", "own lock"])
+async def test_another_sandboxs_terminal_or_lock_of_the_same_name_is_no_peer(name, tmp_path):
+    folder = str(tmp_path)
+    options = ["--unshare-user", "--ro-bind", "/", "/", "--dev", "/dev", "--tmpfs", folder]
+    sandbox = [BUBBLEWRAP, *options, "--chdir", folder]
+    if not BUBBLEWRAP or (await trio.run_process([*sandbox, "true"], check=False)).returncode:
+        pytest.skip("this machine cannot give a sandbox")
+
+    def in_sandbox(code):
+        return f"os.execv({BUBBLEWRAP!r}, {[*sandbox, *python(code)]!r})"
+
+    program = PROGRAMS[name]
+    neighbour = LOCK + "terminal = os.openpty()\n" + READY + "time.sleep(99)"
+    program = attrs.evolve(program, code=in_sandbox(program.code), beside=in_sandbox(neighbour))
+    await expect(program, tmp_path, "stuck", program.words)
 
 
 async def test_where_system_calls_are_hidden_a_deadlock_is_only_doubtful(tmp_path, monkeypatch):
@@ -117,7 +138,7 @@ def test_a_process_that_we_did_not_start_is_never_a_calls():
 
 
 def test_a_project_is_a_repository_with_all_its_worktrees_and_folders(tmp_path):
-    script = """git init -q main && cd main && mkdir docs
+    script = """mkdir .git && git init -q main && cd main && mkdir docs
     git -c user.name=t -c user.email=t@example.invalid commit -qm one --allow-empty
     git worktree add -q ../other"""
     subprocess.run(script, shell=True, cwd=tmp_path, check=True)
