@@ -41,7 +41,7 @@ function jobColumns(job, detail, chosen) {
   const rows = timelineRows(job, detail);
   const plots = toolPlots([...detail.calls.values()].map((call) => ({ ...call, job: job.key })));
   const [type, fields] = job.conversation ? ["send", { to: job.conversation }] : ["tell", { job: job.key }];
-  const reachable = model.link !== "ended" && (job.conversation ? model.status.owner : isOurs(job) && job.state !== "queued");
+  const reachable = model.link !== "ended" && (job.conversation ? model.status.owner && !isBetweenMembers(job.conversation) : isOurs(job) && job.state !== "queued");
   return h(
     "div.columns",
     { key: job.key },

@@ -101,7 +101,7 @@ function conversationPage(name) {
     h("div.title", h("div", h("h1", name, " ", badge(conversationState(conversation, turns))), h("p.dim", `${count(turns.length, "turn")}${DOT}cost ${cost(turns)}`))),
     conversation.note && h("p.banner.warn", sentence(conversation.note)),
     needsYou(model.status.requests.filter((entry) => keys.has(entry.job))),
-    model.link !== "ended" && model.status.owner && messageForm(`A message to ${name}`, "Send", "send", { to: name }, "Sent."),
+    model.link !== "ended" && model.status.owner && !isBetweenMembers(name) && messageForm(`A message to ${name}`, "Send", "send", { to: name }, "Sent."),
     h("section.answers", turns.filter((job) => job.answer).slice(0, filter.rows).map(exchange)),
     h("section", h("h2", "Turns"), jobTable(turns)),
   ];

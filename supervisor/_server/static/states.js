@@ -7,6 +7,8 @@ const isCurrent = () => model.link === "live" || model.link === "report";
 const isOpen = (job) => job.state !== "done" && !model.status.gone.has(job.owner);
 const isOurs = (job) => model.link === "live" && job.state !== "done" && job.owner === model.status.owner;
 const isFinished = (job) => job.state === "done" && !UNFINISHED.includes(job.status);
+// In team/B/A, the member B answers what A asks it. Only A can speak there.
+const isBetweenMembers = (conversation) => /^team\/[^/]+\//.test(conversation);
 const isOverdue = (call) => !call.paused && call.deadline !== null && call.elapsed > call.deadline;
 const isInDoubt = (call) => !call.paused && ["stuck", "doubtful"].includes(call.finding);
 
