@@ -196,6 +196,10 @@ class Reporter:
     def diagnostic(self, message: str, error: BaseException | None = None) -> None:
         self._agent.record.diagnostic(message, error)
 
+    def warning(self, message: str) -> None:
+        _strings(message)
+        self._agent.record.decide("warn", message)
+
     async def permit(self, call: ToolCall) -> bool:
         if not self.call_started(call):
             await trio.lowlevel.checkpoint()

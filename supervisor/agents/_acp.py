@@ -4,6 +4,7 @@ import os
 from typing import ClassVar
 
 import attrs
+import trio
 
 from .._core.evidence import Sample
 from .._core.outcome import CauseKind, Tokens
@@ -12,7 +13,7 @@ from . import _acp_modes as modes
 from . import _acp_programs as programs
 from . import _acp_qwen as qwen
 from . import _acp_wire as wire
-from . import _team_server
+from . import _gemini_trust, _team_server
 from ._acp_calls import processes_of
 from ._acp_turn import Turn
 from ._elicitation import fill_in
@@ -70,6 +71,7 @@ class AcpSession(RpcSession):
     def __init__(self, agent: Acp, launch: Launch, report: Report) -> None:
         super().__init__(agent.child(launch), report)
         self._launch = launch
+        self._agent = agent
         self._policy = agent.permissions
         self._modes: set[str] = set()
         self._model: str | None = None
@@ -131,7 +133,19 @@ class AcpSession(RpcSession):
         )
         if (version := reply["protocolVersion"]) != VERSION:
             raise AgentError("launch", f"the agent speaks version {version} of ACP, not {VERSION}")
+        if (reply.get("agentInfo") or {}).get("name") == _gemini_trust.AGENT_NAME:
+            await self._warn_if_untrusted()
         return {"loadSession": False, **(reply.get("agentCapabilities") or {})}
+
+    async def _warn_if_untrusted(self) -> None:
+        if self._agent.ssh:  # Its settings are on the host.
+            return
+        facts = self._launch.cwd, self.child.argv, self._agent.environment(self._launch)
+        warning = await trio.to_thread.run_sync(
+            _gemini_trust.warning, *facts, abandon_on_cancel=True
+        )
+        if warning:
+            self.report.warning(warning)
 
     async def _open(self, can: Json, resume: str | None) -> None:
         servers = _team_server.acp_servers(self._launch.env)
@@ -163,7 +177,7 @@ class AcpSession(RpcSession):
     async def _hold_to_policy(self, current: str | None) -> None:
         """Leave any mode in which the agent would decide differently from our policy."""
         if warning := modes.warning(self._policy, current, self._modes):
-            self.report.diagnostic(warning)
+            self.report.warning(warning)
         wanted = modes.modes_to_try(self._policy, current, self._modes)
         for mode in wanted:
             reply = await self.try_request("session/set_mode", sessionId=self._id, modeId=mode)
@@ -235,8 +249,6 @@ class AcpSession(RpcSession):
 
     def on_exit(self) -> None:
         super().on_exit()
-        if programs.distrusts_folder(self.last_words):
-            self.report.diagnostic(programs.UNTRUSTED)
         if self._turn:
             self._turn.over.set()
 

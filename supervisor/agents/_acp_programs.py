@@ -33,12 +33,6 @@ PROGRAMS = (
 # "*_*" matches the tools of MCP servers, which opencode names SERVER_TOOL.
 _OPENCODE_ASKS = ("edit", "bash", "webfetch", "websearch", "*_*")
 
-_GEMINI_DISTRUST = ("due to untrusted folder", "because the folder is not trusted")
-UNTRUSTED = (
-    "Gemini CLI did not trust this folder, so it ignored GEMINI.md, the project's settings and "
-    "MCP servers. To trust it, run `gemini` there once, or set GEMINI_CLI_TRUST_WORKSPACE=true."
-)
-
 
 def program_in(command: Sequence[str]) -> Program | None:
     """Find the agent that a command runs, whether directly or through the likes of `npx`."""
@@ -72,8 +66,3 @@ def opencode_rules_that_ask(given: str | None) -> str:
 def tells_of_blocked_prompt(text: str) -> bool:
     """Qwen Code says this as if it were the model's answer."""
     return text.startswith("\N{BALLOT X} **UserPromptSubmit blocked**")
-
-
-def distrusts_folder(stderr: str) -> bool:
-    """Gemini CLI says this only on stderr, only as it exits, and never of GEMINI.md."""
-    return any(words in stderr for words in _GEMINI_DISTRUST)

@@ -132,7 +132,7 @@ class CodexSession(RpcSession):
         reply = await self.try_request("config/read", cwd=self._launch.cwd)
         config = (reply or {}).get("config")
         if config is None or config.get("sandbox_mode") or config.get("default_permissions"):
-            self.report.diagnostic(
+            self.report.warning(
                 "Codex's own settings keep its sandbox read-only, although permissions are `allow`"
             )
             return

@@ -157,6 +157,9 @@ class Report(Protocol):
     def diagnostic(self, message: str, error: BaseException | None = None) -> None:
         """With an `error`, it is logged as a failure, with the traceback."""
 
+    def warning(self, message: str) -> None:
+        """Something in the agent's set-up that its user should hear of, even in a large batch."""
+
     async def permit(self, call: ToolCall) -> bool:
         """Whether the call may run. It is opened if need be, and ended if it is denied."""
 

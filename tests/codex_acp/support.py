@@ -26,6 +26,11 @@ class Result:
     def diagnostics(self):
         return [e.message for e in self.events if isinstance(e, event.Diagnostic)]
 
+    @property
+    def warnings(self):
+        decisions = [e for e in self.events if isinstance(e, event.Decision)]
+        return [decision.reason for decision in decisions if decision.action == "warn"]
+
 
 def deadline(seconds, ceiling=60):
     return Profile(floor=seconds, cold_start=seconds, ceiling=ceiling)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from supervisor import Tokens
-from supervisor.agents import Acp, Launch
+from supervisor.agents import Acp, Launch, _gemini_trust
 from tests.codex_acp.scripts import AcpSession, notify, refuse, request, serve, sleep
 from tests.codex_acp.support import deadline, supervise
 
@@ -40,7 +40,7 @@ async def test_an_agent_that_will_not_ask_gets_no_prompt(stage):
 async def test_it_is_said_when_no_mode_is_known_to_ask(stage):
     script = opened_in("full-access") + acp.prompted() + acp.answer()
     result = await supervise("go", stage.agent(Acp, script, permissions="deny"))
-    assert "covers only the calls that it does ask about" in result.diagnostics[0]
+    assert "covers only the calls that it does ask about" in result.warnings[0]
 
 
 def test_opencode_is_made_to_ask_but_keeps_what_its_user_denies():
@@ -114,6 +114,25 @@ async def test_the_code_500_blames_the_provider_only_after_a_retry(stage, retrie
     agent = stage.agent(Acp, script)
     result = await supervise("go", agent, attempts=1, limits={"provider_wait": 0})
     assert result.outcome.cause.kind == kind
+
+
+@pytest.mark.parametrize(
+    ("rules", "warns"),
+    [
+        ({}, True),
+        ({"": "TRUST_FOLDER"}, False),
+        ({"other": "TRUST_PARENT"}, False),
+        ({"": "TRUST_FOLDER", "project": "DO_NOT_TRUST"}, True),
+    ],
+)
+def test_geminis_trust_in_a_folder_is_read_from_its_settings(tmp_path, rules, warns):
+    for folder in (".gemini", "project/.git", "project/src"):
+        (tmp_path / folder).mkdir(parents=True)
+    (tmp_path / "project/GEMINI.md").touch()
+    rules = {str(tmp_path / path): level for path, level in rules.items()}
+    (tmp_path / ".gemini/trustedFolders.json").write_text(json.dumps(rules))
+    warning = _gemini_trust.warning(f"{tmp_path}/project/src", [], {"HOME": str(tmp_path)})
+    assert ("GEMINI.md" in (warning or "")) == warns
 
 
 async def test_a_prompt_that_no_model_saw_is_no_success(stage):

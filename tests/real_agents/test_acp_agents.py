@@ -189,7 +189,8 @@ async def test_a_hook_after_a_write_may_outlast_the_calls_ceiling(rig, name, age
 @pytest.mark.parametrize("is_trusted", [False, True])
 async def test_it_is_said_when_gemini_ignores_the_projects_instructions(rig, agent, is_trusted):
     (rig.project / "GEMINI.md").write_text("Mind the heron.")
-    env = {"GEMINI_CLI_TRUST_WORKSPACE": "true"} if is_trusted else {}
-    result = await supervise(rig.plan(), agent, env=env)
+    rules = {str(rig.project): "TRUST_FOLDER"} if is_trusted else {}
+    (rig.home / ".gemini/trustedFolders.json").write_text(json.dumps(rules))
+    result = await supervise(rig.plan(), agent)
     assert ("heron" in str(rig.conversations + rig.model.requests)) == is_trusted
-    assert ("GEMINI_CLI_TRUST_WORKSPACE" in str(result.diagnostics)) != is_trusted
+    assert ("GEMINI_CLI_TRUST_WORKSPACE" in str(result.warnings)) != is_trusted

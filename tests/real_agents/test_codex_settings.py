@@ -68,7 +68,7 @@ async def test_a_sandbox_that_the_user_chose_stays_and_is_mentioned(rig):
     configure(rig, top='sandbox_mode = "read-only"')
     result = await supervise(writes(rig), CODEX)
     assert not was_written(rig)
-    assert any("read-only" in message for message in result.diagnostics)
+    assert any("read-only" in message for message in result.warnings)
 
 
 async def test_with_no_policy_its_default_sandbox_stays(rig):
