@@ -12,7 +12,7 @@ from .tiebreak import Verdict
 Action = Literal[
     "extend",  # a call got more time
     "release",  # a call turned out to be a server, and has no deadline any more
-    "warn",  # we would have stopped something, or told the model that it is in a loop
+    "warn",  # we would have stopped something, the model is in a loop, or a setting is amiss
     "stop",  # rung 1: one call
     "interrupt",  # rung 2: the turn
     "end_process",  # rung 3
