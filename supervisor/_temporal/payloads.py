@@ -168,11 +168,12 @@ def _order_fields(data: Any) -> dict[str, Any]:
 def outcome_so_far(id: str, status: Status, cause: Cause, done: Checkpoint) -> Outcome:
     """Return the outcome of a job of which there is only a checkpoint."""
     tally = done.tally
+    has_begun = bool(tally.calls or tally.tokens.total or tally.cost)
     return Outcome(
         id,
         status,
         text=done.text,
-        attempts=done.attempts,
+        attempts=max(done.attempts, int(has_begun)),
         calls=tally.calls,
         stops=done.stops,
         tool_timeouts=tally.tool_timeouts,

@@ -101,7 +101,8 @@ class RemoteJob:
             found = existing
         elif known.ended:
             # It was unfinished when we saw it end, and our row has what is left of its checkpoint.
-            progress = Progress(checkpoint=self._mirror.head)
+            head = self._mirror.head
+            progress = Progress(checkpoint=attrs.evolve(head, attempts=max(0, head.attempts - 1)))
             found = await self._start(None, pack_progress(progress, self._store.secrets))
         else:
             return None

@@ -14,6 +14,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.processes.test_sandbox import bubblewrap  # noqa: F401
+
 AGENT = Path(__file__).parents[2] / "examples" / "native_agent.py"
 RUN = ["supervisor", "run", "--config", "config.toml", "--agent", "lines", "--store", "store.db"]
 WAIT = "$ echo $$ > pid.tmp; mv pid.tmp pid; trap '' TERM; tail -f config.toml"
@@ -177,3 +179,12 @@ def test_a_worktree_needs_a_repository():
     done = run("$ touch started", "--worktree")
     assert (done.returncode, len(done.stderr.splitlines()), "git" in done.stderr) == (2, 1, True)
     assert not Path("started").exists()
+
+
+@pytest.mark.slow
+def test_the_sandbox_keeps_writes_inside_the_jobs_directory(bubblewrap):  # noqa: F811
+    Path("inside").mkdir()
+    with open("config.toml", "a") as config:
+        config.write('[agents.sh]\nkind = "command"\ncommand = ["sh"]\n')
+    done = run("touch ../outside; touch here", "--sandbox", "--cwd", "inside", "--agent", "sh")
+    assert (done.returncode, os.listdir("inside"), Path("outside").exists()) == (0, ["here"], False)

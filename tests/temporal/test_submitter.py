@@ -283,3 +283,13 @@ def test_a_running_job_keeps_its_work_and_gets_a_new_check(rig):
     rig.release("wait")
     assert batch.outcomes(1)["job"]["cause"]["kind"] == "check"
     assert "Your work was cut off" in rig.log("note")[1][1]
+
+
+def test_a_halted_job_goes_on_although_the_server_has_forgotten_it(rig):
+    rig.worker("a")
+    jobs = {"job": {"prompt": "pay wait", "attempts": 1}}
+    rig.submit(jobs, config="[batch]\ncost = 0.5").outcomes(1)
+    rig.forget("job")
+    rig.release("wait")
+    assert rig.submit(jobs).outcomes(0)["job"]["cost"] == 2
+    assert "2 of your earlier calls are missing" in rig.log("note")[1][1]
