@@ -10,7 +10,7 @@ class StoreError(Exception):
 
 
 class BusyError(Exception):
-    """A conversation was in a turn, and the sender asked not to queue."""
+    """A job with that id is running, or a conversation is and the sender asked not to queue."""
 
 
 def check_type(name: str, value: object, cls: type, *, optional: bool = False) -> None:

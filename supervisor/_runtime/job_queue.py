@@ -6,7 +6,7 @@ from contextlib import suppress
 import trio
 
 from .._core.errors import BusyError, InputError, StoreError
-from .._core.outcome import Cause
+from .._core.outcome import Cause, Status
 from .._store import history
 from .._store.store import Store
 from .handle import JobHandle
@@ -14,6 +14,7 @@ from .services import Services
 from .slot import AgentSlot
 
 SHUT_DOWN = Cause("cancelled", "the supervisor was shut down")
+POLL_SECONDS = 1.0
 
 
 class AlreadyRunningError(BusyError, InputError):
@@ -90,10 +91,7 @@ class JobQueue:
         if other is not None:
             status = (await other.wait()).status
         else:
-            rows = await self._runs_of(id, limit=1)
-            if not rows or rows[0].state is not None:
-                raise InputError(f"it comes after {id}, which must be started before it")
-            status = rows[0].outcome.status
+            status = await self._wait_in_store(handle, id)
         if status == "succeeded":
             return
         if status in history.UNFINISHED:
@@ -102,6 +100,18 @@ class JobQueue:
         else:
             handle.abort(Cause("dependency", f"it comes after {id}, which did not succeed"))
         await trio.sleep_forever()  # The abort has cancelled this.
+
+    async def _wait_in_store(self, handle: JobHandle, id: str) -> Status:
+        """Return how a job ended that was not ours when `handle` was started."""
+        while rows := await self._runs_of(id, limit=1):
+            if rows[0].state is None:
+                return rows[0].outcome.status
+            # Another supervisor may have it. Waiting only for older jobs rules out a cycle.
+            ours = await self._runs_of(handle.id, limit=1)
+            if not ours or ours[0].created <= rows[0].created:
+                break
+            await trio.sleep(POLL_SECONDS)
+        raise InputError(f"it comes after {id}, which must be started before it")
 
     async def _refuse_if_running_elsewhere(self, handle: JobHandle) -> None:
         """Of two supervisors that share a store and start one id, the first to write it wins."""

@@ -128,6 +128,7 @@ class Runner:
             finally:
                 if self.running.get(key) is handle:
                     del self.running[key]
+                self._end_events_if_shut_down()
 
         try:
             self._nursery.start_soon(tracked, name=f"supervisor job {handle.id}")
@@ -154,9 +155,14 @@ class Runner:
         finally:
             for handle in handles:
                 handle.abort(SHUT_DOWN, resumable=True)
-            with trio.CancelScope(shield=True):  # Each job bounds its own clean-up.
-                for handle in handles:
-                    await handle.wait()
+            self._end_events_if_shut_down()
+        # This is not shielded, since the caller may be one of these jobs' own agents or hooks.
+        for handle in handles:
+            await handle.wait()
+        self.services.bus.end()
+
+    def _end_events_if_shut_down(self) -> None:
+        if self.closing.is_set() and not self.running:
             self.services.bus.end()
 
     def _telemetry(self, handle: JobHandle) -> AbstractContextManager[None]:

@@ -1,5 +1,6 @@
 """Find an app's jobs in the store, and keep and restore what it takes to resume one."""
 
+import os
 from collections.abc import Mapping
 from sqlite3 import Connection
 from typing import Any, cast, get_args
@@ -111,6 +112,10 @@ def _record(db: Connection, row: history.JobRow) -> JobRecord:
 def spec_of(job: Job) -> dict[str, Any]:
     """Return the settings to store. Of a secret variable, only the name is kept."""
     spec = {name: getattr(job, name) for name in _PLAIN_FIELDS}
+    # The process that resumes the job may be in another directory.
+    spec["images"] = [os.path.abspath(os.path.expanduser(path)) for path in job.images]
+    if isinstance(job.check, list | tuple):
+        spec["check"] = [_as_argument(each) for each in job.check]
     spec["limits"] = attrs.asdict(job.limits) if isinstance(job.limits, Limits) else job.limits
     secret = [name for name, value in job.env.items() if looks_secret(name, value)]
     spec["env"] = {name: value for name, value in job.env.items() if name not in secret}
@@ -118,6 +123,11 @@ def spec_of(job: Job) -> dict[str, Any]:
     agents = [_storable(agent) for agent in (job.agent, *job.agent.fallback)]
     spec["agents"] = agents if all(agents) else None
     return spec
+
+
+def _as_argument(argument: object) -> object:
+    """A program takes a `Path` as an argument, but the store would write its `repr`."""
+    return os.fspath(argument) if isinstance(argument, os.PathLike) else argument
 
 
 def _storable(agent: Agent) -> dict[str, Any] | None:

@@ -74,6 +74,26 @@ async def test_a_job_after_a_failure_or_an_unknown_id_never_runs(autojump_clock)
     assert runs[2].outcome.cause.message == "it comes after typo, which must be started before it"
 
 
+@pytest.mark.parametrize(
+    ("end", "status"), [(say("Done."), "succeeded"), (fail("login"), "skipped")]
+)
+async def test_a_job_waits_for_one_that_another_supervisor_runs(
+    end, status, tmp_path, autojump_clock
+):
+    store = tmp_path / "db"
+    async with open_supervisor(store=store) as one, open_supervisor(store=store) as other:
+        one.start(Job("Go", id="first", agent=Scripted(call("make", 9.5), end)))
+        await one.job("first")
+        outcome = await other.run(taking(0, "second", after="first"))
+    assert (outcome.status, now()) == (status, 10)
+
+
+async def test_jobs_that_come_after_each_other_do_not_wait_for_ever(autojump_clock):
+    async with open_supervisor() as supervisor:
+        runs = [supervisor.start(taking(1, id, after=other)) for id, other in ("ab", "ba")]
+    assert [run.outcome.status for run in runs] == ["failed", "skipped"]
+
+
 async def test_a_shutdown_lets_jobs_finish_and_then_interrupts_the_rest(autojump_clock):
     async with open_supervisor(concurrency=2) as supervisor:
         chat = await supervisor.conversation("room", agent=taking(50).agent)
@@ -109,7 +129,19 @@ async def test_cancelling_a_shutdown_cuts_its_grace_short(autojump_clock):
         run = supervisor.start(taking(50))
         with trio.move_on_after(2) as scope:
             await supervisor.shutdown(grace=3600)
-        assert (run.outcome.status, scope.cancelled_caught) == ("interrupted", True)
+        with supervisor.events() as events:
+            last = [item async for item in events][-1]
+        assert (last.outcome, scope.cancelled_caught, now()) == (run.outcome, True, 2)
+    assert run.outcome.status == "interrupted"
+
+
+async def test_an_agent_can_shut_its_own_supervisor_down(autojump_clock):
+    async def agent(ctx):
+        await supervisor.shutdown(grace=5)
+
+    async with open_supervisor() as supervisor:
+        outcome = await supervisor.run(Job("Go", agent=agent))
+    assert (outcome.status, now()) == ("interrupted", 5)
 
 
 @pytest.mark.parametrize("grace", [-1, float("nan"), None])

@@ -206,6 +206,19 @@ async def test_a_real_agent_and_its_check_come_back_from_the_store(tmp_path):
     assert (run.outcome.text, run.outcome.check_output.strip()) == ("finished", "once")
 
 
+async def test_paths_in_a_job_mean_the_same_after_a_restart(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "logo.gif").write_bytes(b"GIF89a")
+    job = Job("Go", id="a", agent=SLOW, images="logo.gif", check=["test", "-e", Path("logo.gif")])
+    async with open_supervisor(store=tmp_path / "db") as supervisor:
+        supervisor.start(job)
+        await supervisor.shutdown()
+    monkeypatch.chdir(ROOT)
+    async with open_supervisor(store=tmp_path / "db") as supervisor:
+        run = await supervisor.resume("a", agent=QUICK)
+    assert (run.outcome.status, run.outcome.cause) == ("succeeded", None)
+
+
 KILLED = """
 import os, signal, trio
 from supervisor import Job, open_supervisor
