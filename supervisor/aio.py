@@ -4,7 +4,7 @@ Each class mirrors the one of the same name in `supervisor`, where its methods a
 """
 
 from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from functools import partial
 from typing import Self, Unpack
 
@@ -22,7 +22,6 @@ from ._portal.shared import BaseConversation, BaseEvents, BaseRun, Block, Settin
 from ._runtime.job_spec import AgentLike, Job, Path, as_agent
 from ._runtime.pending import Ask
 from ._runtime.pooled_slot import ConversationStatus
-from ._runtime.runner import ClosedError
 from ._runtime.services import CheckpointHook
 from ._runtime.stored_jobs import JobRecord
 from ._runtime.supervisor import Supervisor as TrioSupervisor
@@ -38,13 +37,11 @@ class _Events(BaseEvents):
         return self
 
     async def __anext__(self) -> Event:
-        if not self._batch:
-            with suppress(ClosedError):  # The events that are left can still be read.
-                await finish(self._portal.start(self._subscription.wait))
-            self._take_batch()
-        if not self._batch:
-            raise StopAsyncIteration
-        return self._batch.popleft()
+        while (event := self._take()) is None:
+            if self._has_ended and not self._batch:
+                raise StopAsyncIteration
+            await finish(self._portal.start(self._fill))
+        return event
 
     async def __aenter__(self) -> Self:
         return self
@@ -58,8 +55,6 @@ class Run(BaseRun):
 
     async def wait(self) -> Outcome:
         """Wait for the outcome. Cancelling this leaves the job running."""
-        if self.outcome:  # The supervisor may have closed.
-            return self.outcome
         return await finish(self._portal.start(self._run.wait))
 
     def events(self, *, since: int | None = 0) -> _Events:
@@ -124,8 +119,7 @@ class Supervisor:
         return Run(self._portal, await self._host.wait(resume))
 
     async def shutdown(self, *, grace: float = 0.0) -> None:
-        with suppress(ClosedError):
-            await self._host.wait(partial(self._supervisor.shutdown, grace=grace))
+        await self._host.wait(partial(self._supervisor.shutdown, grace=grace))
 
     def events(self) -> _Events:
         return _Events(self._portal, self._supervisor.events)

@@ -7,7 +7,7 @@ thread may use them.
 import inspect
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from typing import Self, TypeVar, Unpack
 
@@ -24,7 +24,6 @@ from ._portal.shared import BaseConversation, BaseEvents, BaseRun, Block, Settin
 from ._runtime.job_spec import AgentLike, Job, Path
 from ._runtime.pending import Answer, Ask
 from ._runtime.pooled_slot import ConversationStatus
-from ._runtime.runner import ClosedError
 from ._runtime.stored_jobs import JobRecord
 from ._runtime.supervisor import Supervisor as TrioSupervisor
 
@@ -50,13 +49,11 @@ class _Events(BaseEvents):
         return self
 
     def __next__(self) -> Event:
-        if not self._batch:
-            with suppress(ClosedError):  # The events that are left can still be read.
-                _finish(self._portal.start(self._subscription.wait))
-            self._take_batch()
-        if not self._batch:
-            raise StopIteration
-        return self._batch.popleft()
+        while (event := self._take()) is None:
+            if self._has_ended and not self._batch:
+                raise StopIteration
+            _finish(self._portal.start(self._fill))
+        return event
 
 
 class Run(BaseRun):
@@ -64,7 +61,7 @@ class Run(BaseRun):
 
     def wait(self, timeout: float | None = None) -> Outcome:
         """Wait for the outcome, or raise `TimeoutError` and leave the job running."""
-        if self.outcome:  # The supervisor may have closed.
+        if self.outcome:  # A timeout of 0 leaves no time to ask Trio.
             return self.outcome
         return _finish(self._portal.start(self._run.wait), timeout)
 
@@ -127,8 +124,7 @@ class Supervisor:
         return Run(self._portal, run)
 
     def shutdown(self, *, grace: float = 0.0) -> None:
-        with suppress(ClosedError):
-            self._wait(partial(self._supervisor.shutdown, grace=grace))
+        self._wait(partial(self._supervisor.shutdown, grace=grace))
 
     def events(self) -> _Events:
         return _Events(self._portal, self._supervisor.events)
@@ -157,7 +153,13 @@ def _in_thread(hook: Callable[[_T], object] | None) -> Callable[[_T], object] | 
     """A plain function may block, so it gets a thread. An async one stays in Trio."""
     if hook is None or any(map(inspect.iscoroutinefunction, (hook, type(hook).__call__))):
         return hook
-    return lambda argument: trio.to_thread.run_sync(hook, argument, abandon_on_cancel=True)
+
+    async def in_thread(argument: _T) -> object:
+        # A lambda may give a coroutine, which Trio would refuse as a thread's bare result.
+        (result,) = await trio.to_thread.run_sync(lambda: [hook(argument)], abandon_on_cancel=True)
+        return await result if inspect.isawaitable(result) else result
+
+    return in_thread
 
 
 @contextmanager

@@ -15,6 +15,7 @@ State = Literal["queued", "working", "monitoring", "waiting", "paused", "done"]
 
 
 # Most events are of this class, and a frozen class without slots is quicker to make.
+# `JobBus.publish_text` sets each field by name, so a new one must be added there too.
 @attrs.frozen(slots=False)
 class Text(Stamped):
     """A piece of what the model says. `parent` is the subagent call that said it, if one did."""

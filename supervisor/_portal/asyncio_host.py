@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from types import TracebackType
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, TypeVarTuple
 
 import anyio
 import attrs
@@ -18,6 +18,7 @@ from ..agents._host import Host, Scope
 from .portal import Pending, Portal
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 # asyncio delivers a cancellation once. Code that goes on has this long to clean up, each time.
 CANCEL_AGAIN_SECONDS = 3.0
@@ -59,8 +60,8 @@ class AsyncioHost(Host):
                     await task.done.wait()
         return task.result()
 
-    def call(self, function: Callable[[], T]) -> T:
-        return self._portal.call(function)
+    def call(self, function: Callable[[*Args], T], *arguments: *Args) -> T:
+        return self._portal.call(function, *arguments)
 
     def call_soon(self, function: Callable[[], None]) -> None:
         self._loop.call_soon_threadsafe(self._portal.call, function)

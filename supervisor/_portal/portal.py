@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Awaitable, Callable, Iterator
-from concurrent.futures import Future
-from contextlib import contextmanager
-from typing import Generic, TypeVar, cast
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from typing import Generic, TypeVar, TypeVarTuple, cast
 
 import attrs
 import trio
@@ -13,6 +13,7 @@ from anyio.from_thread import BlockingPortal, start_blocking_portal
 from .._runtime.runner import ClosedError
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 
 @attrs.frozen
@@ -27,53 +28,79 @@ class Pending(Generic[T]):
 class Portal:
     """The way into one supervisor's thread. Any thread may use it, also after it has closed."""
 
-    def __init__(self, portal: BlockingPortal) -> None:
+    def __init__(self, portal: BlockingPortal, join: Callable[[], object]) -> None:
+        """`join` waits for the thread to end."""
         self._portal = portal
-        self._thread = portal.call(threading.get_ident)
-        self._closing = threading.Lock()
-        self.closed = False
+        self._join = join
+        self._thread: int | None = portal.call(threading.get_ident)
+        # A signal handler may call the supervisor while its own thread holds this.
+        self._closing = threading.RLock()
 
-    def call(self, function: Callable[[], T]) -> T:
+    def call(self, function: Callable[[*Args], T], *arguments: *Args) -> T:
         """Call `function` in Trio, with the caller's context variables.
 
         This waits for one turn of Trio's loop, which itself never waits for the caller.
         """
-        if threading.get_ident() != self._thread and (future := self._submit(function)):
-            return future.result()
-        # With Trio gone nothing else can touch what is left, so it is safe to read from here.
-        return function()
+        if threading.get_ident() == self._thread:
+            return function(*arguments)
+        with self._closing:
+            if self._thread is None:  # With Trio gone, nothing else can touch what is left.
+                return function(*arguments)
+            future = self._portal.start_task_soon(function, *arguments)
+        return future.result()
 
     def start(self, work: Callable[[], Awaitable[T]]) -> Pending[T]:
         """Start `work` in a Trio task, with the caller's context variables."""
-        # If the future itself were cancelled, it would not tell us when the clean-up is over.
-        scope = trio.CancelScope()
-
-        async def cancellable() -> T | None:
-            with scope:
-                return await work()
-            return None
-
         if threading.get_ident() == self._thread:
             raise RuntimeError("code that the supervisor awaits cannot block on the supervisor")
-        if (future := self._submit(cancellable)) is None:
-            raise ClosedError("this supervisor's block has ended")
-        return Pending(cast(Future[T], future), lambda: self.call(scope.cancel))
-
-    def close(self) -> None:
+        future: Future[T] = Future()
+        # If the future itself were cancelled, it would not tell us when the clean-up is over.
+        scope = trio.CancelScope()
         with self._closing:
-            self.closed = True
+            if self._thread is not None:
+                self._portal.start_task_soon(_settle, future, scope, work)
+            else:
+                # A closed supervisor waits for nothing, but can still give a checkpoint or an
+                # outcome. The caller's thread may have a loop already, so this needs another.
+                with ThreadPoolExecutor(1) as thread:
+                    thread.submit(trio.run, _settle, future, scope, work).result()
+        return Pending(future, lambda: self.call(scope.cancel))
 
-    def _submit(self, function: Callable[[], T]) -> Future[T] | None:
+    def close(self, *, cancel: bool) -> None:
+        """Wait for the thread to end, after what still runs there has finished or is cancelled."""
         with self._closing:
-            return None if self.closed else self._portal.start_task_soon(function)
+            try:
+                self._portal.call(self._portal.stop, cancel)
+                self._join()
+            finally:
+                self._thread = None
+
+
+async def _settle(
+    future: Future[T], scope: trio.CancelScope, work: Callable[[], Awaitable[T]]
+) -> None:
+    result = None
+    try:
+        with scope:
+            result = await work()
+    except trio.Cancelled:
+        future.set_exception(ClosedError("this supervisor's block has ended"))
+        raise
+    except BaseException as error:
+        # Even an agent's `SystemExit` is the caller's to raise. Here it would end the loop.
+        future.set_exception(error)
+    else:
+        future.set_result(cast(T, result))
 
 
 @contextmanager
 def open_portal() -> Iterator[Portal]:
     """Start the thread. Leaving the block joins it, so end all that runs there first."""
-    with start_blocking_portal("trio") as blocking:
-        portal = Portal(blocking)
+    with ExitStack() as stack:
+        portal = Portal(stack.enter_context(start_blocking_portal("trio")), stack.close)
         try:
             yield portal
-        finally:
-            portal.close()
+        except BaseException:
+            portal.close(cancel=True)
+            raise
+        portal.close(cancel=False)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
 from typing import Any, Self, TypedDict
 
@@ -67,17 +68,18 @@ class Block:
 class BaseEvents:
     """A subscription. Its events cross from Trio in batches, since each crossing takes a while.
 
-    Waiting takes no event, so a wait that is cancelled loses none.
+    They go straight into the batch, so a wait that is cancelled loses none.
     """
 
     def __init__(self, portal: Portal, subscribe: Callable[[], Subscription]) -> None:
         self._portal = portal
         self._subscription = portal.call(subscribe)
         self._batch: deque[Event] = deque()
+        self._has_ended = False
 
     def close(self) -> None:
-        self._batch.clear()
         self._portal.call(self._subscription.close)
+        self._batch.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -85,8 +87,21 @@ class BaseEvents:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _take_batch(self) -> None:
-        self._batch.extend(self._portal.call(self._subscription.take_all))
+    def _take(self) -> Event | None:
+        try:
+            return self._batch.popleft()
+        except IndexError:
+            return None
+
+    async def _fill(self) -> None:
+        """Wait in Trio for the next events, which another reader may then be first to take."""
+        try:
+            self._batch.append(await self._subscription.receive())
+            with suppress(trio.WouldBlock):
+                while True:
+                    self._batch.append(self._subscription.receive_nowait())
+        except (trio.EndOfChannel, trio.ClosedResourceError):
+            self._has_ended = True
 
 
 class BaseRun:

@@ -43,25 +43,21 @@ class Subscription(trio.abc.ReceiveChannel[Event]):
         self._waiting.unpark_all()
 
     async def receive(self) -> Event:
-        await self.wait()
-        if self._closed:
-            raise trio.ClosedResourceError
-        if not self._events:
-            raise trio.EndOfChannel
-        return self._take()
-
-    async def wait(self) -> None:
-        """Wait until there is an event to take, or there will be no more."""
         await trio.lowlevel.checkpoint()
         while not (self._events or self._closed or self._bus.ended):
             self._asleep = True
             await self._waiting.park()
+        return self.receive_nowait()
 
-    def take_all(self) -> list[Event]:
-        taken = []
-        while self._events:
-            taken.append(self._take())
-        return taken
+    def receive_nowait(self) -> Event:
+        """Like `receive`, but it raises `trio.WouldBlock` where that would wait."""
+        if self._closed:
+            raise trio.ClosedResourceError
+        if self._events:
+            return self._take()
+        if self._bus.ended:
+            raise trio.EndOfChannel
+        raise trio.WouldBlock
 
     async def __anext__(self) -> Event:
         """Like `receive`, but while events are waiting it lets other tasks run only now and then.
@@ -106,6 +102,8 @@ class Bus:
     def __init__(self) -> None:
         # A tuple, so that a listener can leave while an event is going round.
         self.listeners: tuple[Callable[[Event], object], ...] = ()
+        self.log: Callable[[Event], object] | None = None
+        """A listener that is spared the pieces of text, which are nearly all of the events."""
         self.on_end: list[Callable[[], None]] = []
         self.ended = False
 
@@ -163,12 +161,31 @@ class JobBus(Bus):
         self._next += 1
         if self._kept is not None:
             self._kept.append(event)
-            # Nearly every event is a small piece of text, which this lets by without a call.
-            if type(event) is not Text or len(event.text) > LARGE:
-                self._make_room(self._kept, event)
-        for listener in self._everyone.listeners:
+            self._make_room(self._kept, event)
+        if self._everyone.log:
+            self._everyone.log(event)
+        for listener in self._everyone.listeners + self.listeners:
             listener(event)
-        for listener in self.listeners:
+
+    def publish_text(self, job: str, at: float, text: str, parent: str | None) -> None:
+        """Do what `publish(Text(...))` does, but more quickly.
+
+        Nearly every event is a small piece of text, so this decides how fast a stream is read.
+        """
+        event = object.__new__(Text)
+        fields = event.__dict__
+        fields["seq"] = self._next
+        fields["time"] = self._wall_clock()
+        fields["job"] = job
+        fields["at"] = at
+        fields["text"] = text
+        fields["parent"] = parent
+        self._next += 1
+        if self._kept is not None:
+            self._kept.append(event)
+            if len(text) > LARGE:
+                self._make_room(self._kept, event)
+        for listener in self._everyone.listeners + self.listeners:
             listener(event)
 
     def subscribe(self, since: int | None) -> Subscription:

@@ -121,7 +121,8 @@ class Supervisor:
         """Take no more jobs, let the running ones finish for `grace` seconds, and stop the rest.
 
         Those that are stopped, or were still queued, end as `interrupted` and can be resumed.
-        This returns when every job has its outcome. Cancelling it cuts the grace short.
+        This returns when every job has its outcome. Cancelling it cuts the grace short, and
+        leaves the wait to the end of the supervisor's block.
         """
         if not isinstance(grace, int | float) or not grace >= 0:
             raise InputError(f"grace must be a number of 0 or more, not {grace!r:.60}")
@@ -217,7 +218,7 @@ async def open_supervisor(
             on_checkpoint,
             seed,
         )
-        services.bus.listeners = (logging_listener(secrets),)
+        services.bus.log = logging_listener(secrets)
         try:
             # Conversations keep their processes in the outer nursery, so only turns are waited for.
             async with open_quiet_nursery() as kept_agents:

@@ -38,7 +38,7 @@ def log_failure(secrets: Secrets, job: str, message: str, error: BaseException) 
 
 
 def logging_listener(secrets: Secrets) -> Callable[[events.Event], None]:
-    """Return a listener for a supervisor's events, which is quick to pass over text."""
+    """Return a listener for a supervisor's events, which is quick to pass over most."""
 
     def listen(event: events.Event) -> None:
         if type(event) in _LOGGED:

@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import attrs
 import psutil
@@ -27,6 +27,8 @@ from ._host import Host, Scope, enter_span
 from ._interface import Agent, AgentError, Launch, Message, Report, Session
 from ._process import TABLE_AGE, measure
 
+T = TypeVar("T")
+
 _NEEDS_ASYNCIO = "the agent uses asyncio, so open its supervisor with supervisor.aio"
 _NEEDS_TRIO = "the agent uses Trio, so open its supervisor with supervisor.open_supervisor"
 # What each library says when its code runs under the other. It has no class of error for that.
@@ -38,11 +40,26 @@ _WRONG_LOOP = {
 }
 
 
-class _PastCap(BaseException):
-    """Ends a function whose job has reached a cap.
+class _CutOff(BaseException):
+    """Ends code that would begin a call past its job's cap, or after its attempt was cut off.
 
     It is no `Exception`, or a loop that catches each call's failure would spin for ever.
     """
+
+
+@attrs.define
+class _Turn:
+    """One run of the function. A thread or a task that it began can outlive it.
+
+    What such code reports must not reach the next attempt, or another sender's turn.
+    """
+
+    is_over: bool = False
+    was_cut_off: bool = False
+
+    def unless_over(self, report: Callable[[T], object], value: T) -> None:
+        if not self.is_over:
+            report(value)
 
 
 @attrs.define
@@ -67,7 +84,7 @@ class OpenCall:
 
     def progress(self) -> None:
         """Say that the call is getting somewhere."""
-        self._session.host.call(partial(self._session.report.call_progress, self._call.id))
+        self._session.host.call(self._session.report.call_progress, self._call.id)
 
     def attach(self, pid: int) -> None:
         """Name the child process that does this call's work.
@@ -88,6 +105,7 @@ class Context:
 
     def __init__(self, session: "FunctionSession", message: Message) -> None:
         self._session = session
+        self._turn = session.latest_turn
         self._report = session.report
         self._host = session.host
         self.job = message.job
@@ -111,15 +129,15 @@ class Context:
         self.model = session.launch.model
 
     def say(self, text: str) -> None:
-        self._host.call(partial(self._report.text, text))
+        self._host.call(self._turn.unless_over, self._report.text, text)
 
     def think(self, text: str) -> None:
-        self._host.call(partial(self._report.thinking, text))
+        self._host.call(self._turn.unless_over, self._report.thinking, text)
 
     def save(self, state: Any) -> None:
         """Keep a copy of JSON-like data for the next attempt, as `checkpoint.state`."""
         state, unfit = snapshot(state)
-        self._host.call(partial(self._report.save, state))
+        self._host.call(self._turn.unless_over, self._report.save, state)
         if unfit:
             warnings.warn(
                 f"ctx.save was given {unfit}, which JSON cannot hold. After a restart it will "
@@ -156,8 +174,8 @@ class Context:
         body = _Body(self._host.scope(), kind)
         handle = OpenCall(session, call, body)
         status: CallStatus = "cut_off"
-        if not self._host.call(partial(session.begin_call, call, body)):
-            raise _PastCap
+        if not self._host.call(session.begin_call, self._turn, call, body):
+            raise _CutOff
         try:
             with enter_span.get()(call.id), body.scope:
                 yield handle
@@ -170,7 +188,7 @@ class Context:
             handle.result = f"{type(error).__name__}: {error}"
             raise
         finally:
-            self._host.call(partial(session.end_call, call.id, status, _as_text(handle.result)))
+            self._host.call(session.end_call, call.id, status, _as_text(handle.result))
 
 
 def _as_text(result: object) -> str:
@@ -272,6 +290,7 @@ class FunctionSession(InProcessSession):
         super().__init__(launch, report)
         self.host = host or Host()
         self.numbers = itertools.count(1)
+        self.latest_turn = _Turn()
         self._function = function
         self._calls: dict[str, _Body] = {}
         self._unreported: deque[tuple[Tokens, float | None]] = deque()
@@ -280,13 +299,17 @@ class FunctionSession(InProcessSession):
     async def take_turn(self, message: Message) -> str | None:
         if message.checkpoint:  # The ids of calls stay unique across attempts.
             self.numbers = itertools.count(message.checkpoint.tally.calls + 1)
+        turn = self.latest_turn = _Turn()
         try:
             with enter_span.get()(None):
                 return await self.host.run_app(partial(self._answer, Context(self, message)))
-        except* _PastCap:
+        except* _CutOff:
+            turn.was_cut_off = True
             # Without a failure, what it had last said would pass for its answer.
             raise AgentError("cap", "it reached a cap") from None
         finally:
+            turn.is_over = True
+            turn.was_cut_off |= trio.current_effective_deadline() == -math.inf
             self._has_returned = False
             self._report_spend()
 
@@ -310,8 +333,10 @@ class FunctionSession(InProcessSession):
         while self._unreported and not self._has_returned:
             self.report.usage(*self._unreported.popleft())
 
-    def begin_call(self, call: ToolCall, body: _Body) -> bool:
-        """Return whether the call may run."""
+    def begin_call(self, turn: _Turn, call: ToolCall, body: _Body) -> bool:
+        """Return whether the call may run. One that outlives its turn is not supervised."""
+        if turn.is_over:
+            return not turn.was_cut_off
         self._report_spend()
         if not self.report.call_started(call):
             return False
@@ -319,8 +344,8 @@ class FunctionSession(InProcessSession):
         return True
 
     def end_call(self, id: str, status: CallStatus, result: str) -> None:
-        self._calls.pop(id, None)
-        self.report.call_ended(id, status, result)
+        if self._calls.pop(id, None):
+            self.report.call_ended(id, status, result)
 
     async def stop_call(self, id: str, why: str) -> bool:
         if body := self._calls.get(id):

@@ -4,11 +4,12 @@ from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from types import TracebackType
-from typing import Protocol, TypeVar
+from typing import Protocol, TypeVar, TypeVarTuple
 
 import trio
 
 T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 
 def _untraced(call: str | None) -> AbstractContextManager[object]:
@@ -51,9 +52,9 @@ class Host:
         """The supervisor awaits the app's code. Cancelling this cancels that, and waits for it."""
         return await work()
 
-    def call(self, function: Callable[[], T]) -> T:
+    def call(self, function: Callable[[*Args], T], *arguments: *Args) -> T:
         """The app's code calls the supervisor."""
-        return function()
+        return function(*arguments)
 
     def call_soon(self, function: Callable[[], None]) -> None:
         """Like `call`, but the supervisor acts on it only once the app's code next waits."""

@@ -88,3 +88,18 @@ async def test_a_healthy_job_logs_no_warning(caplog, autojump_clock):
     async with open_supervisor() as supervisor:
         await supervisor.run(Job("Go", agent=Scripted(call("make", 900, looks="working"))))
     assert caplog.records == []
+
+
+async def test_a_piece_of_text_has_every_field(autojump_clock):
+    async with open_supervisor(wall_clock=lambda: 1000.0) as supervisor:
+        run = supervisor.start(Job("Go", id="a", agent=Scripted(say("Hello."))))
+    [text] = [item async for item in run.events(since=0) if isinstance(item, event.Text)]
+    assert vars(text) == vars(event.Text("a", 0.0, "Hello.", seq=3, time=1000.0))
+
+
+async def test_a_checkpoint_is_not_charged_for_the_time_since_its_job_ended(autojump_clock):
+    async with open_supervisor() as supervisor:
+        run = supervisor.start(Job("Go", agent=Scripted(call("make", 50))))
+        await supervisor.shutdown(grace=10)
+    await trio.sleep(3600)
+    assert (await run.checkpoint()).elapsed == 10

@@ -12,6 +12,7 @@ import anyio
 import pytest
 import sniffio
 import trio
+from anyio.from_thread import BlockingPortal
 
 import supervisor as trio_api
 from supervisor import (
@@ -359,3 +360,102 @@ def test_ctrl_c_while_the_block_waits_interrupts_its_jobs():
     finally:
         signal.signal(signal.SIGUSR1, before)
     assert run.outcome.status == "interrupted"
+
+
+def test_a_signal_handler_can_shut_it_down_in_the_middle_of_a_call(monkeypatch):
+    def signalled(*arguments):
+        monkeypatch.undo()
+        signal.raise_signal(signal.SIGUSR1)
+        return BlockingPortal.start_task_soon(*arguments)
+
+    before = signal.signal(signal.SIGUSR1, lambda *_: supervisor.shutdown())
+    try:
+        with sync.open_supervisor() as supervisor:
+            run = supervisor.start(Job("Go", agent=Scripted(hang())))
+            monkeypatch.setattr(BlockingPortal, "start_task_soon", signalled)
+            assert run.wait().status == "interrupted"
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+
+
+def test_an_agent_that_exits_interrupts_the_others_and_ends_the_block():
+    async def agent(ctx):
+        raise SystemExit(3)
+
+    with pytest.raises(BaseExceptionGroup) as raised, sync.open_supervisor() as supervisor:
+        other = supervisor.start(Job("Go", agent=Scripted(hang())))
+        supervisor.run(Job("Go", agent=agent))
+    assert raised.group_contains(SystemExit) and other.wait().status == "interrupted"
+
+
+def test_a_plain_hook_may_give_a_coroutine():
+    async def answer(text):
+        return text
+
+    with sync.open_supervisor(ask=lambda request: answer("blue")) as supervisor:
+        assert supervisor.run(Job("Go", agent=lambda ctx: ctx.ask("Which?"))).text == "blue"
+
+
+@on_asyncio
+async def test_a_checkpoint_can_be_taken_after_the_block():
+    agent = Waiter()
+    async with aio.open_supervisor() as supervisor:
+        run = supervisor.start(Job("Go", agent=agent))
+        await agent.began.wait()
+        await supervisor.shutdown()
+    checkpoint = await run.checkpoint()
+    assert checkpoint.elapsed == pytest.approx(run.outcome.elapsed, abs=0.5)
+    async with aio.open_supervisor() as supervisor:
+        assert (await supervisor.run(run.job, checkpoint=checkpoint)).text == "from 900"
+
+
+@on_asyncio
+async def test_two_readers_share_a_channel_to_its_end():
+    async def agent(ctx):
+        for _ in range(10):
+            ctx.say("word ")
+            await asyncio.sleep(0.002)
+
+    async def read():
+        numbers = [item.seq async for item in events]
+        assert run.outcome
+        return numbers
+
+    async with aio.open_supervisor() as supervisor:
+        run = supervisor.start(Job("Go", agent=agent))
+        with run.events() as events:
+            one, other = await asyncio.gather(read(), read())
+    assert sorted(one + other) == list(range(1, 16))
+
+
+@pytest.mark.parametrize("first_turn", ["returns", "is cancelled"])
+@on_asyncio
+async def test_a_thread_that_outlives_its_turn_cannot_reach_the_next(first_turn):
+    contexts = []
+    began = asyncio.Event()
+    ran = []
+
+    def left_over(ctx):
+        ctx.say("Private.")
+        ctx.save("private")
+        with ctx.tool_call("step"):
+            ran.append("step")
+
+    async def agent(ctx):
+        contexts.append(ctx)
+        began.set()
+        if ctx.task == "is cancelled":
+            await asyncio.sleep(60)
+        if ctx.task == "next":
+            await asyncio.gather(asyncio.to_thread(left_over, contexts[0]), return_exceptions=True)
+
+    async with aio.open_supervisor() as supervisor:
+        chat = await supervisor.conversation("room", agent=agent)
+        first = chat.send(first_turn)
+        await began.wait()
+        if first_turn == "is cancelled":
+            first.cancel()
+        second = chat.send("next")
+        outcome = await second.wait()
+        assert (outcome.text, outcome.calls, (await second.checkpoint()).state) == ("", 0, None)
+    assert ran == (["step"] if first_turn == "returns" else [])
