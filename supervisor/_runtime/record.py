@@ -100,6 +100,7 @@ class Recorder:
         self._diagnostics = 0
         self._save_alarm: Alarm | None = None
         self._heartbeat: Alarm | None = None
+        self._last_head: Checkpoint | None = None
 
     @property
     def is_done(self) -> bool:
@@ -169,7 +170,7 @@ class Recorder:
 
     def said(self, text: str, parent: str | None, now: float) -> None:
         at = self._at(now)
-        self.emit(events.Text(self.id, at, text, parent))
+        self.bus.publish_text(self.id, at, text, parent)
         if parent is None:
             if self.new_paragraph:
                 self.new_paragraph = False
@@ -340,8 +341,10 @@ class Recorder:
             with suppress(StoreError):  # the latest calls are better than none
                 await self._store.flush()
                 calls = await self._store.read(lambda db: queries.calls(db, self.log.place.key))
+        # The time since the job ended must not be charged to whoever carries it on.
+        head = self._last_head or self.head()
         return attrs.evolve(
-            with_calls(self.head(), calls or [*self._calls, *self.running.values()]),
+            with_calls(head, calls or [*self._calls, *self.running.values()]),
             task=self._start.task,
             text=str(self.text),
             thinking=str(self._thinking),
@@ -407,7 +410,8 @@ class Recorder:
         self._timer.cancel(self._save_alarm)
         self._timer.cancel(self._heartbeat)
         self.log.text.save(self.at, whole=True)
-        self.log.progress(self.at, "done", self.head())
+        self._last_head = self.head()
+        self.log.progress(self.at, "done", self._last_head)
         self.log.finish(outcome)
         return outcome
 
