@@ -145,6 +145,9 @@ class Sources:
             terminal = _file_of((self._pid, fd))
             others = [holder[0] for holder in masters if _terminal_of(holder) == terminal]
             words = "waits for input on a terminal that is held by"
+        # A process that holds both ends is offering the terminal to whoever opens it by its name.
+        if set(others) == {self._pid}:
+            others = []
         return self._between("terminal", words, others, "a terminal")
 
     def _lock(self, fd: int) -> Source:
