@@ -100,6 +100,9 @@ PROGRAMS = {
         "waits for input on a terminal",
         "master, slave = os.openpty(); subprocess.Popen(['cat'], stdin=slave); os.read(master, 1)",
     ),
+    "terminal that it offers to others": Program(
+        "doubtful", "waits for a terminal", "os.read(os.openpty()[0], 1)"
+    ),
     "sleep": Program("waiting", "(sleep) sleeps", "subprocess.run(['sleep', '170'])"),
     "sleep past the ceiling": Program("stuck", "past the ceiling", "time.sleep(9999)"),
     "alarm": Program(
