@@ -76,7 +76,7 @@ function transcript({ texts, trimmed, answer, job }) {
   return h(
     "div.card.transcript",
     { "data-follow": "", tabindex: 0, role: "region", "aria-label": "Text" },
-    (trimmed || blocks.length > 1000) && h("p.aside", "Earlier text is left out. The store has it."),
+    (trimmed || blocks.length > 1000) && h("p.aside", "Earlier text is left out."),
     blocks.slice(-1000).map(block),
     apart && h("p", h("span.tag", "answer"), answer),
     !blocks.length && !apart && h("p.aside", "It has said nothing."),
