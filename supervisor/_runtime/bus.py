@@ -28,7 +28,8 @@ class Subscription(trio.abc.ReceiveChannel[Event]):
         self._closed = False
         self._waiting = trio.lowlevel.ParkingLot()
         self._asleep = False
-        bus.listeners = (*bus.listeners, self._put)
+        if not bus.ended:
+            bus.listeners = (*bus.listeners, self._put)
         bus.on_end.append(self._wake)
 
     def _put(self, event: Event) -> None:
@@ -139,6 +140,7 @@ class JobBus(Bus):
         self._first = 1
         self._next = 1
         self._kept: deque[JobEvent] | None = None
+        self._kept_at_end: Iterable[JobEvent] = ()
         self._large: deque[tuple[int, int]] = deque()
         self._large_characters = 0
 
@@ -188,9 +190,16 @@ class JobBus(Bus):
         for listener in self._everyone.listeners + self.listeners:
             listener(event)
 
+    def end(self) -> None:
+        """Work that outlives the job can still report, but `Finished` stays the last event."""
+        super().end()
+        self.listeners = ()
+        self._kept_at_end = self._kept or self._kept_at_end
+        self._kept = None
+
     def subscribe(self, since: int | None) -> Subscription:
         """Follow the events after the number `since`, or with None those from now on."""
-        kept = self._kept or ()
+        kept = self._kept or self._kept_at_end
         if since is None:
             return Subscription(self, [event for event in kept if isinstance(event, Finished)])
         # A number that we have not reached is from another job that had this id.

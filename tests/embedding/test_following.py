@@ -103,3 +103,19 @@ async def test_a_checkpoint_is_not_charged_for_the_time_since_its_job_ended(auto
         await supervisor.shutdown(grace=10)
     await trio.sleep(3600)
     assert (await run.checkpoint()).elapsed == 10
+
+
+async def test_nothing_follows_finished(autojump_clock):
+    contexts = []
+
+    async def agent(ctx):
+        contexts.append(ctx)
+
+    async with open_supervisor() as supervisor:
+        run = supervisor.start(Job("Go", agent=agent))
+        early = run.events()
+        await run.wait()
+        late = run.events()
+        contexts[0].spend(cost=1)
+        for events in (early, late, run.events(since=0)):
+            assert isinstance([item async for item in events][-1], event.Finished)
