@@ -61,11 +61,12 @@ class Server:
 
 
 @contextmanager
-def hypercorn(folder):
+def hypercorn(folder, workers=0):
+    """With no workers it starts sooner, but only a worker shuts down gracefully."""
     with socket.create_server(("127.0.0.1", 0)) as listener:
         command = [sys.executable, "-m", "hypercorn", "--worker-class", "trio", "service:app"]
         process = subprocess.Popen(
-            [*command, "--bind", f"fd://{listener.fileno()}"],
+            [*command, "--bind", f"fd://{listener.fileno()}", "--workers", str(workers)],
             cwd=folder,
             env={**os.environ, "PYTHONPATH": str(EXAMPLES)},
             pass_fds=[listener.fileno()],
@@ -86,7 +87,7 @@ def counting(count):
 
 def test_the_service_submits_streams_cancels_and_survives_a_restart_and_a_kill(tmp_path):
     long = {"id": "long", "prompt": counting(600), "user": "x"}
-    with hypercorn(tmp_path) as server:
+    with hypercorn(tmp_path, workers=1) as server:
         assert server.send("POST", "/jobs", long)["id"] == "long"
         assert server.send("POST", "/jobs", long) == 409
         for bad in ([], {}, {"prompt": 3}, {"prompt": "a", "user": 3}, {"prompt": "a", "id": 3}):
@@ -118,31 +119,36 @@ def test_the_service_submits_streams_cancels_and_survives_a_restart_and_a_kill(t
         assert [job["status"] for job in server.send("GET", "/jobs?user=x")] == ["cancelled"]
 
 
-def run_pydantic_ai(*replies):
-    replies = iter(replies)
+# Importing pydantic-ai is most of what a run costs, so one process runs the example twice.
+TWICE = """
+import runpy, sys
+del sys.argv[0]
+for _ in range(2):
+    try:
+        runpy.run_path(sys.argv[0], run_name="__main__")
+    except SystemExit as exit:
+        print("exit", exit.code)
+"""
+
+
+def test_pydantic_ai_gives_up_on_a_bad_key_pauses_for_its_provider_and_outlives_a_hang():
+    limited = {"status": 429, "headers": {"retry-after": "1", "x-should-retry": "false"}}
+    calls = [("count_stock", {"warehouse": where, "item": "bolt"}) for where in ("north", "south")]
+    replies = iter([{"status": 401}, limited, {"tools": calls}, {"text": "South has 42."}])
     with MockModel(lambda _: next(replies)) as model:
         done = subprocess.run(
-            [sys.executable, EXAMPLES / "pydantic_ai_agent.py", "How many bolts?"],
+            [sys.executable, "-c", TWICE, EXAMPLES / "pydantic_ai_agent.py", "How many bolts?"],
             env={**os.environ, "ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": "dummy-key"},
             capture_output=True,
             text=True,
             timeout=120,
         )
-    return done, model.requests
 
-
-def test_pydantic_ai_pauses_for_its_provider_and_goes_on_after_a_tool_hangs():
-    limited = {"status": 429, "headers": {"retry-after": "1", "x-should-retry": "false"}}
-    calls = [("count_stock", {"warehouse": where, "item": "bolt"}) for where in ("north", "south")]
-    done, requests = run_pydantic_ai(limited, {"tools": calls}, {"text": "South has 42."})
-
-    assert done.stdout.startswith("South has 42.\ncalls: 2, stopped: 1, tokens: "), done.stderr
+    first = "failed (login), at attempt 1\nexit 1\n"
+    second = "South has 42.\ncalls: 2, stopped: 1, tokens: "
+    assert done.stdout.startswith(first + second), done.stderr
+    assert done.stdout.endswith("exit 0\n")
     assert "pause: its provider" in done.stderr and "retry:" not in done.stderr
-    north, south = requests[-1]["messages"][-1]["content"]
+    north, south = model.requests[-1]["messages"][-1]["content"]
     assert north["is_error"] and "the supervisor stopped count_stock" in str(north["content"])
     assert not south["is_error"] and "42" in str(south["content"])
-
-
-def test_pydantic_ai_is_not_retried_with_a_bad_key():
-    done, requests = run_pydantic_ai({"status": 401})
-    assert (done.stdout, len(requests)) == ("failed (login), at attempt 1\n", 1), done.stderr

@@ -20,6 +20,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased
 
 from supervisor import Job, aio, open_supervisor
+from supervisor._cli._telemetry import with_telemetry
 from supervisor.agents import Function
 from supervisor.testing import Scripted, background, call, crash, fail, hang, say, spend
 
@@ -227,18 +228,20 @@ def test_the_command_line_exports_to_a_collector(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("exporter", "said"), [("console", '"name": "attempt"'), ("typo", "no traces exporter named")]
-)
-def test_the_command_line_keeps_stdout_for_outcomes(exporter, said, tmp_path, monkeypatch):
-    assert said in run_command(tmp_path, monkeypatch, OTEL_TRACES_EXPORTER=exporter)
+def test_the_command_line_keeps_stdout_for_outcomes(tmp_path, monkeypatch):
+    assert '"name": "attempt"' in run_command(tmp_path, monkeypatch, OTEL_TRACES_EXPORTER="console")
+
+
+@pytest.mark.parametrize("disabled", ["false", "true"])
+async def test_an_unknown_exporter_is_only_a_warning(disabled, monkeypatch, caplog):
+    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "typo")
+    monkeypatch.setenv("OTEL_SDK_DISABLED", disabled)
+    async with with_telemetry(open_supervisor()):
+        assert ("no traces exporter named typo" in caplog.text) == (disabled == "false")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "variables", [{}, {"OTEL_TRACES_EXPORTER": "console", "OTEL_SDK_DISABLED": "true"}]
-)
-def test_with_it_off_nothing_of_it_is_imported(variables, tmp_path, monkeypatch):
-    imported = run_command(tmp_path, monkeypatch, "-X", "importtime", **variables)
+def test_with_it_off_nothing_of_it_is_imported(tmp_path, monkeypatch):
+    imported = run_command(tmp_path, monkeypatch, "-X", "importtime")
     assert "supervisor._runtime.runner" in imported
     assert not any(name in imported for name in ("opentelemetry", "._otel", "anyio"))
