@@ -17,6 +17,7 @@ NAMES = (
     "scaling",
     "memory",
     "batch_scale",
+    "results",
 )
 
 
