@@ -90,14 +90,16 @@ def _serve_client(
             _ui.open_ui(supervisor, ui),
             open_quiet_nursery() as nursery,
         ):
+            runner = runner_of(supervisor)
             parts: list[JobTools | TeamTools] = []
             if grant:
                 worktrees = config.section(BatchSettings)
-                parts.append(JobTools(ClientJobs(runner_of(supervisor), nursery, grant, worktrees)))
+                parts.append(JobTools(ClientJobs(runner, nursery, grant, worktrees)))
             if socket:
                 parts.append(TeamTools(socket, CLIENT, settings.members))
             instructions = " ".join(part.instructions for part in parts)
-            await serve_stdio(make_server(instructions, [t for p in parts for t in p.tools()]))
+            tools = [tool for part in parts for tool in part.tools()]
+            await serve_stdio(make_server(instructions, tools, runner.services.store.secrets))
             nursery.cancel_scope.cancel()  # The jobs end as interrupted, and can be resumed.
         return 0
 

@@ -57,19 +57,19 @@ class Grant:
         agent = agent or next(iter(self.agents))
         return Order(agent=agent, directory=os.path.realpath(path), worktree=worktree)
 
-    def covers(self, order: Order) -> bool:
-        return any(Path(order.directory).is_relative_to(root) for root in self.directories)
+    def covers(self, directory: str) -> bool:
+        return any(Path(directory).is_relative_to(root) for root in self.directories)
 
     def job(self, id: str, prompt: str, order: Order) -> Job:
         """Return a job that is allowed and able to start, or raise `InputError`. This blocks."""
         if order.agent not in self.agents:
             allowed = ", ".join(self.agents)
             raise InputError(f"the config gives you the agents {allowed}, not {order.agent!r:.80}")
-        if not self.covers(order):
+        # A link may have taken the directory's place since the job was first started.
+        directory = os.path.realpath(order.directory)
+        if not self.covers(directory):
             allowed = ", ".join(self.directories)
-            raise InputError(
-                f"the config gives you the directories in {allowed}, not {order.directory!r:.200}"
-            )
+            raise InputError(f"the config gives you the directories in {allowed}, not {directory}")
         agent = self.agents[order.agent]
         job = Job(
             prompt, agent=agent, id=id, cwd=order.directory, check=self.check, labels=order.labels

@@ -10,6 +10,8 @@ from mcp.server.mcpserver import Context
 from pydantic import BaseModel, Field
 
 from .._core.errors import InputError
+from .._core.result import Result
+from .._core.secrets import Secrets
 from .._os.child import mark_for
 from .._store import history, queries
 from .._store.history import JobRow
@@ -119,9 +121,8 @@ class JobTools:
         async def describe() -> str:
             return progress_of(await self._answer(id))
 
-        await self._jobs.resume_if_cut_off(id)
         async with reporting_progress(context, describe):
-            await self._jobs.wait(id, min(seconds_of(wait), self._longest_wait))
+            await self._jobs.see_through(id, min(seconds_of(wait), self._longest_wait))
         return await self._answer(id, offset)
 
     async def list_jobs(self, last: Annotated[int, Field(ge=1, le=LISTED)] = 20) -> JobList:
@@ -142,14 +143,9 @@ class JobTools:
             if not Order.from_labels(row.labels).worktree:
                 raise InputError(f"{id} had no worktree, so its changes are in its directory")
             raise InputError(f"{id} has left no result: it is {row.standing}")
-        # Pages are counted in the masked patch, so ask for more than masking is likely to take.
-        limit = 2 * (offset + PAGE)
-        diff = await self._store.clock.run_blocking(
-            partial(diff_of, result, self._store.secrets, limit)
+        page = await self._store.clock.run_blocking(
+            partial(_page_of_patch, result, self._store.secrets, offset)
         )
-        page = Page.of(diff.text, offset)
-        if diff.is_cut and page.next_offset is None:
-            page.next_offset = offset + len(page.text)
         return Patch(
             commit=result.commit,
             files=result.changed,
@@ -171,6 +167,15 @@ class JobTools:
             text = await self._store.read(lambda db: queries.said(db, row.key))
         cause = row.outcome.cause.message if row.outcome.cause else None
         return answer_of(id, row.standing, done=done, text=text, cause=cause, offset=offset)
+
+
+def _page_of_patch(result: Result, secrets: Secrets, offset: int) -> Page:
+    """Pages are counted in the masked patch, which may be far shorter than git's. This blocks."""
+    end = offset + PAGE
+    limit = 2 * end
+    while (diff := diff_of(result, secrets, limit)).is_cut and len(diff.text) <= end:
+        limit *= 4
+    return Page.of(diff.text, offset)
 
 
 def _line_of(row: JobRow, prompt: str) -> JobLine:

@@ -30,6 +30,8 @@ class _OwnJob:
 
     job: Job
     place: JobPlace
+    so_far: Outcome
+    """What earlier servers have spent on it, which stands if no agent starts here."""
     checkpoint: Checkpoint | None = None
     handle: JobHandle | None = None
     preparing: trio.CancelScope = attrs.Factory(trio.CancelScope)
@@ -71,7 +73,7 @@ class ClientJobs:
             await check_repository(order.directory)
         async with self._starting:
             self._check_room()
-            own = _OwnJob(job, JobPlace())
+            own = _OwnJob(job, JobPlace(), Outcome(id, "pending"))
             # The row comes before the worktree, so that the id means something from the start.
             log = JobLog(self.store, own.place)
             log.open(id, prompt, job.agent.kind, labels=job.labels)
@@ -79,31 +81,19 @@ class ClientJobs:
                 await self.store.flush()
             except BaseException:
                 # The row is still queued for the store, and must not show a job that never runs.
-                log.finish(history.cancelled(Outcome(id, "pending")))
+                log.finish(history.cancelled(own.so_far))
                 raise
             self._spawn(own)
         return id
 
-    async def resume_if_cut_off(self, id: str) -> None:
-        """Carry a job on from its checkpoint, with what the config gives its client now."""
-        store = self.store
-        async with self._starting:
-            row = await self.find(id)
-            if not is_cut_off(row):
-                return
-            self._check_room()
-            prompt = await store.read(lambda db: queries.prompt_to_run(db, row.key, store.secrets))
-            order = Order.from_labels(row.labels)
-            job = await self._run_blocking(partial(self.grant.job, id, prompt, order))
-
-            def claim(db: Connection) -> _OwnJob | None:
-                if not is_cut_off(history.find_jobs(db, row.key)[0]):
-                    return None  # Another server has got there first.
-                history.claim_job(db, row.key, store.owner)
-                return _OwnJob(job, JobPlace(row.key), queries.checkpoint(db, row.key))
-
-            if own := await store.transact(claim):
-                self._spawn(own)
+    async def see_through(self, id: str, seconds: float) -> None:
+        """Wait up to `seconds` for a job to end, and resume it whenever it is found cut off."""
+        await self._resume_if_cut_off(id)
+        with trio.move_on_after(seconds):
+            # The server that runs it may end while we wait.
+            while is_cut_off(await self._wait_while_live(id)):
+                await trio.sleep(POLL_SECONDS)
+                await self._resume_if_cut_off(id)
 
     async def find(self, id: str) -> JobRow:
         rows = await self.store.read(
@@ -127,14 +117,6 @@ class ClientJobs:
 
         return await self.store.read(load)
 
-    async def wait(self, id: str, seconds: float) -> None:
-        """Wait until the job is no longer running, in this server or another, or time is up."""
-        with trio.move_on_after(seconds):
-            if own := self._own.get(id):
-                await own.ended.wait()
-            while (await self.find(id)).state is not None:  # noqa: ASYNC110
-                await trio.sleep(POLL_SECONDS)
-
     async def cancel(self, id: str) -> None:
         row = await self.find(id)
         own = self._own.get(id)
@@ -144,10 +126,42 @@ class ClientJobs:
             own.handle.cancel()
         else:
             own.preparing.cancel()
-        await self.wait(id, CANCEL_SECONDS)
+        with trio.move_on_after(CANCEL_SECONDS):
+            await self._wait_while_live(id)
+
+    async def _resume_if_cut_off(self, id: str) -> None:
+        """Carry a job on from its checkpoint, with what the config gives its client now."""
+        store = self.store
+        async with self._starting:
+            row = await self.find(id)
+            if not is_cut_off(row):
+                return
+            self._check_room()
+            prompt = await store.read(lambda db: queries.prompt_to_run(db, row.key, store.secrets))
+            order = Order.from_labels(row.labels)
+            job = await self._run_blocking(partial(self.grant.job, id, prompt, order))
+
+            def claim(db: Connection) -> _OwnJob | None:
+                latest = history.find_jobs(db, row.key)[0]
+                if not is_cut_off(latest):
+                    return None  # Another server has got there first.
+                history.claim_job(db, row.key, store.owner)
+                checkpoint = queries.checkpoint(db, row.key)
+                return _OwnJob(job, JobPlace(row.key), latest.outcome, checkpoint)
+
+            if own := await store.transact(claim):
+                self._spawn(own)
+
+    async def _wait_while_live(self, id: str) -> JobRow:
+        """Return a job's row once no server runs it, neither this one nor another."""
+        if own := self._own.get(id):
+            await own.ended.wait()
+        while (row := await self.find(id)).state is not None:  # noqa: ASYNC110
+            await trio.sleep(POLL_SECONDS)
+        return row
 
     def _covers(self, row: JobRow) -> bool:
-        return self.grant.covers(Order.from_labels(row.labels))
+        return self.grant.covers(Order.from_labels(row.labels).directory)
 
     def _check_room(self) -> None:
         if len(self._own) >= self.grant.jobs:
@@ -164,13 +178,14 @@ class ClientJobs:
 
     async def _run(self, id: str, own: _OwnJob) -> None:
         # This is the outcome if no agent is ever started, and so no handle gives one.
-        unstarted = Outcome(id, "interrupted", cause=Cause("cancelled", "its server was closed"))
+        closed = Cause("cancelled", "its server was closed")
+        unstarted = attrs.evolve(own.so_far, status="interrupted", cause=closed)
         try:
             with own.preparing:
                 await self._run_in_place(own)
             unstarted = history.cancelled(unstarted)
         except InputError as error:
-            unstarted = Outcome(id, "failed", cause=Cause("launch", str(error)))
+            unstarted = attrs.evolve(own.so_far, status="failed", cause=Cause("launch", str(error)))
         finally:
             if own.handle is None:
                 JobLog(self.store, own.place).finish(unstarted)

@@ -1,6 +1,6 @@
 """The tools that reach a team. Each is a request on its socket, which checks who is calling."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Annotated, Any
 
@@ -9,10 +9,11 @@ from mcp.server.mcpserver import Context
 from pydantic import BaseModel, Field
 
 from .._core.errors import InputError
-from .._server.socket_client import decode_reply, encode_request, unreachable
+from .._server.socket_client import TeamAwayError, decode_reply, encode_request, unreachable
+from .._store.codec import storable
 from .._store.mail import CLIENT, PERSON
 from .._team.settings import LONGEST_WAIT
-from .results import Answer, Offset, answer_of, line, progress_of
+from .results import PAGE, Answer, Offset, answer_of, line, progress_of
 from .server import Tool
 from .waiting import DEFAULT_WAIT, Wait, reporting_progress, seconds_of
 
@@ -63,6 +64,7 @@ class Message(BaseModel):
 
 class Mailbox(BaseModel):
     mail: list[Message]
+    next_offset: int | None = Field(description="Where the rest of the batch begins, if any.")
     batch: int | None = Field(description="What to acknowledge, once you have dealt with the mail.")
     next_step: str
 
@@ -144,8 +146,15 @@ class TeamTools:
         async def describe() -> str:
             return progress_of(await fetch(0.0))
 
-        async with reporting_progress(context, describe):
-            return await fetch(seconds_of(wait))
+        try:
+            async with reporting_progress(context, describe):
+                return await fetch(seconds_of(wait))
+        except TeamAwayError:
+            # Inside ask_member, this message is the caller's only way to learn the id.
+            raise InputError(
+                "the team is not being served, but it carries its questions on when `supervisor "
+                f"serve` runs again. Do not ask again: call get_answer with the id {id} later."
+            ) from None
 
     async def send_mail(
         self,
@@ -166,6 +175,7 @@ class TeamTools:
         wait: Annotated[
             float, Field(ge=0, le=LONGEST_WAIT, description="Seconds to wait, if there is no mail.")
         ] = 0,
+        offset: Offset = 0,
     ) -> Mailbox:
         """Read your oldest batch of mail, which includes the outcomes of tasks that you gave. You
         get the same batch again until you acknowledge it.
@@ -174,17 +184,15 @@ class TeamTools:
         async def describe() -> str:
             return "There is no mail yet."
 
+        if acknowledge and offset:
+            raise InputError("give acknowledge or offset, since both would skip unread mail")
         if acknowledge:
             await self._call("ack", batch=acknowledge)
         async with reporting_progress(context, describe):
             delivery = await self._call("read", wait=float(wait))
         if delivery is None:
-            return Mailbox(mail=[], batch=None, next_step="There is no mail.")
-        return Mailbox(
-            mail=[Message(**message) for message in delivery["mail"]],
-            batch=delivery["id"],
-            next_step=f"Act on this, and then call read_mail with acknowledge={delivery['id']}.",
-        )
+            return Mailbox(mail=[], next_offset=None, batch=None, next_step="There is no mail.")
+        return _page_of_batch(delivery, offset)
 
     async def dispatch_task(
         self,
@@ -251,3 +259,20 @@ class TeamTools:
                 while not reply.endswith(b"\n") and (chunk := await stream.receive_some()):
                     reply += chunk
         return decode_reply(bytes(reply))
+
+
+def _page_of_batch(delivery: Mapping[str, Any], offset: int) -> Mailbox:
+    """Offsets count through the texts of all the batch's messages, as if they were joined."""
+    end = offset + PAGE
+    mail = []
+    position = 0
+    for message in delivery["mail"]:
+        if text := message["text"][max(0, offset - position) : max(0, end - position)]:
+            mail.append(Message(sender=message["sender"], text=storable(text)))
+        position += len(message["text"])
+    if position > end:
+        # The batch's id is held back, so that nothing is acknowledged before it has been read.
+        step = f"The mail goes on. Call read_mail with offset={end}."
+        return Mailbox(mail=mail, next_offset=end, batch=None, next_step=step)
+    step = f"Act on this, and then call read_mail with acknowledge={delivery['id']}."
+    return Mailbox(mail=mail, next_offset=None, batch=delivery["id"], next_step=step)

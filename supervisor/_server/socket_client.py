@@ -12,6 +12,10 @@ from .._core.errors import BusyError, InputError
 MAX_REQUEST = 2 << 20
 
 
+class TeamAwayError(InputError):
+    """No team is served on the socket, or its server ended before it answered."""
+
+
 def call(path: str, request: dict[str, Any]) -> Any:
     """This blocks until the server answers, or dies."""
     data = encode_request(request)
@@ -41,7 +45,7 @@ def decode_reply(line: bytes) -> Any:
     try:
         reply = json.loads(line)
     except ValueError:
-        raise InputError(
+        raise TeamAwayError(
             "the server went away before it answered, so this may or may not have been done"
         ) from None
     if "error" in reply:
@@ -49,6 +53,6 @@ def decode_reply(line: bytes) -> Any:
     return reply["answer"]
 
 
-def unreachable(path: str, error: OSError) -> InputError:
+def unreachable(path: str, error: OSError) -> TeamAwayError:
     reason = error.strerror or error
-    return InputError(f"cannot reach a team at {path}: {reason}; does `supervisor serve` run?")
+    return TeamAwayError(f"cannot reach a team at {path}: {reason}; does `supervisor serve` run?")

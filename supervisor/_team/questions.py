@@ -34,7 +34,9 @@ def reply_of(turn: JobHandle | Outcome) -> Reply:
             return Reply(turn.id, turn.state, done=False, text=str(turn.record.text))
         turn = turn.outcome
     cause = turn.cause.message if turn.cause else None
-    return Reply(turn.id, turn.status, done=True, text=turn.text, cause=cause)
+    # The next opening of the team carries an interrupted turn on.
+    done = turn.status != "interrupted"
+    return Reply(turn.id, turn.status, done=done, text=turn.text, cause=cause)
 
 
 def refuse_circle(members: Mapping[str, LiveMember], asker: str, asked: str) -> None:

@@ -1,5 +1,6 @@
 """The tools for jobs, through the official client, with the server in this process."""
 
+import shutil
 import subprocess
 from contextlib import asynccontextmanager
 
@@ -36,11 +37,17 @@ def serve(tmp_path, project):
             trio.open_nursery() as nursery,
         ):
             jobs = ClientJobs(runner_of(supervisor), nursery, grant, BatchSettings(setup=setup))
-            async with Client(make_server("", JobTools(jobs).tools())) as client:
+            server = make_server("", JobTools(jobs).tools(), jobs.store.secrets)
+            async with Client(server) as client:
                 yield Tools(client)
             nursery.cancel_scope.cancel()
 
     return serve
+
+
+async def make_repository(project):
+    script = "git init -q; git -c user.name=a -c user.email=a@b commit -qm one --allow-empty"
+    await trio.run_process(["sh", "-c", script], cwd=project, stderr=subprocess.DEVNULL)
 
 
 async def test_a_wait_is_not_the_limit_of_the_job(autojump_clock, serve):
@@ -156,8 +163,7 @@ async def test_a_job_in_a_worktree_leaves_a_diff(serve, project):
     writer = Command(command=["sh", "-c", "seq 9000 > new.txt; echo written"])
     async with serve(writer) as tools:
         assert "git" in await tools.refusal("start_job", prompt="x", worktree=True)
-        script = "git init -q; git -c user.name=a -c user.email=a@b commit -qm one --allow-empty"
-        await trio.run_process(["sh", "-c", script], cwd=project, stderr=subprocess.DEVNULL)
+        await make_repository(project)
         id = (await tools.start_job(prompt="write", worktree=True, wait=-1))["id"]
         pages = [await tools.diff_job(id=id)]
         while offset := pages[-1]["next_offset"]:
@@ -177,3 +183,81 @@ async def test_a_job_in_a_worktree_leaves_a_diff(serve, project):
     async with serve(writer) as tools:
         assert (await tools.wait_for_job(id=id, wait=-1))["text"] == "written"
     assert not (project / "new.txt").exists()
+
+
+async def test_an_argument_that_a_tool_lacks_is_refused(autojump_clock, serve):
+    agent = puppet()
+    async with serve(agent) as tools:
+        why = await tools.refusal("start_job", prompt="x", cwd="inner")
+        assert "no argument 'cwd'; it takes prompt, agent, directory" in why
+        assert agent.life.launches == []
+        assert await tools.list_jobs(wait_for_previous=True) == {"jobs": []}
+
+
+async def test_a_refusal_is_masked_and_short(autojump_clock, serve, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "open-sesame")
+    async with serve() as tools:
+        for directory in ("/open-sesame", "open-sesame/" + "x" * 50_000):
+            why = await tools.refusal("start_job", prompt="x", directory=directory)
+            assert ("[secret]" in why, "sesame" in why, len(why) < 2200) == (True, False, True)
+
+
+async def test_a_wait_to_the_end_takes_over_from_a_server_that_closes(autojump_clock, serve):
+    agent = puppet()
+
+    async def first_server(task_status):
+        async with serve(agent) as tools:
+            task_status.started((await tools.start_job(prompt="30 s", wait=0))["id"])
+            await trio.sleep(10)
+
+    async with serve(agent) as tools, trio.open_nursery() as nursery:
+        id = await nursery.start(first_server)
+        answer = await tools.wait_for_job(id=id, wait=-1)
+    assert (answer["status"], answer["text"]) == ("succeeded", "did 30 s")
+    assert len(agent.life.launches) == 2
+
+
+async def test_no_job_resumes_through_a_link_that_has_replaced_its_directory(
+    autojump_clock, serve, project, tmp_path
+):
+    (project / "inner").mkdir()
+    agent = puppet()
+    async with serve(agent) as tools:
+        id = (await tools.start_job(prompt="30 s", directory="inner", wait=1))["id"]
+    (project / "inner").rmdir()
+    (project / "inner").symlink_to(tmp_path)
+    async with serve(agent) as tools:
+        assert "gives you the directories" in await tools.refusal("wait_for_job", id=id)
+    assert len(agent.life.launches) == 1
+
+
+@pytest.mark.slow
+async def test_a_patch_that_masking_shrinks_is_read_to_its_end(serve, project, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", "k" * 200)
+    await make_repository(project)
+    writer = Command(command=["sh", "-c", "(yes $API_TOKEN | head -n 2500; echo end) > f; echo ok"])
+    async with serve(writer) as tools:
+        id = (await tools.start_job(prompt="write", worktree=True, wait=-1))["id"]
+        first = await tools.diff_job(id=id)
+        second = await tools.diff_job(id=id, offset=first["next_offset"])
+    assert (first["text"] + second["text"]).endswith("+[secret]\n" * 2500 + "+end\n")
+    assert second["next_offset"] is None
+
+
+@pytest.mark.slow
+async def test_a_job_that_cannot_resume_keeps_what_it_had_spent(serve, project):
+    async def worker(ctx):
+        with ctx.tool_call("build"):
+            ctx.say("begun")
+            begun.set()
+            await trio.sleep_forever()
+
+    begun = trio.Event()
+    await make_repository(project)
+    async with serve(puppet(worker)) as tools:
+        id = (await tools.start_job(prompt="build", worktree=True, wait=0))["id"]
+        await begun.wait()
+    shutil.rmtree(project / ".git")
+    async with serve(puppet(worker)) as tools:
+        assert (await tools.wait_for_job(id=id, wait=-1))["status"] == "failed"
+        assert (await tools.show_job(id=id))["calls"] == 1

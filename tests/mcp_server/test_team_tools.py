@@ -1,14 +1,17 @@
 """The tools for a team, used by a client from outside it, over a real socket."""
 
 import os
+import re
 import tempfile
 from contextlib import asynccontextmanager
 
 import pytest
 import trio
 from mcp import Client
+from mcp.server.mcpserver import Context
 
 from supervisor import InputError, open_supervisor
+from supervisor._mcp.results import PAGE, Answer
 from supervisor._mcp.server import make_server
 from supervisor._mcp.team_tools import TeamTools
 from supervisor._server.socket_client import call
@@ -107,3 +110,63 @@ async def test_a_server_that_claims_to_be_a_member_is_known_by_its_process(path)
         assert "does `supervisor serve` run?" in await tools.refusal("team_status")
         async with host(path, dev=puppet()):
             assert "cannot act as 'dev'" in await tools.refusal("team_status")
+
+
+async def test_long_mail_comes_in_pages_and_is_acknowledged_only_at_its_end(path):
+    texts = ["a" * 15_000, "b" * 9_000, "c" * 50_000]
+    async with host(path, dev=puppet()) as team, connect(path) as tools:
+        for text in texts:
+            await team.mail(CLIENT, text)
+        pages = [await tools.read_mail()]
+        while (page := pages[-1])["mail"]:
+            assert (page["batch"] is None) != (page["next_offset"] is None)
+            pages.append(
+                await tools.read_mail(
+                    offset=page["next_offset"] or 0, acknowledge=page["batch"] or 0
+                )
+            )
+        assert "skip unread mail" in await tools.refusal("read_mail", acknowledge=1, offset=1)
+    read = ["".join(message["text"] for message in page["mail"]) for page in pages]
+    assert "".join(read) == "".join(texts)
+    assert max(map(len, read)) == PAGE
+
+
+async def test_a_team_that_ends_in_mid_question_leaves_its_asker_the_id(path, tmp_path):
+    asked = trio.Event()
+
+    async def worker(ctx):
+        if asked.is_set():
+            return "forty-two"
+        asked.set()
+        await trio.sleep_forever()
+
+    async def serve(until, task_status):
+        async with (
+            open_supervisor(store=tmp_path / "store.db") as supervisor,
+            open_team(supervisor, {"dev": puppet(worker)}, socket=path),
+        ):
+            task_status.started()
+            await until()
+
+    async def the_asker_waits():
+        await asked.wait()
+        await waiting.wait()
+
+    class Watched(TeamTools):
+        async def get_answer(self, id: str, context: Context, wait: float = -1) -> Answer:
+            waiting.set()
+            return await super().get_answer(id, context, wait)
+
+    waiting = trio.Event()
+    server = make_server("", Watched(path, CLIENT).tools())
+    with trio.fail_after(120):
+        async with Client(server) as client:
+            tools = Tools(client)
+            async with trio.open_nursery() as nursery:
+                await nursery.start(serve, the_asker_waits)
+                why = await tools.refusal("ask_member", to="dev", question="how many?", wait=-1)
+            id = re.search(r"get_answer with the id (\S+)", why)[1]
+            async with trio.open_nursery() as nursery:
+                await nursery.start(serve, trio.sleep_forever)
+                assert (await tools.get_answer(id=id))["text"] == "forty-two"
+                nursery.cancel_scope.cancel()

@@ -171,3 +171,14 @@ async def test_a_question_gets_round_no_gate_stop_or_limit(autojump_clock, world
         with pytest.raises(InputError, match="limit of 2"):
             await a.ask("dev", "three")
         assert (await team.ask("ops", "deploy")).done
+
+
+async def test_a_question_that_a_shutdown_interrupts_is_not_done(autojump_clock, world):
+    members = {"dev": puppet(expert)}
+    async with world.open(members) as team:
+        id = (await team.ask("dev", "100 things", wait=1)).id
+        await world.sup.shutdown(grace=1)
+        reply = await team.result(id)
+        assert (reply.status, reply.done) == ("interrupted", False)
+    async with world.open(members) as team:
+        assert (await team.result(id)).text == "about 100 things"
