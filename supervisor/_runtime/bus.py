@@ -54,8 +54,12 @@ class Subscription(trio.abc.ReceiveChannel[Event]):
         """Like `receive`, but it raises `trio.WouldBlock` where that would wait."""
         if self._closed:
             raise trio.ClosedResourceError
+        if self._events and self._missed:
+            missed = Missed(self._missed)
+            self._missed = 0
+            return missed
         if self._events:
-            return self._take()
+            return self._events.popleft()
         if self._bus.ended:
             raise trio.EndOfChannel
         raise trio.WouldBlock
@@ -67,16 +71,10 @@ class Subscription(trio.abc.ReceiveChannel[Event]):
         the queue for each of them could not keep up. It can still be cancelled at every step.
         """
         self._taken += 1
-        if self._events and self._taken % _YIELD_EVERY:
+        if self._events and not self._missed and self._taken % _YIELD_EVERY:
             await trio.lowlevel.checkpoint_if_cancelled()
-            return self._take()
+            return self._events.popleft()
         return await super().__anext__()
-
-    def _take(self) -> Event:
-        if self._missed:
-            missed, self._missed = self._missed, 0
-            return Missed(missed)
-        return self._events.popleft()
 
     def close(self) -> None:
         if not self._closed:
