@@ -54,7 +54,12 @@ def command(
     if member:
         return _serve_member(path, member)
     settings = load_config(config)
-    has_team = bool(socket or settings.section(TeamSettings).members)
+    members = settings.section(TeamSettings).members
+    if not socket:  # With a socket, the team may be one that another config describes.
+        for name in settings.section(McpSettings).members or ():
+            if name not in members:
+                raise InputError(f"mcp.members: the team has no member named {name}")
+    has_team = bool(socket or members)
     return _serve_client(settings, store, path if has_team else None, ui)
 
 

@@ -1,6 +1,7 @@
 """The jobs of MCP clients. They are read from the store, so a later server can answer for them."""
 
 import secrets
+from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
 
@@ -9,7 +10,7 @@ import trio
 
 from .._batch.settings import BatchSettings
 from .._core.checkpoint import Checkpoint
-from .._core.errors import InputError
+from .._core.errors import InputError, StoreError
 from .._core.outcome import Cause, Outcome
 from .._runtime.handle import JobHandle
 from .._runtime.job_spec import Job
@@ -36,6 +37,10 @@ class _OwnJob:
     handle: JobHandle | None = None
     preparing: trio.CancelScope = attrs.Factory(trio.CancelScope)
     ended: trio.Event = attrs.Factory(trio.Event)
+
+    @property
+    def id(self) -> str:
+        return self.so_far.id
 
 
 def is_cut_off(row: JobRow) -> bool:
@@ -171,12 +176,10 @@ class ClientJobs:
             )
 
     def _spawn(self, own: _OwnJob) -> None:
-        id = own.job.id
-        assert id is not None
-        self._own[id] = own
-        self._nursery.start_soon(self._run, id, own)
+        self._own[own.id] = own
+        self._nursery.start_soon(self._run, own)
 
-    async def _run(self, id: str, own: _OwnJob) -> None:
+    async def _run(self, own: _OwnJob) -> None:
         # This is the outcome if no agent is ever started, and so no handle gives one.
         closed = Cause("cancelled", "its server was closed")
         unstarted = attrs.evolve(own.so_far, status="interrupted", cause=closed)
@@ -189,7 +192,7 @@ class ClientJobs:
         finally:
             if own.handle is None:
                 JobLog(self.store, own.place).finish(unstarted)
-            del self._own[id]
+            del self._own[own.id]
             own.ended.set()
 
     async def _run_in_place(self, own: _OwnJob) -> None:
@@ -198,6 +201,7 @@ class ClientJobs:
             own.handle = self._runner.start(own.job, checkpoint=own.checkpoint, place=own.place)
             await own.handle.finish(resumable=True)
             return
+        self._nursery.start_soon(self._watch_for_cancel, own)
         async with open_worktree(
             self._runner,
             own.job,
@@ -209,3 +213,12 @@ class ClientJobs:
             await trio.lowlevel.checkpoint_if_cancelled()
             own.handle = worktree.start(checkpoint=own.checkpoint, place=own.place)
             await own.handle.finish(resumable=True)
+
+    async def _watch_for_cancel(self, own: _OwnJob) -> None:
+        """Obey another process's cancel while the worktree is made. After that, the runner does."""
+        while own.handle is None and not own.ended.is_set():
+            with suppress(InputError, StoreError):
+                row = await self.find(own.id)
+                if row.cancel_requested and own.handle is None:
+                    own.preparing.cancel()
+            await trio.sleep(POLL_SECONDS)

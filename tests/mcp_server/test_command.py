@@ -53,6 +53,12 @@ def test_an_old_sdk_counts_as_none(monkeypatch):
         command([], standalone_mode=False)
 
 
+def test_a_misspelt_member_is_refused(tmp_path):
+    (tmp_path / "c.toml").write_text('[mcp]\nmembers = ["codr"]\n[team.members.coder]\n')
+    with pytest.raises(InputError, match="no member named codr"):
+        command(["--config", str(tmp_path / "c.toml")], standalone_mode=False)
+
+
 def test_no_client_is_the_person():
     with pytest.raises(InputError, match="cannot act as the person"):
         command(["--from", "person"], standalone_mode=False)

@@ -261,3 +261,13 @@ async def test_a_job_that_cannot_resume_keeps_what_it_had_spent(serve, project):
     async with serve(puppet(worker)) as tools:
         assert (await tools.wait_for_job(id=id, wait=-1))["status"] == "failed"
         assert (await tools.show_job(id=id))["calls"] == 1
+
+
+@pytest.mark.slow
+async def test_another_server_cancels_a_job_whose_setup_still_runs(serve, project):
+    await make_repository(project)
+    agent = puppet()
+    async with serve(agent, setup="sleep 600") as first, serve(agent) as second:
+        id = (await first.start_job(prompt="write", worktree=True, wait=0.5))["id"]
+        assert (await second.cancel_job(id=id))["status"] == "cancelled"
+    assert agent.life.launches == []

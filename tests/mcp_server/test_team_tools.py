@@ -135,10 +135,10 @@ async def test_a_team_that_ends_in_mid_question_leaves_its_asker_the_id(path, tm
     asked = trio.Event()
 
     async def worker(ctx):
-        if asked.is_set():
-            return "forty-two"
-        asked.set()
-        await trio.sleep_forever()
+        if not asked.is_set():
+            asked.set()
+            await trio.sleep_forever()
+        return "forty-two"
 
     async def serve(until, task_status):
         async with (
