@@ -34,6 +34,39 @@ async def test_memory_that_forked_workers_share_counts_once():
     assert (story.calls, story.stops) == ([("0", "ok")], [])
 
 
+POOLS = """
+import multiprocessing, time
+for _ in range(15):
+    with multiprocessing.get_context("fork").Pool(6) as pool:
+        pool.map(time.sleep, [0.05] * 6)
+"""
+# Opening the FIFO holds the child between vfork and exec, as a busy machine may.
+SLOW_SPAWN = """
+import os, subprocess
+os.mkfifo("fifo")
+subprocess.Popen("sleep 0.5; : >fifo", shell=True)
+opening = (os.POSIX_SPAWN_OPEN, 0, "fifo", os.O_RDONLY, 0)
+os.posix_spawn("/bin/true", ["true"], {}, file_actions=[opening])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says which pages are shared")
+@pytest.mark.parametrize(
+    "work", [pytest.param(POOLS, marks=pytest.mark.slow), SLOW_SPAWN], ids=["pools", "spawn"]
+)
+async def test_a_job_near_the_limit_is_spared_while_its_children_come_and_go(work, tmp_path):
+    agent = Command(command=[sys.executable, "-c", f"held = b'x' * (60 << 20){work}"])
+    story = await tell(agent, job={"cwd": tmp_path}, limits=LIMITS, retry=Retry(attempts=1))
+    assert (story.outcome.status, story.stops) == ("succeeded", [])
+
+
+@pytest.mark.slow
+async def test_a_forked_worker_that_holds_too_much_is_stopped():
+    agent = Command(command=[sys.executable, "-c", f"import os; os.fork() and os.wait(); {HOG}"])
+    story = await tell(agent, limits=LIMITS, retry=Retry(attempts=1))
+    assert "over the limit of 100 MB" in story.outcome.cause.message
+
+
 async def test_an_innocent_call_is_not_blamed_for_what_no_call_holds():
     script = f"python -c '{HOG}' & exec python {shell_agent.__file__}"
     agent = Native(command=["sh", "-c", script])
