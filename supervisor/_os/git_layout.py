@@ -51,7 +51,9 @@ def paths_for_commits(directory: str) -> GitPaths:
         return GitPaths(tuple(writable), tuple(read_only))
 
     common = _follow(own / "commondir")
-    (common / "logs").mkdir(exist_ok=True)
+    # If git made these in a sandbox, they would be lost with it, and a large file's content too.
+    for name in ("logs", "lfs"):
+        (common / name).mkdir(exist_ok=True)
     if not _has_reftable(common):
         (common / "refs" / "supervisor").mkdir(exist_ok=True)
         # If git could make this file in a sandbox, it would move refs into it, and they would be

@@ -138,13 +138,14 @@ class SandboxedChild(Child):
         for path in map(os.path.realpath, needed):
             if _access_to(path, rules) is Access.HIDDEN:
                 rules.setdefault(path, Access.VISIBLE)
-        paths = [self._cwd, *rules, *needed, *map(os.path.realpath, needed)]
-        shown = _entries_of_temporary(paths, [*self.argv, *self._env.values()])
+        paths = [self._cwd, *rules, *needed]
+        for text in (*self.argv, *self._env.values(), *self._sandbox.writable):
+            paths += _paths_in(text)
         return [
             program,
             *_BASE,
             *_capabilities(),
-            *shown,
+            *_entries_of_temporary(paths),
             *_mounts(rules),
             "--",
             python,
@@ -203,14 +204,28 @@ def _access_to(path: str, rules: Mapping[str, Access]) -> Access:
     return rules.get(path, Access.VISIBLE)
 
 
-def _entries_of_temporary(paths: Iterable[str], texts: Iterable[str]) -> Iterator[str]:
-    """The tree has a /tmp of its own. Show it those entries of ours that it is known to need."""
-    entries = {entry for text in texts for entry in _IN_TEMPORARY.findall(text)}
-    for path in paths:
-        if path.startswith(TEMPORARY + os.sep):
-            entries.add(os.sep.join(path.split(os.sep)[:3]))
-    for entry in sorted(entries):
-        if os.path.dirname(os.path.normpath(entry)) == TEMPORARY:
+def _paths_in(text: str) -> list[str]:
+    """Return what may be paths in an argument, a shell command, or a variable such as PATH."""
+    whole = [part for part in re.split("[:=]", text) if part.startswith(os.sep)]
+    return whole + _IN_TEMPORARY.findall(text)
+
+
+def _entries_of_temporary(paths: Iterable[str]) -> Iterator[str]:
+    """The tree has a /tmp of its own. Show it those entries of ours that lead to `paths`."""
+    pending = list(paths)
+    pending += [os.path.realpath(path) for path in pending if os.path.exists(path)]
+    shown = set()
+    while pending:
+        entry = os.sep.join(os.path.normpath(pending.pop()).split(os.sep)[:3])
+        if entry in shown or os.path.dirname(entry) != TEMPORARY or not os.path.lexists(entry):
+            continue
+        shown.add(entry)
+        if os.path.islink(entry):
+            # A mount in its place would be a second view of its target, which no rule applies to.
+            target = os.readlink(entry)
+            pending.append(os.path.join(TEMPORARY, target))
+            yield from ("--symlink", target, entry)
+        else:
             yield from ("--ro-bind-try", entry, entry)
 
 

@@ -1,6 +1,7 @@
 """The sandbox, with the real bubblewrap."""
 
 import os
+import secrets
 import shutil
 import subprocess
 import sys
@@ -85,6 +86,38 @@ async def test_hidden_paths_cannot_be_read_but_what_is_listed_below_them_can(pro
     assert found == allowed
 
 
+@pytest.fixture
+def entry_of_tmp():
+    """Give a function that returns a new name directly in /tmp, and remove what gets that name."""
+    names = []
+
+    def new_name(suffix=""):
+        names.append(Path(f"/tmp/sandbox-test-{secrets.token_hex(6)}{suffix}"))
+        return names[-1]
+
+    yield new_name
+    subprocess.run(["rm", "-rf", *names], check=True)
+
+
+async def test_links_in_tmp_lead_to_the_same_rules_as_their_targets(project, entry_of_tmp):
+    first, second = entry_of_tmp(), entry_of_tmp()
+    first.symlink_to(second.name)
+    second.symlink_to(project)
+    (project / ".env").write_text("secret")
+    allowed = ["touch made", f"touch {first}/too"]
+    refused = ["cat .env", f"cat {first}/.env"]
+    assert await possible(first, allowed + refused, hidden=(".env",)) == allowed
+
+
+async def test_a_program_in_tmp_is_found_whatever_its_folder_is_called(project, entry_of_tmp):
+    folder = entry_of_tmp(" it's, here")
+    folder.mkdir()
+    (folder / "tool").symlink_to("/bin/echo")
+    env = {"PATH": f"/bin:{folder}", "NOTE": "/tmp/" + "too long for a name" * 20}
+    child = Place(sandbox=Sandbox()).child(["tool", "ran"], env=env, cwd=str(project))
+    assert (await run_to_end(child)).stdout == "ran\n"
+
+
 COMMIT = "echo 1 >new && git add new && git commit -qm new"
 SETTINGS = [
     "git config core.pager x",
@@ -110,6 +143,7 @@ async def test_in_a_worktree_it_can_commit_and_the_main_checkout_is_safe(reposit
         "git rebase -qf main && ! git rev-parse -q --verify CHERRY_PICK_HEAD",
         "git branch jobs/b",
         "touch ../project/.git/only-inside",
+        "mkdir -p ../project/.git/lfs/objects",
     ]
     refused = [
         *SETTINGS,
@@ -125,6 +159,7 @@ async def test_in_a_worktree_it_can_commit_and_the_main_checkout_is_safe(reposit
     ]
     assert await possible(repository.parent / "tree", allowed + refused) == allowed
     assert not (repository / ".git/only-inside").exists()
+    assert (repository / ".git/lfs/objects").exists()
 
 
 async def test_a_submodule_takes_commits_and_keeps_its_hooks_and_config(repository):
