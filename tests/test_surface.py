@@ -38,7 +38,9 @@ GIVEN = (
     tasks.TeamTask, status.TeamStatus, status.MemberStatus, status.OpenRequest,
 )  # fmt: skip
 LISTED_AS = {tasks.TeamTask: "Task"}
-MADE_BY_US = ("Supervisor", "Run", "Conversation", "Watchdog", "Team", "LiveView", "Context")
+MADE_BY_US = (
+    "Supervisor", "Run", "Conversation", "Watchdog", "Team", "LiveView", "Context", "OpenCall",
+)  # fmt: skip
 WORDS = {
     "status": outcome.Status,
     "cause": outcome.CauseKind,
