@@ -21,7 +21,7 @@ from .submodules import fill_submodules
 _UNUSUAL = r"^(extensions\.|worktree\.|core\.(sparsecheckout|sharedrepository)$)"
 _MERGE = (
     "merge", "--quiet", "--commit", "--no-squash", "--no-edit", "--no-log", "--no-verify",
-    "--no-gpg-sign", "--no-verify-signatures",
+    "--no-gpg-sign", "--no-verify-signatures", "--strategy=ort",
 )  # fmt: skip
 
 

@@ -54,6 +54,10 @@ class Change:
     old: str
     new: str
 
+    @property
+    def is_addition(self) -> bool:
+        return not self.old.strip("0 ")
+
 
 @attrs.frozen
 class Git:

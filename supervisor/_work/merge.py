@@ -231,7 +231,8 @@ class MergeQueue:
         for each in brought:
             if refusal := await self._refuse_protected(branch, each.result):
                 return blocked or refusal
-        if refusal := await branch.merge(commit, self._message(candidate), self._checks(brought)):
+        message = merge_message(candidate.id)
+        if refusal := await branch.merge(commit, message, self._checks(brought)):
             return blocked or refusal
         for id in missing:
             self._note(Step(id, "merged", f"as a part of {candidate.id}", branch.tip))
@@ -298,7 +299,7 @@ class MergeQueue:
                 return Refusal(f"{refusal.reason}; its fix threw its work away")
             if changed := await self._refuse_protected(branch, mended):
                 return changed
-            message = self._message(candidate)
+            message = merge_message(candidate.id)
             return await branch.merge(mended.commit, message, checks, fast_forward=True)
 
         fix = Fix(
@@ -324,9 +325,6 @@ class MergeQueue:
         except InputError:
             agent = ClaudeCode()  # The batch had another config, or was run from Python.
         return candidate.planned.job("Check the merged files.", agent)
-
-    def _message(self, candidate: _Candidate) -> str:
-        return self._store.secrets.mask(merge_message(candidate.id))
 
     def _note(self, step: Step) -> None:
         reason = one_line(self._store.secrets.mask(step.reason), 1_000)

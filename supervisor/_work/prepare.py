@@ -59,7 +59,7 @@ class Preparation:
 
     async def restore(self, old: WorktreeRecord, result: Result) -> WorktreeRecord:
         """Bring back a worktree that was removed, for a run that goes on."""
-        record = attrs.evolve(old, is_whole=False, from_setup=(), needs_setup=False)
+        record = attrs.evolve(old, is_whole=False, from_setup=(), from_check=(), needs_setup=False)
         checkout = await self._check_out(old, record, result.commit)
         return await self._finish(checkout, record, result.commit, result)
 

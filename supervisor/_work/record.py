@@ -8,7 +8,7 @@ import trio
 
 from .._core.errors import InputError
 from .._core.result import Result
-from .._store.codec import decode
+from .._store.codec import DamagedRowError, decode
 from .conflicts import Conflict
 from .git import Change
 from .repository import Repository
@@ -32,6 +32,8 @@ class WorktreeRecord:
     base: str = ""
     from_setup: tuple[Change, ...] = ()
     """What `setup` and the post-checkout hook wrote that git does not ignore. It is not work."""
+    from_check: tuple[Change, ...] = ()
+    """The new files that a check left, such as caches and reports. They are not work either."""
     conflict: Conflict | None = None
     needs_setup: bool = False
     """Whether `setup` failed while there was a conflict, and so must run once that is resolved."""
@@ -46,7 +48,7 @@ class WorktreeRecord:
 async def read_record(repository: Repository, name: str) -> WorktreeRecord | None:
     try:
         return decode(await trio.Path(_file(repository, name)).read_text(), WorktreeRecord)
-    except (OSError, ValueError, ExceptionGroup):
+    except (OSError, ValueError, DamagedRowError):
         return None  # A worktree with no record is looked at afresh, and its work is kept.
 
 

@@ -19,8 +19,8 @@ MOST_FILES = 200  # that a result names
 async def current_tree(checkout: Checkout, record: WorktreeRecord) -> str:
     """Return the tree that a result would have now."""
     tree = await checkout.snapshot(record.base)
-    if record.from_setup:
-        return await without_changes(checkout.git, checkout.git_dir, tree, record.from_setup)
+    if not_work := (*record.from_setup, *record.from_check):
+        return await without_changes(checkout.git, checkout.git_dir, tree, not_work)
     return tree
 
 

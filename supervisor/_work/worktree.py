@@ -74,6 +74,7 @@ class Worktree:
         self._stack = stack
         self._lock = lock
         self._is_new = is_new
+        self._tree_before_check: str | None = None
         self._commands = Commands(runner.services, job, checkout)
 
     def start(
@@ -116,18 +117,38 @@ class Worktree:
             return failure
         if failure := await self._set_up_late():
             return failure
+        if rules.whole_check or self._job.check:
+            self._tree_before_check = await current_tree(self._checkout, self._record)
         if rules.whole_check:
             done = await self._commands.run(rules.whole_check, "check of the whole")
             if done.cause:
                 return done
         return None
 
+    async def after_check(self) -> None:
+        """Note the files that the checks have made.
+
+        Taken for work, they would break `protect` in the next attempt, and conflict with the same
+        files in every other result. A check's edits, such as a formatter's, do count as work.
+        """
+        before = self._tree_before_check
+        if before is None:
+            return
+        checkout = self._checkout
+        changes = await checkout.git.changes(before, await checkout.snapshot(self._record.base))
+        made = tuple(change for change in changes if change.is_addition)
+        if made != self._record.from_check:
+            self._record = attrs.evolve(self._record, from_check=made)
+            await write_record(checkout.repository, self._record)
+        self._tree_before_check = None
+
     async def collect(self) -> Result:
         if await self._lock.was_broken():
             raise InputError("another worker has taken its worktree over")
+        await self.after_check()  # A stop may have cut the check short.
         mask = self._runner.services.store.secrets.mask
         first_line = mask(self._job.prompt).strip().partition("\n")[0]
-        message = one_line(f"{mask(self.id)}: {first_line}", 72)
+        message = one_line(f"{self.id}: {first_line}", 72)
         self._record = await save_result(self._checkout, self._record, message)
         assert self._record.result is not None
         return self._record.result

@@ -28,7 +28,7 @@ def add_submodule(lab):
 def test_the_users_hooks_settings_and_branches_fail_no_job(lab):
     lab.sh("git branch supervisor; git config merge.ff only; git config commit.gpgSign true")
     lab.sh("git config merge.verifySignatures true; git config user.useConfigOnly true")
-    lab.sh("git config --global --remove-section user")
+    lab.sh("git config pull.twohead ours; git config --global --remove-section user")
     add_hook(lab, "post-checkout", "pwd >where; exit 1")
     for name in ("pre-commit", "pre-merge-commit", "prepare-commit-msg", "reference-transaction"):
         add_hook(lab, name, "exit 1")

@@ -143,3 +143,27 @@ def test_a_diff_is_bounded_and_masked(lab, monkeypatch):
     lab.sh("mv .git ../moved")
     with pytest.raises(InputError, match="cannot read refs/supervisor"):
         diff_of(result, secrets)
+
+
+@slow
+def test_the_files_that_a_check_makes_are_no_part_of_a_result(lab):
+    lab.configure(protect=["tests/*"])
+    litter = "mkdir -p tests; echo $$ >tests/cache; echo $$ >log; echo tidy >f; touch notes"
+    second_try = "if test -e log; then echo mine >notes; fi"
+    outcomes = lab.batch(
+        a=(second_try, {"check": f"{litter}; test -s notes", "attempts": 2}),
+        b=("true", {"check": "echo $$ >log"}),
+    )
+    assert set(statuses(outcomes).values()) == {"succeeded"}
+    assert files(outcomes["a"]) == ["f", "notes"] and files(outcomes["b"]) == []
+    lab.cli("clean")
+    assert "Removed 2 of 2" in lab.out
+
+
+@slow
+def test_a_record_that_a_power_cut_has_emptied_loses_no_work(lab):
+    lab.batch(a="echo 1 >a; false")
+    (lab.repo / ".git/supervisor/n/a.json").write_text("")
+    (lab.worktree("a") / "by-hand").write_text("2")
+    assert statuses(lab.batch(a="true")) == {"a": "succeeded"}
+    assert "by-hand" in lab.sh("git log --all --name-only")
