@@ -79,7 +79,7 @@ _WITHOUT_STATUS: tuple[tuple[re.Pattern[str], CauseKind], ...] = (
         "provider",
     ),
 )
-_STATUS_IN_TEXT = re.compile(r"(?:^|: |\bstatus(?: code)?:? |\bHTTP )([45]\d\d)\b(?![.,]\d)")
+_STATUS_IN_TEXT = _any_of(r"(?:^|\berror: |\bstatus(?: code)?:? |\bHTTP )([45]\d\d)\b(?![.,]\d)")
 _REQUEST_ID = re.compile(r"""[,(]? ?["']?request[ _-]?id["']?: ?["']?[\w-]+["')]?""", re.IGNORECASE)
 _ENOUGH = 2000
 

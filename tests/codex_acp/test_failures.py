@@ -22,6 +22,7 @@ from supervisor.agents._jsonrpc import RpcError
         ("unexpected status 502 Bad Gateway", None, "provider"),
         ("Internal error: Connection error.", None, "provider"),
         ("cannot parse line 500 of the file", None, "error"),
+        ("too many tools, the most is: 500", None, "error"),
         ("the file is too big: 500,000 bytes", None, "error"),
     ],
 )
