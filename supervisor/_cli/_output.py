@@ -6,7 +6,6 @@ from .._batch.summary import changed_nothing, size_of
 from .._core import events
 from .._core.decision import Decision
 from .._core.figures import clock, counted
-from .._core.figures import columns as columns
 from .._core.outcome import Outcome
 from .._core.result import FileChange, Result
 from .._core.spending import spending

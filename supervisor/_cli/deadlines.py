@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from .._core.figures import columns
 from .._core.learned import describe
 from .._core.policy import STEP, Key, Policy, step_keys
 from .._core.text import one_line, plain
@@ -13,7 +14,7 @@ from .._os.project import project_of
 from .._store import estimates
 from . import _options
 from ._config import load_config, look_back
-from ._output import columns, figure
+from ._output import figure
 
 
 @click.command("deadlines")

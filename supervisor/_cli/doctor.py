@@ -12,6 +12,7 @@ import psutil
 import trio
 
 from .._core.errors import InputError, StoreError
+from .._core.figures import columns
 from .._core.secrets import Secrets
 from .._core.text import one_line, plain
 from .._os import snapshot
@@ -24,7 +25,6 @@ from .._watchdog.nursery import open_quiet_nursery
 from ..agents import Agent, Launch, ProcessAgent
 from . import _options
 from ._config import Config, load_config
-from ._output import columns
 from ._paths import default_store
 from ._signals import run_until_signal
 

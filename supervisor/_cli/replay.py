@@ -10,6 +10,7 @@ import click
 
 from .._core.calls import Deadline
 from .._core.errors import InputError
+from .._core.figures import columns
 from .._core.policy import DEFAULTS, Policy
 from .._core.replay import PastCall, replay, score
 from .._core.settings import Profile
@@ -17,7 +18,7 @@ from .._core.text import one_line
 from .._store.past_calls import past_calls
 from . import _options
 from ._config import load_config, look_back
-from ._output import columns, figure
+from ._output import figure
 from ._trace import Trace, as_trace, read_trace
 
 

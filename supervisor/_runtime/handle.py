@@ -35,6 +35,9 @@ class Workspace(Protocol):
     async def check(self) -> CheckResult | None:
         """Return a failure if the work so far breaks a rule. This runs before the job's check."""
 
+    async def after_check(self) -> None:
+        """Called once the checks are over, before the agent can change another file."""
+
     async def collect(self) -> Result:
         """Save the work, once the job's processes are gone, or raise `InputError`.
 

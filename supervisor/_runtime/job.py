@@ -295,6 +295,8 @@ class JobLoop:
             result = await run_check(
                 self._job, launch, self._timer, limits.check, memory_mb=limits.memory_mb
             )
+        if workspace:
+            await workspace.after_check()
         result = result or CheckResult()
         record.check_output = result.output
         self._check_report = result.report
