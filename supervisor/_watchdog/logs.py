@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from .._core import events
 from .._core.decision import Action, Decision
 from .._core.secrets import Secrets
-from .._core.text import one_line
+from .._core.text import one_line, plain
 
 logger = logging.getLogger("supervisor.jobs")
 # An app that has set up no logging must not find these on its stderr.
@@ -71,9 +71,9 @@ def _log(
 ) -> None:
     if not logger.isEnabledFor(level):
         return
-    job = one_line(secrets.mask(job), 200)
+    job = plain(one_line(secrets.mask(job), 200))
     # One line, so that text from an agent cannot pass for a record of its own.
     message = one_line(secrets.mask(message), 2000)
     if trace:
         message += f"\n{trace}"
-    logger.log(level, "%s: %s", job or "a call", message, extra={"job": job, "action": action})
+    logger.log(level, "%s: %s", job or "a call", plain(message), extra={"job": job, "action": action})
