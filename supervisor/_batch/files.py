@@ -46,6 +46,9 @@ _MEANT = {
     **dict.fromkeys(("dir", "directory", "workdir"), "cwd"),
     "timeout": "limits.total",
 }
+# These became fields after the first release, when a file may have had such a column of its own.
+_NEWER_FIELDS = ("permissions", "env", "args", "scrub_env", "sandbox", "memory_mb")
+_SWITCHES = ("true", "yes", "allow", "deny", "ask")
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 logger = logging.getLogger("supervisor")
@@ -168,21 +171,23 @@ class _RowReader:
                 name = f"env.{key.partition('.')[2].strip()}"
             elif _MEANT.get(name) == "after" and not row.is_ours:
                 name = "after"
-            if name not in _FIELDS and not name.startswith(("limits.", "env.")):
-                self._pass_over(key, row)
+            if name == "env" and _is_a_name(value):
+                self.ignored[key] = None
+            elif name not in _FIELDS and not name.startswith(("limits.", "env.")):
+                self._pass_over(key, value, row)
             elif not is_blank(value):
                 if name in fields:
                     raise InputError(f"{name:.60} is given twice")
                 fields[name] = value
         return fields
 
-    def _pass_over(self, key: str, row: Row) -> None:
+    def _pass_over(self, key: str, value: Any, row: Row) -> None:
         name = column_name(key)
         is_read = (
             name in self._used or name == "passes" or (name in READ_COLUMNS and not row.is_ours)
         )
-        if not is_read and key not in self.ignored:
-            _refuse_near_miss(name)
+        if not is_read:
+            _refuse_near_miss(name, value)
             self.ignored[key] = None
 
 
@@ -238,10 +243,24 @@ def _decode(data: bytes) -> str:
     return before.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _refuse_near_miss(name: str) -> None:
-    close = difflib.get_close_matches(name[:60], _FIELDS + _LIMITS, n=1, cutoff=0.8)
-    if meant := _MEANT.get(name) or next(iter(close), None):
+def _is_a_name(env: Any) -> bool:
+    """Whether a cell names an environment, as "staging" does, and sets no variable."""
+    return isinstance(env, str) and re.fullmatch(r"\s*\w[^=]*", env) is not None
+
+
+def _refuse_near_miss(name: str, value: Any) -> None:
+    meant = _field_like(name)
+    # A misspelt switch is still refused, or the job would run with more freedom than was meant.
+    if meant in _NEWER_FIELDS and as_text(value).strip().lower() not in _SWITCHES:
+        return
+    if meant:
         raise InputError(f"unknown field {name:.60}; did you mean {meant}?")
+
+
+@functools.lru_cache(maxsize=1024)
+def _field_like(name: str) -> str | None:
+    close = difflib.get_close_matches(name[:60], _FIELDS + _LIMITS, n=1, cutoff=0.8)
+    return _MEANT.get(name) or next(iter(close), None)
 
 
 def _agent(

@@ -125,6 +125,23 @@ class Ledger:
         for entry in self._dependencies_first():
             if found := rows.get(entry.id):
                 self._match(entry, found, old_terms.get(found.key), rerun_failed)
+        await self._keep_those_in_their_place()
+
+    async def _keep_those_in_their_place(self) -> None:
+        """A job that version 1 finished gets today's terms only if it ran where it would today.
+
+        Otherwise one run with a forgotten `cd` or flag would make the right command repeat it.
+        """
+        entries = self._without_terms
+        surroundings = self._surroundings
+        assert surroundings is not None
+
+        def query(db: Connection) -> list[Entry]:
+            places = terms.directories(db, self._name)
+            return [e for e in entries if surroundings.may_be_in(e.job, places.get(e.place.key))]
+
+        if entries:
+            self._without_terms = await self._store.read(query)
 
     def _dependencies_first(self) -> Iterator[Entry]:
         graph = {id: entry.job.after for id, entry in self.entries.items()}
@@ -156,13 +173,19 @@ class Ledger:
         job = entry.job
         is_over = _is_over(row)
         has_work = (is_over or row.outcome.attempts > 0) and row.outcome.status != "cancelled"
-        # A job that version 1 stored has no terms, and is given the benefit of the doubt.
-        if has_work and old and (why := self._surroundings.what_changed(job, old, is_over=is_over)):
-            return why
         if row.digest != digest(job.prompt):
             return "its prompt has changed"
         if not has_work:
             return None
+        # A job that version 1 stored has no terms, and is given the benefit of the doubt.
+        if old and (slip := self._surroundings.slip(job, old)):
+            if _has_work_to_keep(row):
+                # To run it again would repeat a night's work, and probably in the wrong place.
+                raise InputError(f"{slip}, or give the batch a new name to run its jobs again")
+            if is_over:
+                return None  # A failure may stand, and `rerun_failed` tries it in the new place.
+        if old and (why := self._surroundings.what_changed(job, old, is_over=is_over)):
+            return why
         if not is_over and row.agent != job.agent.kind:
             return "another kind of agent began it"
         for other in (self.entries[id] for id in job.after):
@@ -238,6 +261,14 @@ def name_for_file(db: Connection, path: str) -> str:
 def _is_over(row: JobRow) -> bool:
     is_left = row.outcome.status in (*history.UNFINISHED, "skipped")
     return not (is_left or blames_surroundings(row.outcome))
+
+
+def _has_work_to_keep(row: JobRow) -> bool:
+    """A job that could not be launched has none: its old place may have been the mistake."""
+    outcome = row.outcome
+    if _is_over(row):
+        return outcome.status == "succeeded"
+    return not (outcome.cause and outcome.cause.kind == "launch")
 
 
 def _commit_of(row: JobRow, old: Terms | None) -> str | None:

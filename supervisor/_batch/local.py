@@ -20,6 +20,7 @@ from .._runtime.runner import RESTARTED, Runner
 from .._store import history, queries
 from .._store.log import JobLog
 from .._watchdog.nursery import open_quiet_nursery
+from .._work.carrying import carried_on
 from .._work.commands import SetupError
 from .._work.repository import find_repository
 from .._work.warnings import shared_checkouts, uncommitted_changes
@@ -168,9 +169,7 @@ class Local:
         checkpoint = await self._store.read(lambda db: queries.checkpoint(db, ticket.place.key))
         if checkpoint is None:
             return None
-        allowed = ticket.job.attempts or self._runner.services.retry.attempts
-        spent = retry.attempts_to_carry(checkpoint.attempts, allowed, earlier)
-        return attrs.evolve(checkpoint, attempts=spent)
+        return carried_on(checkpoint, earlier, ticket.job, self._runner.services)
 
 
 def _has_begun(checkpoint: Checkpoint) -> bool:

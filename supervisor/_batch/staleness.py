@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from .._core.errors import InputError
 from .._os.environment import child_environment
 from .._runtime.job_spec import Job
 from .._store.log import digest
@@ -55,29 +54,47 @@ class Surroundings:
             after=after,
         )
 
-    def what_changed(self, job: Job, old: Terms, *, is_over: bool) -> str | None:
-        """Return why a job must start again, if it must.
-
-        A change that looks like a slip raises `InputError` instead. Otherwise a forgotten `cd` or
-        flag would repeat a night's work, and in the wrong place.
-        """
-        directory = self._directories[job.cwd]
-        anew = "or give the batch a new name to run its jobs again"
-        if old.directory != directory and os.path.realpath(old.directory) != directory:
-            if old.started_in != self._started_in and os.path.isdir(old.started_in):
-                where = f"{job.id} ran in {old.directory}, and would now run in {directory}"
-                raise InputError(f"{where}; run the batch from {old.started_in}, {anew}")
-            return f"its directory is no longer {old.directory}"
+    def slip(self, job: Job, old: Terms) -> str | None:
+        """If the job's place has changed as a forgotten `cd` or flag would change it, say so."""
+        is_elsewhere = old.started_in != self._started_in and os.path.isdir(old.started_in)
+        if is_elsewhere and self._has_moved(job, old):
+            directory = self._directories[job.cwd]
+            where = f"{job.id} ran in {old.directory}, and would now run in {directory}"
+            return f"{where}; run the batch from {old.started_in}"
         if old.worktree and not self._worktrees:
-            raise InputError(f"{job.id} ran in a worktree; turn worktrees on again, {anew}")
-        if self._worktrees and not old.worktree:
-            return "it ran without a worktree"
-        if job.id in self._lost:
+            return f"{job.id} ran in a worktree; turn worktrees on again"
+        return None
+
+    def what_changed(self, job: Job, old: Terms, *, is_over: bool) -> str | None:
+        """Return why a job must start again, if it must."""
+        if self._has_moved(job, old):
+            return f"its directory is no longer {old.directory}"
+        if self._worktrees != old.worktree:
+            return "it ran in a worktree" if old.worktree else "it ran without a worktree"
+        if job.id in self._lost and _works_here(job):
             return "its repository has changed, and lacks the commit that the job had"
         # A job that is not over has yet to be judged, and so it simply gets the new check.
         if is_over and old.check != _check_digest(job):
             return "its check has changed"
         return None
+
+    def may_be_in(self, job: Job, directory: str | None) -> bool:
+        """Whether a job that once ran in `directory`, if that is known, would run there today."""
+        if directory is None:
+            return True
+        if self._worktrees:
+            return directory.startswith(f"{self._checkouts[job.cwd]}.worktrees{os.sep}")
+        return os.path.realpath(directory) == self._directories[job.cwd]
+
+    def _has_moved(self, job: Job, old: Terms) -> bool:
+        directory = self._directories[job.cwd]
+        is_same = old.directory == directory or os.path.realpath(old.directory) == directory
+        return not is_same and _works_here(job)
+
+
+def _works_here(job: Job) -> bool:
+    """A remote agent never sees the job's directory, although a check does."""
+    return job.agent.kind != "remote" or bool(job.check)
 
 
 def _check_digest(job: Job) -> str:

@@ -3,10 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+import attrs
+
 from .._core.comparison import compare
 from .._core.figures import clock, columns, counted
 from .._core.outcome import Outcome
 from .._core.result import Result
+from .._core.secrets import Secrets
 from .._core.spending import spending
 from .._core.text import one_line
 
@@ -38,6 +41,14 @@ def summarise(
     lines += comparison(outcomes)
     # A cause may quote an agent, and this may end up in a terminal.
     return "".join("".join(filter(str.isprintable, line)) + "\n" for line in lines)
+
+
+def with_masked_remarks(outcome: Outcome, secrets: Secrets) -> Outcome:
+    """Mask the words of others that a summary quotes. Ids, refs and paths stay whole."""
+    cause = outcome.cause
+    if cause:
+        cause = attrs.evolve(cause, message=secrets.mask(cause.message))
+    return attrs.evolve(outcome, cause=cause, refusals=tuple(map(secrets.mask, outcome.refusals)))
 
 
 def count(standings: Iterable[str]) -> str:

@@ -6,6 +6,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager
 from typing import TYPE_CHECKING
 
+import attrs
+
+from .._batch.summary import with_masked_remarks
 from .._core import events
 from .._core.decision import Decision
 from .._core.figures import clock
@@ -20,6 +23,7 @@ if TYPE_CHECKING:
     from ._live import LiveLines
 
 LONGEST_LINE = 4_000
+NEW_REMARK_AFTER = 3.0  # Text that follows a silence of these seconds begins a new line.
 
 
 class Display:
@@ -60,12 +64,17 @@ class Display:
             async with self._printer.printing():
                 yield self
 
-    def say(self, label: str, text: str) -> None:
-        self._put(label, text)
+    def say(self, label: str, text: str, *, job: str | None = None) -> None:
+        """The id of the `job` that the text is about comes first, and is never masked."""
+        self._put(label, text, job=job)
 
     def write(self, text: str) -> None:
         """Print a page as it is, after all the lines so far."""
-        self._put("", text.removesuffix("\n"), is_vital=True)
+        self.write_masked(self._store.secrets.mask(text))
+
+    def write_masked(self, text: str) -> None:
+        """Print a page in which the caller has masked all but the names."""
+        self._put_masked("", text.removesuffix("\n"), None, is_vital=True)
 
     async def drain(self) -> None:
         """Wait until every line so far has been written, which takes as long as the reader does."""
@@ -76,12 +85,15 @@ class Display:
         if self._as_json:
             data = self._store.encode(outcome)
             self._printer.put(Line("", "", data, is_data=True, is_vital=True))
+        secrets = self._store.secrets
+        outcome = with_masked_remarks(outcome, secrets)
         if not self._many:  # A batch's summary has these.
             self._finish_answer(outcome)
+            outcome = attrs.evolve(outcome, check_output=secrets.mask(outcome.check_output))
             for label, text in postscript(outcome):
-                self._put(label, text, outcome.elapsed, is_vital=True)
+                self._put_masked(label, text, outcome.elapsed, is_vital=True)
         text = summary(outcome, timed=self._many)
-        self._put(outcome.status, text, outcome.elapsed, is_vital=True)
+        self._put_masked(outcome.status, text, outcome.elapsed, is_vital=True)
 
     def _finish_answer(self, outcome: Outcome) -> None:
         """Print the answer of an agent that did not stream it."""
@@ -106,8 +118,8 @@ class Display:
         if not (line := describe(event, about)):
             return
         self._flush_text()
-        job = f"{event.job}: " if self._many and isinstance(event, Decision | events.Asked) else ""
-        self._put(line[0], job + line[1], getattr(event, "at", 0.0))
+        job = event.job if self._many and isinstance(event, Decision | events.Asked) else None
+        self._put(*line, getattr(event, "at", 0.0), job=job)
 
     def _note_call(self, event: events.Event) -> None:
         """A call has no line of its own among many jobs, so a decision has to name it."""
@@ -117,6 +129,8 @@ class Display:
             self._calls.pop((event.job, event.record.call.id), None)
 
     def _on_text(self, event: events.Text) -> None:
+        if event.at - self._said_at > NEW_REMARK_AFTER:
+            self._end_remark()
         self._said_at = event.at
         self._said += event.text
         self._latest = self._latest[-LONGEST_LINE:] + event.text
@@ -131,6 +145,12 @@ class Display:
                 if rest:
                     self._put_said(rest)
 
+    def _end_remark(self) -> None:
+        """End the line, unless its last characters may be the beginning of a secret."""
+        _, held = self._store.secrets.mask_stream(self._said)
+        if not held:
+            self._flush_text()
+
     def _flush_text(self) -> None:
         if self._said:
             self._put_said(self._said)
@@ -142,12 +162,15 @@ class Display:
         for line in plain(self._store.secrets.mask(text).removesuffix("\r")).split("\n"):
             self._printer.put(Line(prefix, "says", line))
 
-    def _put(
-        self, label: str, text: str, at: float | None = None, *, is_vital: bool = False
+    def _put(self, label: str, text: str, at: float | None = None, *, job: str | None) -> None:
+        parts = (job, self._store.secrets.mask(text))
+        self._put_masked(label, ": ".join(filter(None, parts)), at)
+
+    def _put_masked(
+        self, label: str, text: str, at: float | None, *, is_vital: bool = False
     ) -> None:
         prefix = self._prefix(at) if label else ""
-        text = plain(self._store.secrets.mask(text))
-        self._printer.put(Line(prefix, label, text, is_vital=is_vital))
+        self._printer.put(Line(prefix, label, plain(text), is_vital=is_vital))
 
     def _prefix(self, at: float | None) -> str:
         if not self._many:

@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import AsyncExitStack
 from typing import Any, NoReturn
 
@@ -17,8 +17,10 @@ from .._batch.files import JobFile, check_jobs
 from .._batch.ledger import name_for_file
 from .._batch.rows import Templates
 from .._batch.settings import BatchSettings
+from .._batch.summary import with_masked_remarks
 from .._core.errors import InputError
 from .._core.outcome import Outcome
+from .._core.secrets import Secrets
 from .._core.text import plain
 from .._runtime.job_spec import Job
 from .._runtime.place import with_sandbox
@@ -207,12 +209,12 @@ async def _run(order: _Order) -> int:
             order.jobs,
             order.settings,
             on_outcome=lambda outcome: _show(display, outcome, flags.as_json),
-            say=lambda text: display.say("note", text),
+            say=functools.partial(_note, display, {job.id for job in order.jobs}),
             elsewhere=elsewhere,
             only=order.only,
             drain=display.drain,
         )
-        last_words.callback(_sum_up, display, batch)
+        last_words.callback(_sum_up, display, batch, runner_of(supervisor).services.store.secrets)
         display.footer = lambda: _progress(batch, len(order.only or order.jobs))
         await enter(open_services(lambda: _log_progress(display)))
         result = await batch.run(rerun_failed=flags.rerun_failed)
@@ -268,6 +270,16 @@ async def _log_progress(display: Display) -> NoReturn:
             display.say("progress", display.footer())
 
 
-def _sum_up(display: Display, batch: Batch) -> None:
-    if batch.result:
-        display.write(f"\n{batch.result.summary}")
+def _note(display: Display, ids: Container[str | None], text: str) -> None:
+    """A note about one job begins with its id."""
+    id, _, rest = text.partition(": ")
+    if id in ids:
+        display.say("note", rest, job=id)
+    else:
+        display.say("note", text)
+
+
+def _sum_up(display: Display, batch: Batch, secrets: Secrets) -> None:
+    if result := batch.result:
+        outcomes = tuple(with_masked_remarks(outcome, secrets) for outcome in result.outcomes)
+        display.write_masked(f"\n{attrs.evolve(result, outcomes=outcomes).summary}")

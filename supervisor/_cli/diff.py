@@ -44,6 +44,8 @@ def _result_of(row: JobRow) -> Result:
         return row.outcome.result
     if row.outcome.status in history.UNFINISHED:
         raise InputError(f"the job {row.id} has no result yet: it is {row.standing}")
+    if not row.outcome.attempts:
+        raise InputError(f"the job {row.id} has no result, since its agent never started")
     raise InputError(f"the job {row.id} left no result; only a job that runs in a worktree does")
 
 

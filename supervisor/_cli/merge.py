@@ -81,13 +81,15 @@ def command(
                     runner,
                     options,
                     agent_named=configured.agent,
-                    on_step=lambda step: display.say(_label(step.verdict), _line(step)),
+                    on_step=lambda step: display.say(
+                        _label(step.verdict), step.reason, job=step.id
+                    ),
                     say=lambda text: display.say("note", text),
                 )
                 await queue.run()
                 steps = list(queue.steps.values())
                 steps = [attrs.evolve(step, output=secrets.mask(step.output)) for step in steps]
-                display.write(_summary(into, steps))
+                display.write_masked(_summary(into, steps))
         for step in steps if as_json else ():
             click.echo(json.dumps(attrs.asdict(step)))
         return int(any(step.verdict == "left_out" for step in steps))

@@ -29,3 +29,5 @@ class Result:
     removed: int = 0
     branch: str = ""
     """The branch that the worktree began on. It has only what the agent itself committed."""
+    holds_secret: bool = False
+    """Whether the changes show a secret from the `env` of the job or of its agent."""

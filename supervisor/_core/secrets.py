@@ -84,6 +84,10 @@ class Secrets:
         self._values: list[str] = []
         self.add(environment or {})
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._values
+
     def add(self, environment: Mapping[str, str]) -> None:
         found = set()
         for name, value in environment.items():

@@ -7,6 +7,7 @@ from sqlite3 import Connection
 
 import attrs
 
+from .._core.secrets import MASK
 from .store import Store
 
 
@@ -40,4 +41,16 @@ def of_batch(db: Connection, batch: str) -> dict[str, Terms]:
     ):
         with suppress(ValueError, TypeError):  # A damaged row is no reason to run a job again.
             found[key] = Terms(**json.loads(text))
+    return found
+
+
+def directories(db: Connection, batch: str) -> dict[str, str]:
+    """Return, by key, where the jobs that have no terms ran. Version 1 masked some of those."""
+    found = {}
+    for key, head in db.execute(
+        "SELECT key, head FROM jobs WHERE batch = ? AND NOT replaced AND terms IS NULL", (batch,)
+    ):
+        with suppress(ValueError, TypeError, KeyError):
+            if MASK not in (directory := json.loads(head)["cwd"]):
+                found[key] = directory
     return found

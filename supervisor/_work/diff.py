@@ -40,6 +40,12 @@ def diff_of(result: Result, secrets: Secrets, limit: int = 200_000) -> Diff:
     return Diff(secrets.mask_stream(text[:limit])[0][:limit], True)
 
 
+def shows_a_secret(result: Result, secrets: Secrets) -> bool:
+    """Whether one of `secrets` is in as much of a result's patch as a page would show."""
+    text = diff_of(result, Secrets()).text
+    return secrets.mask(text) != text
+
+
 def stream_diff(
     result: Result, *options: str, seconds: float = threading.TIMEOUT_MAX
 ) -> Generator[str, None, None]:

@@ -9,13 +9,14 @@ from .._core.checkpoint import quote_output
 from .._core.errors import InputError
 from .._core.outcome import Outcome
 from .._core.result import Result
-from .._core.retry import attempts_to_carry, blames_surroundings
+from .._core.retry import blames_surroundings
 from .._runtime.check import QUOTED_OUTPUT
 from .._runtime.job_spec import Job
 from .._runtime.runner import RESTARTED, Runner
 from .._store import history, queries
 from .._store.log import JobPlace, digest
 from .branch import Checks, Refusal, TargetBranch
+from .carrying import carried_on
 from .repository import slug
 from .worktree import open_worktree
 
@@ -73,9 +74,7 @@ class Fix:
         if earlier:
             checkpoint = await services.store.read(lambda db: queries.checkpoint(db, key))
         if earlier and checkpoint:
-            allowed = job.attempts or services.retry.attempts
-            spent = attempts_to_carry(checkpoint.attempts, allowed, earlier)
-            checkpoint = attrs.evolve(checkpoint, attempts=spent)
+            checkpoint = carried_on(checkpoint, earlier, job, services)
         async with open_worktree(
             self.runner,
             job,

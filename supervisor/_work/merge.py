@@ -13,8 +13,9 @@ from .._core.result import Result
 from .._core.text import one_line
 from .._runtime.job_spec import Job
 from .._runtime.runner import Runner
-from .._store import history, queries
+from .._store import history, queries, terms
 from .._store.history import JobRow
+from .._store.terms import Terms
 from ..agents import Agent, ClaudeCode
 from ..agents._interface import Permissions, with_settings
 from .branch import Checks, Refusal, TargetBranch
@@ -101,6 +102,7 @@ class MergeQueue:
         self._on_step = on_step
         self._say = say
         self._candidates: dict[str, _Candidate] = {}
+        self._outdated: dict[str, str] = {}
         self._branches: dict[str, TargetBranch] = {}
         self._branch_by_folder: dict[str, TargetBranch] = {}
 
@@ -118,6 +120,9 @@ class MergeQueue:
         rows = await self._store.read(
             lambda db: {row.id: row for row in history.jobs_of(db, batch, answers=False)}
         )
+        self._outdated = _outdated(
+            rows, await self._store.read(lambda db: terms.of_batch(db, batch))
+        )
         groups = _in_order(plan.jobs, options.only)
         async with AsyncExitStack() as stack:
             # Every branch is opened first, so that none moves if another cannot be used.
@@ -134,6 +139,15 @@ class MergeQueue:
             standing = row.standing if row else "pending"
             self._note(Step(planned.id, "skipped", f"its status is {standing}"))
             return
+        if earlier := self._outdated.get(planned.id):
+            reason = f"it was built on an earlier run of {earlier}; run the batch again"
+            self._note(Step(planned.id, "left_out", reason))
+            return
+        if unset := [name for name in planned.secret_names if name not in os.environ]:
+            names = ", ".join(unset)
+            self._say(
+                f"{planned.id}: its secrets are not stored; if its check needs them, set {names}"
+            )
         result = row.outcome.result or await self._older_result(planned)
         if result is None:
             self._note(Step(planned.id, "left_out", "it ran without a worktree, so has no result"))
@@ -330,6 +344,20 @@ class MergeQueue:
         reason = one_line(self._store.secrets.mask(step.reason), 1_000)
         self.steps[step.id] = attrs.evolve(step, reason=reason)
         self._on_step(self.steps[step.id])
+
+
+def _outdated(rows: Mapping[str, JobRow], terms_by_key: Mapping[str, Terms]) -> dict[str, str]:
+    """Return, by id, a job that has run again since this one took in its work.
+
+    `batch --only` leaves such a job as it is. Its result would bring the old work back.
+    """
+    outdated = {}
+    for id, row in rows.items():
+        after = terms_by_key[row.key].after if row.key in terms_by_key else {}
+        for earlier, key in after.items():
+            if earlier in rows and rows[earlier].key != key:
+                outdated[id] = earlier
+    return outdated
 
 
 def _in_order(jobs: Sequence[PlannedJob], only: Sequence[str]) -> list[list[PlannedJob]]:

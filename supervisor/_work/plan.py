@@ -1,5 +1,6 @@
 """What the merge queue must know of a batch's jobs, long after their file was read."""
 
+import os
 from collections.abc import Mapping, Sequence
 from sqlite3 import Connection
 
@@ -26,6 +27,8 @@ class PlannedJob:
     cwd: str
     env: Mapping[str, str]
     """Its own variables, apart from the secret ones."""
+    secret_names: Sequence[str] = ()
+    """The names of the secret ones, which a merge takes from its own environment."""
     scrub_env: bool
     limits: Mapping[str, float]
     attempts: int | None
@@ -38,12 +41,13 @@ class PlannedJob:
             agent = with_settings(agent, permissions=self.permissions)
         if self.sandbox:
             agent = with_sandbox(agent)
+        secrets = {name: os.environ[name] for name in self.secret_names if name in os.environ}
         return Job(
             prompt,
             agent=agent,
             id=self.id,
             cwd=self.cwd,
-            env=self.env,
+            env={**self.env, **secrets},
             scrub_env=self.scrub_env,
             limits=self.limits,
             attempts=self.attempts,
@@ -78,13 +82,15 @@ def _planned(job: Job) -> PlannedJob:
     task = job.labels.get("task", id)
     agent = job.agent
     limits = attrs.asdict(job.limits) if isinstance(job.limits, Limits) else job.limits
+    secret_names = [name for name, value in job.env.items() if looks_secret(name, value)]
     return PlannedJob(
         id=id,
         task=task if id.startswith(f"{task}@") else id,
         after=job.after,
         check=job.check,
         cwd=launch_for(job).cwd,
-        env={name: value for name, value in job.env.items() if not looks_secret(name, value)},
+        env={name: value for name, value in job.env.items() if name not in secret_names},
+        secret_names=secret_names,
         scrub_env=job.scrub_env or (isinstance(agent, ProcessAgent) and agent.scrub_env),
         limits=limits,
         attempts=job.attempts,

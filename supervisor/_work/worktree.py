@@ -15,6 +15,7 @@ from .._core.decision import Decision
 from .._core.errors import InputError
 from .._core.outcome import Cause
 from .._core.result import Result
+from .._core.secrets import Secrets
 from .._core.text import one_line
 from .._runtime.check import CheckResult
 from .._runtime.handle import JobHandle, WhilePaused
@@ -25,6 +26,7 @@ from .._store.log import JobPlace
 from .checkout import Checkout
 from .commands import Command, Commands
 from .conflicts import quote_names, what_is_unresolved
+from .diff import shows_a_secret
 from .prepare import Preparation
 from .protect import protected
 from .record import WorktreeRecord, write_record
@@ -150,8 +152,19 @@ class Worktree:
         first_line = mask(self._job.prompt).strip().partition("\n")[0]
         message = one_line(f"{self.id}: {first_line}", 72)
         self._record = await save_result(self._checkout, self._record, message)
-        assert self._record.result is not None
-        return self._record.result
+        result = self._record.result
+        assert result is not None
+        return attrs.evolve(result, holds_secret=await self._shows_own_secret(result))
+
+    async def _shows_own_secret(self, result: Result) -> bool:
+        """A report is made by another process, which does not know these and cannot mask them."""
+        own = Secrets()
+        for each in with_fallbacks(self._job):
+            own.add(each.agent.secrets)
+            own.add(each.env)
+        if own.is_empty or not result.changed:
+            return False
+        return await trio.to_thread.run_sync(shows_a_secret, result, own)
 
     async def _check_files(self) -> CheckResult | None:
         record = self._record

@@ -104,7 +104,7 @@ REFUSED = [
     (".md", "# Plans\n- Fix it", 'it holds no checklist; begin each job with "- [ ] "'),
     (".jsonl", lines({**A, "permissions": "never"}), "permissions must be allow, deny or ask"),
     (".jsonl", lines({**A, "permission": "deny"}), "did you mean permissions?"),
-    (".jsonl", lines({**A, "env": "production"}), "env must be a table, or words of the form"),
+    (".jsonl", lines({**A, "env": "A=1 production"}), "env must be a table, or words of the form"),
     (".jsonl", lines({**A, "args": "--name 'a"}), "args cannot be split into words"),
     (".jsonl", lines({**A, "scrub_env": "maybe"}), "scrub_env must be true or false"),
     (".jsonl", lines({**A, "chek": "x"}), "job a: unknown field chek; did you mean check?"),
@@ -202,3 +202,12 @@ VALUES = st.recursive(
 def test_any_value_of_any_field_gives_a_job_or_a_message(fields):
     for name, value in fields:
         gives_jobs_or_a_message(".jsonl", lines({**A, name: value}))
+
+
+def test_a_column_of_ones_own_is_still_ignored_if_a_newer_field_has_a_name_like_it(
+    tmp_path, caplog
+):
+    (path := tmp_path / "jobs.csv").write_text("id,prompt,env,arg,memory\na,x,staging,-v,high\n")
+    [job] = read_jobs(path)
+    assert (job.env, job.args) == ({}, ())
+    assert "are ignored: ['env', 'arg', 'memory']" in caplog.text

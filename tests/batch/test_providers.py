@@ -132,6 +132,19 @@ async def test_new_jobs_go_back_to_the_first_agent_when_its_provider_does(autoju
     assert [outcome.agent for outcome in result.outcomes] == ["second"] * 2 + ["first"] * 2
 
 
+async def test_a_job_that_was_stopped_after_it_fell_back_keeps_its_count_of_attempts(
+    store, autojump_clock
+):
+    async def crash(turn):
+        raise RuntimeError("no good")
+
+    jobs = numbered(1, backed_by(crash, Worker(seconds=600)), attempts=2)
+    with trio.move_on_after(300):
+        await batch(jobs, store=store)
+    [outcome] = (await batch(jobs, store=store)).outcomes
+    assert (outcome.status, outcome.agent, outcome.attempts) == ("succeeded", "second", 3)
+
+
 async def test_with_both_out_it_halts_and_the_next_run_goes_on(store, autojump_clock):
     agent = backed_by(Flaky(down=(0, 5000)), Flaky(down=(0, 5000)))
     jobs = numbered(3, agent, attempts=1, limits={"provider_wait": 1000})

@@ -11,8 +11,10 @@ import trio
 
 from supervisor import InputError, Job
 from supervisor._batch.ledger import name_for_file
+from supervisor._batch.staleness import Surroundings
 from supervisor._store import history
-from supervisor.testing import Scripted, say, spend
+from supervisor.agents import Remote
+from supervisor.testing import Scripted, fail, say, spend
 from tests.batch.support import Worker, batch, numbered, statuses
 
 
@@ -69,6 +71,48 @@ async def test_a_run_from_another_directory_is_refused(
         await batch(jobs, store=store)
     monkeypatch.chdir(tmp_path)
     assert (await batch(jobs, store=store)).succeeded and worker.runs == {"task 0": 1}
+
+
+@pytest.mark.parametrize(
+    ("check", "options"),
+    [("test -e tool", {"rerun_failed": True}), ("./tool", {})],
+    ids=["it failed", "its check could not start"],
+)
+async def test_a_batch_that_failed_in_the_wrong_directory_can_run_in_the_right_one(
+    check, options, store, tmp_path, monkeypatch
+):
+    jobs = numbered(1, Worker(seconds=0), check=check, attempts=1)
+    (tmp_path / "right").mkdir()
+    (tmp_path / "right/tool").symlink_to(shutil.which("true"))
+    monkeypatch.chdir(tmp_path)
+    assert statuses(await batch(jobs, store=store)) == ["failed"]
+    monkeypatch.chdir(tmp_path / "right")
+    assert (await batch(jobs, store=store, **options)).succeeded
+
+
+async def test_in_another_directory_a_failure_is_kept_and_a_new_prompt_runs(
+    store, tmp_path, monkeypatch, autojump_clock
+):
+    failing = Job("x", id="a", agent=Scripted(fail("rejected", "no")))
+    worker = Worker()
+    monkeypatch.chdir(tmp_path)
+    await batch([failing, Job("old", id="b", agent=worker)], store=store)
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir(tmp_path / "other")
+    jobs = [attrs.evolve(failing, agent=worker), Job("new", id="b", agent=worker)]
+    assert statuses(await batch(jobs, store=store)) == ["failed", "succeeded"]
+    assert worker.runs == {"old": 1, "new": 1}
+
+
+def test_the_directory_of_a_remote_agents_job_matters_only_to_a_check(tmp_path, monkeypatch):
+    job = Job("x", id="a", agent=Remote(url="ws://127.0.0.1:1"))
+    monkeypatch.chdir(tmp_path)
+    old = Surroundings([job], {}, False).terms(job, {})
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir(tmp_path / "other")
+    now = Surroundings([job], {}, False)
+    assert not now.slip(job, old) and not now.what_changed(job, old, is_over=True)
+    assert now.slip(attrs.evolve(job, check="true"), old)
 
 
 async def test_new_commits_change_nothing_and_another_repository_does(
@@ -138,6 +182,21 @@ async def test_jobs_that_have_no_terms_stay_finished_and_then_get_some(
     (tmp_path / "new").mkdir()
     await batch([attrs.evolve(jobs[3], cwd=tmp_path / "new")], store=store)
     assert worker.runs["apart"] == 2
+
+
+async def test_a_slip_does_not_become_the_place_of_a_job_that_has_no_terms(
+    store, tmp_path, monkeypatch, autojump_clock
+):
+    jobs = numbered(1, worker := Worker())
+    (tmp_path / "other").mkdir()
+    monkeypatch.chdir(tmp_path)
+    await batch(jobs, store=store)
+    with closing(sqlite3.connect(store)) as db, db:
+        db.execute("UPDATE jobs SET terms = NULL")
+    for folder in (tmp_path / "other", tmp_path):
+        monkeypatch.chdir(folder)
+        assert (await batch(jobs, store=store)).succeeded
+    assert worker.runs == {"task 0": 1}
 
 
 @pytest.mark.parametrize("stored_as", ["real", "link"])

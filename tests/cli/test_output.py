@@ -9,9 +9,12 @@ import tempfile
 import pytest
 import trio
 
+from supervisor import Job, open_supervisor
 from supervisor._cli import _backlog
 from supervisor._cli._backlog import Backlog, Line
+from supervisor._cli._display import open_display
 from supervisor._watchdog.nursery import open_services
+from supervisor.testing import Scripted, say, think
 from tests.batch.support import Project, until
 
 RUN = "supervisor run --agent sh --config config.toml --store s.db"
@@ -153,3 +156,11 @@ def test_a_batchs_log_has_the_date_and_the_time_of_day(project):
     date, outcome, *_ = shell(project, BATCH).stdout.splitlines()
     assert re.fullmatch(r"\d\d:\d\d:\d\d date +\d{4}-\d\d-\d\d .*", date)
     assert re.fullmatch(r"\d\d:\d\d:\d\d succeeded +job \(.*took 0:\d\d\)", outcome)
+
+
+async def test_a_remark_that_follows_a_silence_gets_a_line_of_its_own(capfd, autojump_clock):
+    agent = Scripted(say("one"), say(" line"), think(20), say("another\n"))
+    async with open_supervisor() as supervisor, open_display(supervisor):
+        await supervisor.run(Job("x", agent=agent))
+    said = [line.split(None, 2)[2] for line in capfd.readouterr().out.splitlines()]
+    assert said == ["one line", "another"]

@@ -136,3 +136,40 @@ def test_a_protected_file_that_was_changed_during_the_check_is_not_merged(lab):
     lab.configure(protect=["f"])
     lab.batch(a=("echo 'echo gutted >f' >run", {"check": "sh run"}))
     assert lab.merge() == {"a": "left_out"} and "protected" in lab.steps["a"]["reason"]
+
+
+@pytest.mark.slow
+def test_an_id_that_is_spelt_like_a_secret_stays_whole_and_the_secret_does_not(lab, monkeypatch):
+    monkeypatch.setenv("DB_PASSWORD", "postgres")
+    failing = ("true", {"check": "echo login:$DB_PASSWORD; false"})
+    lab.batch(**{"up-postgres": "echo 1 >a", "down-postgres": failing})
+    assert "failed down-postgres: the check exited with 1: login:[secret]" in lab.err
+    assert "in refs/supervisor/results/n/up-postgres/" in lab.err
+    assert "login:postgres" not in lab.err and "up-[secret] " not in lab.err
+    lab.merge()
+    assert "up-[secret]" not in lab.err
+    assert lab.sh("git log -1 --format=%s morning") == "Merge the result of up-postgres"
+
+
+@pytest.mark.slow
+def test_a_result_that_was_built_on_an_earlier_run_is_left_out(lab):
+    later = {"b": ("touch b", {"after": "a"}), "c": ("touch c", {"after": "b"})}
+    lab.batch(a="touch old", **later)
+    lab.batch("--only=a", a="touch new", **later)
+    assert lab.merge() == {"a": "merged", "b": "left_out", "c": "left_out"}
+    assert "an earlier run of a" in lab.steps["b"]["reason"]
+    assert lab.sh("git ls-tree --name-only morning").split() == ["f", "new"]
+
+
+@pytest.mark.slow
+def test_a_jobs_own_secret_stays_out_of_the_report_and_a_merge_asks_for_it(lab, monkeypatch):
+    fields = {"env": {"DEPLOY_KEY": "a-long-secret"}, "scrub_env": True}
+    lab.batch(
+        a=("echo $DEPLOY_KEY >a", {**fields, "check": 'test "$(cat a)" = "$DEPLOY_KEY"'}),
+        b=("printf 'harm%s' less >b", fields),
+    )
+    lab.cli("report", "--html")
+    assert "a-long-secret" not in lab.out and "+harmless" in lab.out
+    assert lab.merge()["a"] == "left_out" and "set DEPLOY_KEY" in lab.err
+    monkeypatch.setenv("DEPLOY_KEY", "a-long-secret")
+    assert lab.merge()["a"] == "merged"
