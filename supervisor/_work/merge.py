@@ -124,6 +124,8 @@ class MergeQueue:
             rows, await self._store.read(lambda db: terms.of_batch(db, batch))
         )
         groups = _in_order(plan.jobs, options.only)
+        if not options.only:
+            self._mention_dropped(plan.jobs, rows)
         async with AsyncExitStack() as stack:
             # Every branch is opened first, so that none moves if another cannot be used.
             for group in groups:
@@ -132,6 +134,20 @@ class MergeQueue:
             for group in groups:
                 copies = [self._candidates[job.id] for job in group if job.id in self._candidates]
                 await self._merge_one_of(copies)
+
+    def _mention_dropped(self, jobs: Sequence[PlannedJob], rows: Mapping[str, JobRow]) -> None:
+        """The plan is that of the batch's latest run, whose file may lack jobs that ran before."""
+        planned = {job.id for job in jobs}
+        dropped = [
+            id
+            for id, row in rows.items()
+            if id not in planned and row.outcome.status == "succeeded" and row.outcome.result
+        ]
+        if dropped:
+            self._say(
+                "these jobs succeeded, but are not merged now, since the batch's latest run did "
+                f"not have them: {quote_names(dropped)}"
+            )
 
     async def _admit(self, planned: PlannedJob, row: JobRow | None, stack: AsyncExitStack) -> None:
         """Make a job a candidate, or say why it is none."""

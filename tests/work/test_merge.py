@@ -173,3 +173,11 @@ def test_a_jobs_own_secret_stays_out_of_the_report_and_a_merge_asks_for_it(lab, 
     assert lab.merge()["a"] == "left_out" and "set DEPLOY_KEY" in lab.err
     monkeypatch.setenv("DEPLOY_KEY", "a-long-secret")
     assert lab.merge()["a"] == "merged"
+
+
+@pytest.mark.slow
+def test_a_success_that_has_left_the_file_is_mentioned(lab):
+    lab.batch(a="touch a")
+    lab.batch(b="touch b")
+    assert lab.merge() == {"b": "merged"}
+    assert 'did not have them: "a"' in lab.err
