@@ -26,13 +26,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
             return None
-        # Importing makes much that lives to the end, and looking for garbage in it is wasted time.
-        gc.disable()
-        try:
-            command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
-        finally:
-            gc.freeze()
-            gc.enable()
+        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
         return command
 
 
@@ -40,9 +34,15 @@ class _Commands(click.Group):
 @click.version_option(package_name="trio-agent-supervisor")
 def cli() -> None:
     """Leave AI coding agents unattended."""
+    # The command has been imported by now, so the collector that `main` turned off can go on.
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
 
 
 def main() -> None:
+    # Importing makes much that lives to the end, and looking for garbage in it is wasted time.
+    gc.disable()
     open_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # An agent's text may not fit the locale.

@@ -36,7 +36,7 @@ _TICKS = os.sysconf("SC_CLK_TCK")
 # A process that catches all of these catches every signal, which says nothing of any one.
 _BLANKET = (signal.SIGXCPU, signal.SIGSYS, signal.SIGVTALRM)
 # SIGINT is not among these, since Python and the shells catch it unasked.
-_MESSAGES = (signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
+_MESSAGES = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
 
 
 def take(processes: Sequence["psutil.Process"], max_age: float = 0.0) -> Snapshot:
@@ -169,7 +169,7 @@ class _Reader:
             listening=bool(ports),
             threads=tuple(threads),
             may_have_alarm=_may_have_alarm(pid, caught),
-            handles_signals=any(_chose_to_catch(caught, number) for number in _MESSAGES),
+            handles_signals=_handles_signals(caught, threads),
             received=sum(socket.received for socket in tcp),
             sent=sum(socket.sent for socket in tcp),
             ports=ports,
@@ -252,6 +252,13 @@ def _chose_to_catch(caught: int, number: int) -> bool:
     """`caught` has a bit for each signal that the process catches."""
     catches_all = all(caught >> (other - 1) & 1 for other in _BLANKET)
     return bool(caught >> (number - 1) & 1) and not catches_all
+
+
+def _handles_signals(caught: int, threads: list[Thread]) -> bool:
+    # Some shells catch SIGHUP unasked, so it says nothing of a process that waits for a child.
+    is_parent = any(source.kind == "child" for thread in threads for source in thread.sources)
+    numbers = _MESSAGES if is_parent else (*_MESSAGES, signal.SIGHUP)
+    return any(_chose_to_catch(caught, number) for number in numbers)
 
 
 def _may_have_alarm(pid: int, caught: int) -> bool:

@@ -128,6 +128,12 @@ PROGRAMS = {
     "pause with no handler": Program(
         "stuck", "", "signal.signal(signal.SIGINT, signal.SIG_DFL); signal.pause()"
     ),
+    "shell that catches SIGHUP unasked": Program(
+        "stuck", "", "signal.signal(signal.SIGHUP, print); subprocess.run(['sleep', '9999'])"
+    ),
+    "event that SIGHUP sets": Program(
+        "doubtful", "for a signal", "signal.signal(signal.SIGHUP, print)\n" + FOR_EVER
+    ),
     "stopped": Program("doubtful", "having been stopped", "os.kill(os.getpid(), signal.SIGSTOP)"),
     "shared semaphore": Program(
         "doubtful", "shares with other", "import multiprocessing as m; m.Semaphore(0).acquire()"

@@ -112,6 +112,7 @@ async def test_a_client_that_never_reads_delays_no_job(store, tmp_path, monkeypa
     async with AsyncExitStack() as later, live(store=store and tmp_path / store) as (sup, view):
         deaf = await later.enter_async_context(await dial(view))
         run, key = start(sup, talk)
+        await sup._services.store.flush()  # A job can be watched only once it is in the store.
         await deaf.send_all(head(view.api_url))
         assert (await deaf.receive_some(12)) == b"HTTP/1.1 101"
         await deaf.send_all(frame(json.dumps({"type": "watch", "job": key})))
