@@ -16,7 +16,7 @@ import os
 import sys
 import time
 
-folder, requests, prompt, child = sys.argv[1], {}, "", 0
+folder, requests, prompt, child = sys.argv[1], {}, "", None
 first = min(name for name in os.listdir(folder) if name.startswith("script"))
 with open(f"{folder}/{first}") as file:
     script = json.load(file)
@@ -53,15 +53,16 @@ for step in script:
         case ["sleep", seconds]:
             time.sleep(seconds)
         case ["spawn", command, env, own_session]:
-            child = os.posix_spawnp(
-                "sh",
+            import subprocess  # Most scripts spawn nothing, and start sooner without it.
+
+            child = subprocess.Popen(
                 ["sh", "-c", command],
-                {**os.environ, **env},
-                file_actions=[(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)],
-                **({"setsid": True} if own_session else {}),
+                env={**os.environ, **env},
+                stdout=subprocess.DEVNULL,
+                start_new_session=own_session,
             )
         case ["join"]:
-            os.waitpid(child, 0)
+            child.wait()
         case ["exit", code]:
             sys.exit(code)
 expect("the end of its input")

@@ -74,15 +74,11 @@ async def test_a_build_that_is_moved_to_the_background_is_waited_for(rig):
     assert (len(rig.times("build-end")), story.outcome.ended_background) == (1, ())
 
 
-async def test_an_idle_monitor_is_ended_after_the_answer(rig):
+async def test_an_idle_monitor_keeps_the_job_open_only_for_its_declared_time(rig):
     """Fault 7."""
-    input = {
-        "description": "mark-watch",
-        "command": IDLE,
-        "timeout_ms": 600_000,
-        "persistent": True,
-    }
+    input = {"description": "mark-watch", "command": IDLE, "timeout_ms": 8000}
     prompt = rig.plan(rig.call("watch", ("Monitor", input)))
-    story = await tell(AGENT, prompt, limits=Limits(linger=2))
-    assert (story.ending, story.outcome.ended_background) == (FINISHED, ("mark-watch",))
+    story = await tell(AGENT, prompt, limits=Limits(linger=2, total=60))
+    assert (story.ending, story.stops) == (FINISHED, [])
+    assert 8 <= story.outcome.elapsed < 40
     assert story.liveness == ["monitoring", None]
