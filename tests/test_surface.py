@@ -20,7 +20,7 @@ from click.testing import CliRunner
 
 import supervisor
 from supervisor._cli import _config, cli
-from supervisor._core import calls, decision, events, outcome
+from supervisor._core import calls, decision, events, outcome, result
 from supervisor._runtime.pooled_slot import ConversationStatus
 from supervisor._server import messages
 from supervisor._store import history, mail, tasks, view
@@ -36,6 +36,7 @@ HERE = Path(__file__).parent
 GIVEN = (
     WatchedCall, OpenCall, outcome.Tally, ConversationStatus, mail.Delivery, mail.Mail,
     tasks.TeamTask, status.TeamStatus, status.MemberStatus, status.OpenRequest,
+    result.Result, result.FileChange,
 )  # fmt: skip
 LISTED_AS = {tasks.TeamTask: "Task"}
 MADE_BY_US = (

@@ -213,7 +213,7 @@ async def test_heartbeats_come_from_a_timer_and_the_marker_goes(task, autojump_c
 
 @pytest.mark.parametrize("answer", ["silence", "refuse"])
 async def test_a_worker_that_is_cut_off_stops_at_half_the_timeout(task, autojump_clock, answer):
-    """Fault 38: the attempt is over before the server can start its replacement."""
+    """The attempt is over before the server can start its replacement."""
     await serve(task, agent := Counter(), at=10, answer=answer)
     assert agent.ended_at - task.beats[-1] == pytest.approx(30, abs=0.1)
     assert task.result is None
@@ -273,7 +273,7 @@ async def test_workers_share_one_total(task, autojump_clock):
 async def test_a_workspace_that_is_gone_stays_gone(
     task, autojump_clock, tmp_path, same_path_exists
 ):
-    """Fault 35: another machine's directory is not the same one, whatever its path."""
+    """Another machine's directory is not the same one, whatever its path."""
     task = await lose(task, Counter(), at=21)
     (tmp_path / "w").rename(tmp_path / "elsewhere")
     if same_path_exists:

@@ -16,7 +16,6 @@ ROUND = call(seconds=10), spend(input=90, output=10, cost=1.0)
 
 @pytest.mark.parametrize("cap", [{"cost": 2.5}, {"tokens": 250}, {"calls": 2}])
 async def test_a_jobs_cap_counts_across_attempts(cap, autojump_clock):
-    """Fault 45."""
     agent = Scripted(*ROUND, crash(), *ROUND, crash(), *ROUND, *ROUND, say("done"))
     roomy = {name: 10 * value for name, value in cap.items()}
     jobs = [Job("x", id="a", agent=agent, limits=cap), Job("x", id="b", agent=agent, limits=roomy)]
@@ -82,7 +81,6 @@ async def outcome_of(*steps, **options):
 
 @pytest.mark.parametrize("cycle", ["a", "ab", "abc"])
 async def test_a_fast_loop_is_warned_and_then_stopped(cycle, store, look, autojump_clock):
-    """Fault 44."""
     outcome = await outcome_of(*[call(c, 2, result="same") for c in cycle] * 100, store=store)
     assert (outcome.status, outcome.cause.kind, outcome.attempts) == ("failed", "loop", 1)
     assert outcome.calls <= (STOP_AT + 2) * len(cycle)
@@ -100,7 +98,6 @@ async def test_a_fast_loop_is_warned_and_then_stopped(cycle, store, look, autoju
     ids=["polling", "slow calls", "a changing result", "edit and test"],
 )
 async def test_what_only_looks_like_a_loop_is_left_alone(steps, store, look, autojump_clock):
-    """Fault 44's healthy twins."""
     assert (await outcome_of(*steps, store=store)).status == "succeeded"
     assert " warn " not in look("show", "j0")
 
@@ -111,7 +108,6 @@ async def test_a_tool_can_be_exempt(autojump_clock):
 
 
 async def test_no_job_starts_while_memory_is_low_and_we_say_why(monkeypatch, caplog):
-    """Fault 32."""
     worker, looks = Worker(seconds=0), []
 
     def available():

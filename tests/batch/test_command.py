@@ -54,7 +54,6 @@ def test_a_bad_file_starts_nothing(project):
 
 
 def test_a_failed_check_goes_back_to_the_agent_and_spends_an_attempt(project, look):
-    """Fault 27."""
     check = "test $(wc -l < log) = 2 || { echo one line is too few; exit 1; }"
     project.write(
         mended=("echo x >> log", {"check": check, "attempts": 2}),
@@ -118,7 +117,6 @@ def test_notify_gets_the_summary_and_its_failure_changes_nothing(project):
 
 @pytest.mark.slow
 def test_fifty_kills_lose_no_outcome_rerun_no_finished_job_and_leave_no_process(project, look):
-    """Fault 33."""
     chance, log = random.Random(50), project.folder / "log"
     ids = [f"j{number}" for number in range(600)]
     project.write(

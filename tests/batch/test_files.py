@@ -142,7 +142,6 @@ def test_a_bad_file_is_refused_with_its_line_and_name(extension, text, message):
 
 
 def test_a_raw_line_separator_stays_in_its_prompt():
-    """Fault 19."""
     [job] = parse(".jsonl", '{"id": "a", "prompt": "one\u2028two\x85three"}')
     assert job.prompt == "one\u2028two\x85three"
 

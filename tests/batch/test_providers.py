@@ -30,7 +30,6 @@ class Flaky:
 
 
 async def test_an_outage_spends_no_attempt_and_none_of_the_total(autojump_clock):
-    """Fault 40."""
     agent = Flaky(down=(100, 7200))
     result = await batch(numbered(20, agent, attempts=1, limits={"total": 600}))
     assert result.succeeded and {outcome.attempts for outcome in result.outcomes} == {1}
@@ -39,7 +38,6 @@ async def test_an_outage_spends_no_attempt_and_none_of_the_total(autojump_clock)
 
 
 async def test_one_job_tries_at_the_announced_reset_and_the_rest_ramp_up(autojump_clock):
-    """Faults 40 and 41."""
     agent = Flaky(down=(0, 3600), announces=True)
     assert (await batch(numbered(7, agent), settings={"jobs": 7})).succeeded
     assert max(agent.refused) < 1 and 3600 <= agent.served[0] <= 3602
@@ -78,7 +76,6 @@ async def test_with_the_wait_off_an_outage_is_an_ordinary_failure(autojump_clock
 
 
 async def test_a_login_failure_halts_after_one_job_has_tried_again(store, autojump_clock):
-    """Fault 42."""
     agent = Flaky("login", down=(30, 1000))
     jobs = [*numbered(12, agent, attempts=1), Job("x", id="x", agent=agent, after="j4")]
     result = await batch(jobs, store=store)
@@ -91,13 +88,11 @@ async def test_a_login_failure_halts_after_one_job_has_tried_again(store, autoju
 
 
 async def test_a_lost_race_to_refresh_a_token_halts_nothing(autojump_clock):
-    """Fault 42's healthy twin."""
     assert (await batch(numbered(8, Flaky("login", down=(0, 2)), attempts=1))).succeeded
 
 
 @pytest.mark.parametrize("kind", ["launch", "startup"])
 async def test_the_same_launch_failure_again_and_again_halts(kind, store, autojump_clock):
-    """Fault 43."""
     jobs = numbered(10, Flaky(kind, down=(0, 1000)))
     result = await batch(jobs, store=store, settings={"jobs": 1})
     assert statuses(result) == ["failed"] * 3 + ["pending"] * 7

@@ -31,7 +31,6 @@ async def test_a_failure_skips_only_what_comes_after_it(autojump_clock):
 
 
 async def test_a_stopped_batch_keeps_resumes_and_runs_the_rest(store, autojump_clock):
-    """Fault 33."""
     agent = Scripted(call("first", 10), call("second", 10), say("done"))
     jobs, heard = numbered(3, agent), []
     with trio.move_on_after(35):
@@ -93,7 +92,6 @@ async def test_a_success_does_not_outlive_the_work_that_it_was_built_on(store, a
 async def test_a_conversation_is_not_resumed_from_another_directory(
     store, tmp_path, look, autojump_clock
 ):
-    """Fault 35."""
     agent = Scripted(call("first", 10), call("second", 10), say("done"))
     jobs = numbered(2, agent)
     with trio.move_on_after(15):
@@ -134,7 +132,6 @@ async def test_a_second_copy_is_refused(store, on_disk, autojump_clock):
     ],
 )
 async def test_nothing_starts_if_one_job_could_not(fields, message, autojump_clock):
-    """Fault 43."""
     good, bad = numbered(2, worker := Worker())
     with pytest.raises(InputError, match=message):
         await batch([good, attrs.evolve(bad, **fields)])

@@ -44,7 +44,6 @@ def test_any_graph_runs_in_order_within_its_slots(data):
 
 
 async def test_starts_are_staggered_with_jitter(autojump_clock):
-    """Fault 41."""
     scheduler = Scheduler(work := Work(seconds=100), slots=10, stagger=2)
     for n in range(10):
         scheduler.add(str(n))

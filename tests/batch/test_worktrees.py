@@ -22,7 +22,6 @@ def worktree(repo, id):
 
 
 def test_each_job_has_its_own_and_a_failures_work_is_kept(project, repo):
-    """Fault 39."""
     project.write(
         a=(f"echo a > file && {GIT} commit -qam a", {"cwd": "repo"}),
         b=("echo uncommitted > file; exit 1", {"cwd": "repo"}),
@@ -37,7 +36,6 @@ def test_each_job_has_its_own_and_a_failures_work_is_kept(project, repo):
 
 
 def test_a_lock_that_a_killed_git_left_is_cleared_for_the_retry(project, repo):
-    """Fault 39."""
     dies = "touch tried $(git rev-parse --git-dir)/index.lock; exit 1"
     line = f"if test -e tried; then git add tried; else {dies}; fi"
     project.write(a=(line, {"cwd": "repo", "attempts": 2}))

@@ -91,8 +91,6 @@ def test_a_job_that_fails_exits_with_1():
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_checkpoints_ends_the_processes_and_exits(number):
-    """Fault 47."""
-
     def as_in_a_terminal():
         signal.signal(number, signal.SIG_DFL)
 

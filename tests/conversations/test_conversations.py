@@ -116,7 +116,6 @@ async def test_the_launch_command_is_stored_and_secrets_are_not(autojump_clock, 
 
 
 async def test_a_lost_history_is_recapped_but_not_from_before_a_clear(autojump_clock):
-    """Fault 34."""
     agent = puppet()
     async with open_supervisor() as sup:
         chat = await sup.conversation("chat", agent=agent)
@@ -158,7 +157,6 @@ async def test_two_tasks_that_open_one_name_share_it(autojump_clock):
 
 
 async def test_a_conversation_has_one_owner(autojump_clock, tmp_path):
-    """Fault 36."""
     async with open_supervisor(store=tmp_path / "s.db") as second:
         with trio.CancelScope() as scope:
             async with open_supervisor(store=tmp_path / "s.db") as first:

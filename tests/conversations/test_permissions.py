@@ -33,7 +33,6 @@ def person(answer, seconds=1):
     ],
 )
 async def test_only_a_clear_yes_allows_a_call(autojump_clock, permissions, ask, status):
-    """Fault 11."""
     agent = Scripted(call("rm -r build", needs_permission=True), say("ok"), permissions=permissions)
     async with open_supervisor(ask=ask) as sup:
         chat = await sup.conversation("chat", agent=agent)

@@ -60,13 +60,10 @@ async def watch(totals, meanwhile=None):
     ],
 )
 async def test_when_a_call_is_stopped(autojump_clock, totals, stop):
-    """Fault 4 and Fault 14."""
     assert (await watch(totals)).elapsed == stop
 
 
 async def test_waiting_for_a_person_stops_the_clock(autojump_clock):
-    """Fault 11."""
-
     async def ask(call):
         await trio.sleep(60)
         call.pause()

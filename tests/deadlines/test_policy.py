@@ -86,7 +86,6 @@ def test_a_mix_that_was_slow_once_is_not_judged_by_its_steps():
 
 
 def test_a_declared_timeout_is_never_cut_short():
-    """Fault 14."""
     policy = teach(Policy({}), "make", 1, 1, 1)
     assert brief(bash(policy, "make", timeout=600)) == (615, "declared")
     assert brief(bash(policy, "make", timeout=5)) == (60, "floor")

@@ -42,7 +42,6 @@ TOOLS = {"other": Profile(floor=1, cold_start=10, ceiling=20)}
 
 @pytest.mark.parametrize("timer_wakes_first", [True, False])
 async def test_a_suspension_is_charged_to_nobody_and_teaches_nothing(clock, timer_wakes_first):
-    """Fault 17."""
     async with open_watchdog(tools=TOOLS) as watchdog:
         with watchdog.call("t"):
             await clock.run_for(5)
@@ -53,7 +52,6 @@ async def test_a_suspension_is_charged_to_nobody_and_teaches_nothing(clock, time
 
 
 async def test_a_hang_is_still_stopped_after_a_suspension(clock):
-    """Fault 17."""
     async with open_watchdog(tools=TOOLS) as watchdog:
         with pytest.raises(CallTooSlowError), watchdog.call("t") as call:
             await clock.run_for(5)
@@ -65,7 +63,7 @@ async def test_a_hang_is_still_stopped_after_a_suspension(clock):
 
 @pytest.mark.slow
 async def test_a_blocked_loop_stops_no_call():
-    """Fault 17, on the real clock."""
+    """On the real clock."""
     async with open_watchdog(tools={"other": Profile(cold_start=3)}) as watchdog:
         with watchdog.call("t") as call:
             time.sleep(4)  # noqa: ASYNC251

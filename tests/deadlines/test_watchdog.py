@@ -93,7 +93,6 @@ async def test_an_error_is_a_sample_and_a_cancellation_is_not(autojump_clock):
 
 
 async def test_progress_extends_and_the_overrun_is_a_sample(autojump_clock):
-    """Fault 14."""
     async with watching() as (watchdog, decisions):
         assert await work(watchdog, 250, progress_until=250) == ("returned", 250)
         assert watchdog.call("t").deadline.srtt == 250
@@ -107,14 +106,12 @@ async def test_only_the_last_half_of_a_deadline_is_evidence(autojump_clock, unti
 
 
 async def test_the_ceiling_ignores_evidence(autojump_clock):
-    """Fault 10."""
     async with watching() as (watchdog, decisions):
         assert await work(watchdog, 9999, progress_until=9999) == ("stopped", 1000)
     assert decisions[-1].reason == "it reached its ceiling of 1000 s"
 
 
 async def test_a_busy_sibling_renews_nothing(autojump_clock):
-    """Fault 4."""
     async with watching() as (watchdog, _), trio.open_nursery() as nursery:
         nursery.start_soon(lambda: work(watchdog, 500, progress_until=500))
         assert await work(watchdog, 9999) == ("stopped", 100)
@@ -168,7 +165,6 @@ async def test_shielded_work_finishes(autojump_clock):
 
 
 async def test_a_lone_exception_comes_out_unwrapped(autojump_clock):
-    """Fault 47."""
     with pytest.raises(CallTooSlowError):
         async with watching() as (watchdog, _):
             with watchdog.call("t"):

@@ -16,7 +16,6 @@ async def run(script, prompt="Work", **job):
 
 
 async def test_stdin_is_a_whole_line_and_then_ends():
-    """Fault 1."""
     outcome = await run('read line && cat && echo "  $line"')
     assert (outcome.text, outcome.exit_code, outcome.calls) == ("  Work", 0, 0)
 
@@ -46,7 +45,6 @@ async def test_a_program_may_ignore_a_large_prompt_and_succeed_in_silence():
 
 @pytest.mark.slow
 async def test_silence_is_judged_on_its_processes():
-    """Fault 15."""
     limits = {"model_silence": 1}
     busy = await run("timeout 1.5 sh -c 'while :; do echo x > f; done'; echo done", limits=limits)
     assert (busy.text, busy.stops) == ("done", ())
@@ -56,25 +54,21 @@ async def test_silence_is_judged_on_its_processes():
 
 
 async def test_chatter_ends_at_the_total_limit():
-    """Fault 10."""
     outcome = await run("while :; do echo .; sleep 0.05; done", limits={"total": 0.5})
     assert outcome.cause.kind == "total"
 
 
 async def test_a_detached_process_that_holds_the_pipe_is_ended():
-    """Faults 8 and 30."""
     outcome = await run("setsid sleep 600 & echo $!")
     assert not psutil.pid_exists(int(outcome.text))
 
 
 async def test_a_long_answer_is_whole_and_a_full_stderr_does_not_block():
-    """Faults 9 and 19."""
     outcome = await run("yes é | head -c 900000 >&2; yes é | head -c 3000000; printf '\\377'")
     assert outcome.text == "é\n" * 1_000_000 + "\ufffd"
 
 
 async def test_an_endless_answer_is_cut_short(monkeypatch):
-    """Fault 32."""
     monkeypatch.setattr(_command, "MAX_LINE", 1 << 20)
     outcome = await run("yes")
     assert (outcome.cause.message, outcome.attempts) == ("its answer is over the limit of 1 MiB", 1)
@@ -93,7 +87,6 @@ async def test_a_setting_that_it_cannot_use_is_refused(setting):
 
 
 async def test_a_file_that_cannot_be_run_is_not_retried(tmp_path):
-    """Fault 43."""
     (program := tmp_path / "program").write_text("#!/no/such/interpreter\n")
     program.chmod(0o755)
     async with open_supervisor() as supervisor:

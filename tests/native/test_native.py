@@ -46,7 +46,6 @@ def actions(outcome):
 
 
 async def test_the_example_loses_a_hung_line_and_goes_on():
-    """Fault 4."""
     task = "$ tail -f /dev/null | cat\nThis line is prose.\n$ echo done"
     outcome = await run(EXAMPLE, task, tools={"sh": QUICK["shell"]})
     assert (outcome.text, outcome.calls, outcome.attempts) == ("done", 2, 1)
@@ -55,14 +54,12 @@ async def test_the_example_loses_a_hung_line_and_goes_on():
 
 @pytest.mark.slow
 async def test_the_example_keeps_a_line_that_is_late_but_working():
-    """Fault 14."""
     busy = "$ timeout 1.5 sh -c 'while :; do echo x > file; done'; echo done"
     outcome = await run(EXAMPLE, busy, tools={"sh": Profile(floor=1, cold_start=1)})
     assert (outcome.text, outcome.stops) == ("done", ())
 
 
 async def test_the_example_goes_on_from_its_checkpoint_after_a_crash():
-    """Fault 38."""
     outcome = await run(EXAMPLE, "$ echo once >> file\n$ kill -9 $PPID\n$ cat file")
     assert (outcome.text, outcome.attempts) == ("once", 2)
 
@@ -87,7 +84,6 @@ async def test_a_named_process_is_ended_even_if_the_agent_ignores_the_stop(own_s
 
 @pytest.mark.parametrize("pid", ["os.getpid()", "os.getppid()", "int(os.environ['OTHER'])"])
 async def test_a_pid_that_is_not_below_the_agent_is_never_touched(pid):
-    """Fault 31."""
     script = f"""
         begin()
         emit("call_start", call="1", tool="sh", command="hang", pid={pid})
@@ -121,8 +117,6 @@ async def test_what_the_agent_is_given(tmp_path):
     [("question='Colour?'", True, "blue"), ("question='Colour?'", False, None), ("", True, None)],
 )
 async def test_every_question_is_answered(fields, attended, answer):
-    """Fault 11."""
-
     async def ask(request):
         return {"Colour?": "blue"}[request.question]
 
@@ -145,20 +139,17 @@ async def test_every_question_is_answered(fields, attended, answer):
     ],
 )
 async def test_failures(script, kind, words):
-    """Faults 21 and 26."""
     outcome = await run(agent(script), attempts=1)
     assert (outcome.status, outcome.cause.kind) == ("failed", kind)
     assert words in outcome.cause.message
 
 
 async def test_an_agent_that_never_greets():
-    """Fault 2."""
     outcome = await run(agent(""), attempts=1, limits={"startup": 0.2})
     assert outcome.cause.message.endswith("while waiting for its hello")
 
 
 async def test_noise_is_passed_on_and_a_huge_line_is_read():
-    """Faults 18 and 20."""
     script = """
         print("Welcome!"); begin(); emit("telemetry"); emit("text", text=7)
         emit("thinking", text="hmm"); emit("usage", input=3, output=4, cost=0.5, model="m")
@@ -175,7 +166,6 @@ async def test_noise_is_passed_on_and_a_huge_line_is_read():
 
 
 async def test_a_loop_is_warned_of_with_a_note():
-    """Fault 44."""
     script = f"""
         begin()
         for n in range({WARN_AT}):

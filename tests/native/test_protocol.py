@@ -56,14 +56,12 @@ QUICK = {"web": Profile(floor=10, cold_start=10)}
 
 
 async def test_progress_keeps_a_late_call(autojump_clock):
-    """Fault 14."""
     working = [3, {"type": "call_progress", "call": "1"}] * 30
     outcome = await run(Canned([START, *working, END, RESULT]), tools=QUICK)
     assert (outcome.status, outcome.stops) == ("succeeded", ())
 
 
 async def test_an_agent_that_ignores_us_goes_down_the_ladder(autojump_clock):
-    """Faults 10 and 29."""
     agent = Canned([START, *[3, {"type": "heartbeat"}] * 30, END, RESULT])
     outcome = await run(agent, tools=QUICK)
     assert [stop.action for stop in outcome.stops] == ["stop", "interrupt", "end_process"]
@@ -71,8 +69,6 @@ async def test_an_agent_that_ignores_us_goes_down_the_ladder(autojump_clock):
 
 
 async def test_a_request_ends_with_its_turn(autojump_clock):
-    """Fault 22."""
-
     async def ask(request):
         await trio.sleep_forever()
 

@@ -93,7 +93,6 @@ async def test_skipped_events_fail_the_attempt_and_the_server_is_asked_to_stop()
 
 
 async def test_silence_while_creating(clock):
-    """Fault 2."""
     async with open_rig() as rig:
         run = rig.start(attempts=1)
         await (await rig.server.accept()).expect("hello")
@@ -143,7 +142,6 @@ async def test_quiet_work_outlasts_the_startup_limit(clock):
 
 
 async def test_silence_after_the_acknowledgement_and_a_stale_boundary(clock):
-    """Faults 3 and 25."""
     async with open_rig() as rig:
         run = rig.start()
         peer = await rig.server.accept()
@@ -162,7 +160,6 @@ async def test_silence_after_the_acknowledgement_and_a_stale_boundary(clock):
 
 
 async def test_an_unread_turn_is_drained_and_none_of_it_is_taken_for_ours():
-    """Fault 25."""
     async with open_rig() as rig:
         run = rig.start(resume="c1")
         with run.events() as events:
@@ -182,7 +179,6 @@ async def test_an_unread_turn_is_drained_and_none_of_it_is_taken_for_ours():
 
 
 async def test_a_retry_takes_over_a_turn_whose_acknowledgement_was_lost(clock):
-    """Fault 38."""
     async with open_rig() as rig:
         run = rig.start()
         peer = await rig.server.accept()
@@ -208,7 +204,6 @@ async def test_a_retry_takes_over_a_turn_whose_acknowledgement_was_lost(clock):
 
 
 async def test_a_conversation_that_ends_in_mid_turn_is_replaced_and_the_work_handed_over():
-    """Fault 34."""
     async with open_rig() as rig:
         run = rig.start(resume="c1")
         peer = await rig.server.accept()

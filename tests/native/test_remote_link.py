@@ -24,7 +24,6 @@ def echoing():
 
 
 async def test_ten_megabytes_go_each_way():
-    """Faults 18 and 50."""
     async with open_rig(echoing()) as rig:
         text = "x" * 10_000_000
         outcome = await rig.supervisor.run(Job(text, agent=rig.server.agent()))
@@ -45,7 +44,6 @@ async def test_a_message_over_the_limit_is_refused_once(monkeypatch):
 
 
 async def test_pongs_go_on_in_a_flood_and_leaving_in_one_cancels_nobody():
-    """Fault 50."""
     async with open_rig() as rig:
         run = rig.start()
         peer = await rig.server.accept()
@@ -70,7 +68,6 @@ async def test_leaving_does_not_wait_out_its_limit(monkeypatch):
 
 
 async def test_messages_that_make_no_sense_are_passed_over():
-    """Fault 20."""
     async with open_rig() as rig:
         run = rig.start()
         peer = await rig.server.accept()
@@ -239,7 +236,6 @@ def test_bad_settings_are_refused_before_any_connection(settings, words):
 
 
 async def test_a_jumping_clock_is_refused(autojump_clock):
-    """Fault 49."""
     async with open_supervisor() as supervisor:
         outcome = await supervisor.run(Job("Work", agent=Remote(url="ws://127.0.0.1:9")))
     assert "MockClock" in outcome.cause.message

@@ -19,18 +19,15 @@ async def sh(script, **options):
 
 
 async def test_a_child_that_reads_to_the_end_of_its_stdin_gets_one():
-    """Fault 1."""
     done = await sh("wc -c; echo oops >&2; exit 3", stdin=b"x" * 1_000_000)
     assert (done.stdout.strip(), done.stderr, done.returncode) == ("1000000", "oops", 3)
 
 
 async def test_a_child_that_never_reads_holds_nobody_up():
-    """Fault 46."""
     assert (await sh("exit 0", stdin=b"x" * 1_000_000)).returncode == 0
 
 
 async def test_writes_from_many_tasks_stay_whole():
-    """Fault 46."""
     child, lines = shell("cat"), [bytes([65 + n]) * 200_000 for n in range(8)]
 
     async def write(line):
@@ -45,14 +42,12 @@ async def test_writes_from_many_tasks_stay_whole():
 
 
 async def test_both_streams_are_drained_and_only_their_ends_kept():
-    """Fault 9. Fault 21."""
     done = await sh("seq 200000 >&2; seq 200000", keep=7)
     assert done.stdout == "200000\n"
     assert done.stderr.endswith("200000") and len(done.stderr) <= STDERR_TAIL
 
 
 async def test_it_has_its_own_session_and_no_terminal_or_pager():
-    """Fault 5. Fault 31."""
     script = 'echo "$GIT_PAGER $GIT_TERMINAL_PROMPT $(true 2>/dev/null </dev/tty && echo tty)"; cat'
     child = Child(["sh", "-c", script], env=child_environment({}), cwd="/")
     async with running(child) as output:
@@ -95,7 +90,6 @@ async def test_an_app_that_blocks_sigchld_still_hears_of_an_exit():
     ],
 )
 async def test_a_failed_start_says_why(argv, cwd, number):
-    """Fault 43."""
     with pytest.raises(OSError) as caught:
         await run_briefly(argv, env=os.environ, cwd=cwd)
     assert (caught.value.errno, caught.value.filename) == (number, argv[0])

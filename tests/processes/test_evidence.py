@@ -64,7 +64,6 @@ async def look(script, cwd="/", *, enough=None, seconds=0.1):
     ids=["computes", "has short-lived children", "writes", "reads"],
 )
 async def test_work_is_seen(script, enough, reason, tmp_path):
-    """Fault 14."""
     evidence = await look(script, tmp_path, enough=enough)
     assert evidence.state == "working" and reason in evidence.reason
 
@@ -80,7 +79,6 @@ async def test_work_is_seen(script, enough, reason, tmp_path):
     ids=["worked earlier", "waits for input", "is stopped", "holds an event loop's socket pair"],
 )
 async def test_idleness_is_seen(script):
-    """Fault 5."""
     evidence = await look(script)
     assert (evidence.state, evidence.listening) == ("idle", False)
     assert evidence.processes
@@ -108,7 +106,6 @@ async def test_a_server_with_no_client_is_idle_and_listening():
 
 
 async def test_a_call_owns_its_session_and_descendants_and_nothing_else(tmp_path):
-    """Fault 4. Fault 31."""
     call = "(sleep 601 >/dev/null &); setsid sleep 602 >/dev/null & exec sleep 603"
     child = shell(f"setsid sh -c '{call}' >a & setsid sleep 604 >b & exec sleep 605 >a", tmp_path)
 

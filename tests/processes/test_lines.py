@@ -11,7 +11,6 @@ pieces = st.sampled_from([b"\n", b"\r", b"a", b"bcd", "\u2028".encode(), b"\x85"
 
 @given(st.lists(st.lists(pieces).map(b"".join)), st.integers(1, 12))
 def test_lines_do_not_depend_on_how_the_bytes_arrive(chunks, limit):
-    """Fault 18. Fault 19. Fault 21."""
     splitter = LineSplitter(limit)
     lines = [line for chunk in chunks for line in splitter.feed(chunk)] + [splitter.finish()]
     whole = b"".join(chunks).split(b"\n")

@@ -58,7 +58,6 @@ def family(tmp_path):
 
 
 async def test_cancelling_ends_every_kind_of_grandchild(family):
-    """Fault 30. Fault 46."""
     child = shell(family.script(), family.folder)
     async with running(child):
         await family.assemble()
@@ -66,7 +65,6 @@ async def test_cancelling_ends_every_kind_of_grandchild(family):
 
 
 async def test_an_agent_that_dies_first_takes_them_with_it(family):
-    """Fault 8. Fault 30."""
     child = shell(family.script(), family.folder)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(child.run, print)
@@ -76,7 +74,6 @@ async def test_an_agent_that_dies_first_takes_them_with_it(family):
 
 
 async def test_a_killed_supervisor_leaves_none(family):
-    """Fault 30. Fault 33."""
     code = (
         "import os, sys, trio; from supervisor._os.child import Child;"
         "trio.run(Child(['sh', '-c', sys.argv[1]], env=os.environ, cwd='.').run, print)"
@@ -96,7 +93,7 @@ async def test_a_killed_supervisor_leaves_none(family):
 async def test_the_mark_finds_all_but_an_unmarked_daemon_when_the_reaper_is_killed(
     family, monkeypatch
 ):
-    """Fault 8. The one that escapes holds the pipes, and we return all the same."""
+    """The one that escapes holds the pipes, and we return all the same."""
     monkeypatch.setattr(child_module, "DRAIN_SECONDS", 0.05)
     child = shell(family.script(), family.folder)
     async with trio.open_nursery() as nursery:
@@ -133,7 +130,6 @@ async def test_with_no_subreaper_only_an_unmarked_daemon_escapes(family, monkeyp
 
 
 async def test_a_sweep_for_one_mark_spares_another_tree():
-    """Fault 31."""
     mark = mark_for(secrets.token_hex(8))
     ours, theirs = shell("exec sleep 600", mark=mark), shell("exec sleep 600", mark=f"{mark}0")
     async with running(ours), running(theirs):
@@ -143,7 +139,7 @@ async def test_a_sweep_for_one_mark_spares_another_tree():
 
 
 async def test_sigterm_comes_first_and_its_last_words_are_read():
-    """Fault 39. They fill the pipe, so that an agent which is not read could not finish."""
+    """They fill the pipe, so that an agent which is not read could not finish."""
     child = shell("trap 'seq 50000; exit 0' TERM; echo ready; while :; do sleep 0.02; done")
     async with running(child) as output:
         await until(lambda: output)
@@ -160,7 +156,6 @@ async def test_a_tree_that_forks_while_it_is_ended_is_ended():
 
 
 async def test_a_tool_that_signals_its_group_reaches_neither_the_reaper_nor_us():
-    """Fault 31."""
     child = shell("kill -USR1 0")
     await child.run(print)
     assert child.returncode == -signal.SIGUSR1

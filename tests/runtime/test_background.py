@@ -10,7 +10,6 @@ def liveness(played):
 
 
 async def test_an_idle_server_is_ended_after_the_answer_and_the_job_succeeds(autojump_clock):
-    """Fault 7."""
     played = await play(background("npm start"), call("curl", 100), say("It serves."))
     outcome = played.outcome
     assert (outcome.status, outcome.ended_background) == ("succeeded", ("npm start",))
@@ -19,7 +18,6 @@ async def test_an_idle_server_is_ended_after_the_answer_and_the_job_succeeds(aut
 
 
 async def test_a_background_shell_that_works_runs_on(autojump_clock):
-    """Fault 23."""
     outcome = (await play(background("make", 500, looks="working"), say("Started."))).outcome
     assert (outcome.status, outcome.ended_background, outcome.elapsed) == ("succeeded", (), 503)
 
@@ -41,7 +39,6 @@ async def test_a_background_shell_does_not_excuse_a_silent_model(autojump_clock)
 
 
 async def test_a_job_waits_for_its_subagent(autojump_clock):
-    """Fault 23."""
     played = await play(background("review", 400, kind="agent"), say("Launched."))
     assert (played.outcome.status, played.outcome.elapsed) == ("succeeded", 403)
     assert (liveness(played), played.actions) == (["working", None], [])

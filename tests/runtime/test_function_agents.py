@@ -42,7 +42,6 @@ async def test_progress_spares_a_call(autojump_clock):
 
 
 async def test_a_siblings_progress_is_no_evidence(autojump_clock):
-    """Fault 4."""
     ends = {}
 
     async def fetch(ctx, name, healthy):

@@ -17,7 +17,6 @@ async def test_a_healthy_job_is_left_alone(autojump_clock):
 
 
 async def test_an_idle_call_is_stopped_at_its_deadline_and_the_turn_goes_on(autojump_clock):
-    """Fault 4."""
     played = await play(hang("git push"), say("Pushed another way."))
     [stop] = played.outcome.stops
     assert (stop.action, stop.at, stop.evidence.state) == ("stop", 135, "idle")
@@ -27,7 +26,6 @@ async def test_an_idle_call_is_stopped_at_its_deadline_and_the_turn_goes_on(auto
 
 
 async def test_a_long_call_that_is_seen_working_is_spared(autojump_clock):
-    """Fault 14."""
     played = await play(call("make", 3000, looks="working"), say("Built."))
     assert (played.outcome.status, played.outcome.stops) == ("succeeded", ())
     assert set(played.actions) == {"extend"}
@@ -39,7 +37,6 @@ async def test_the_ceiling_ignores_evidence(autojump_clock):
 
 
 async def test_a_declared_timeout_is_honoured(autojump_clock):
-    """Fault 14."""
     played = await play(call("pytest", 590, timeout=600), say("Passed."))
     assert played.actions == []
 
@@ -50,7 +47,6 @@ async def test_a_call_with_no_evidence_gets_twice_its_deadline(autojump_clock):
 
 
 async def test_a_call_that_survives_its_stop_costs_the_turn(autojump_clock):
-    """Fault 29."""
     steps = call("ls", result="found-it"), hang("ssh box", yields_to="interrupt"), say("Done.")
     played = await play(*steps)
     assert (played.when("stop"), played.when("interrupt")) == ([136], [141])
@@ -60,7 +56,6 @@ async def test_a_call_that_survives_its_stop_costs_the_turn(autojump_clock):
 
 
 async def test_a_call_that_survives_the_interrupt_costs_the_process(autojump_clock):
-    """Faults 29 and 38."""
     played = await play(call("ls"), hang("ssh box", yields_to="nothing"), say("Done."))
     assert played.actions == ["stop", "interrupt", "end_process", "retry"]
     assert (played.outcome.status, played.outcome.attempts) == ("succeeded", 2)
@@ -77,7 +72,6 @@ async def test_stops_have_their_own_cap_in_each_attempt(autojump_clock):
 
 
 async def test_a_stalled_model_is_interrupted(autojump_clock):
-    """Fault 3."""
     played = await play(call("ls"), stall(), say("Done."))
     assert played.when("interrupt") == [901]
     assert (played.outcome.status, played.outcome.attempts) == ("succeeded", 1)
@@ -85,7 +79,6 @@ async def test_a_stalled_model_is_interrupted(autojump_clock):
 
 @pytest.mark.parametrize("pause", [stall(205), stall(899), think(3000)])
 async def test_compaction_and_long_thought_are_no_stall(pause, autojump_clock):
-    """Faults 12 and 13."""
     played = await play(call("ls"), pause, say("Done."))
     assert (played.outcome.status, played.actions) == ("succeeded", [])
 
@@ -94,21 +87,18 @@ async def test_compaction_and_long_thought_are_no_stall(pause, autojump_clock):
 async def test_the_silence_limit_doubles_so_that_a_slow_phase_gets_through(
     yields_to, autojump_clock
 ):
-    """Fault 12."""
     played = await play(stall(yields_to=yields_to), stall(1700), say("Done."))
     assert played.outcome.status == "succeeded"
     assert played.when("interrupt") == [900]
 
 
 async def test_chatter_is_not_speech(autojump_clock):
-    """Fault 10."""
     played = await play(chatter(every=30), say("Done."))
     assert played.when("interrupt") == [900]
     assert len(played.of(event.Diagnostic)) >= 30
 
 
 async def test_nothing_extends_the_total(autojump_clock):
-    """Fault 10."""
     played = await play(say("Starting."), think(10_000), limits=Limits(total=5000))
     outcome = played.outcome
     assert (outcome.status, outcome.cause.kind, outcome.elapsed) == ("failed", "total", 5000)

@@ -10,7 +10,6 @@ RISKY = call("rm -r build", needs_permission=True)
 
 @pytest.mark.parametrize("permissions", [None, "deny", "ask", "forward"])
 async def test_with_no_one_to_allow_it_a_call_is_denied_at_once(permissions, autojump_clock):
-    """Faults 11 and 27."""
     outcome = (await play(RISKY, say("I could not."), permissions=permissions)).outcome
     assert (outcome.status, outcome.text, outcome.elapsed) == ("blocked", "I could not.", 0)
     assert "rm -r build" in outcome.cause.message
@@ -26,8 +25,6 @@ async def test_a_later_call_that_fails_does_not(autojump_clock):
 
 
 async def test_the_calls_clock_stops_while_a_person_decides(autojump_clock):
-    """Fault 11."""
-
     async def person(request):
         await trio.sleep(800)
         return request.call.command == "rm -r build"

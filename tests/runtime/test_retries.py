@@ -28,7 +28,7 @@ async def test_the_checkpoint_accumulates(autojump_clock):
 
 @pytest.mark.parametrize(("code", "expected"), [(3, (3, None)), (-11, (None, 11))])
 async def test_attempts_run_out(code, expected, autojump_clock):
-    """Fault 31: a death that we did not cause is a crash, and no stop of ours."""
+    """A death that we did not cause is a crash, and no stop of ours."""
     outcome = (await play(*[crash(code)] * 3)).outcome
     assert (outcome.status, outcome.attempts, outcome.stops) == ("failed", 3, ())
     assert (outcome.cause.kind, outcome.cause.retryable) == ("crash", True)
@@ -43,7 +43,6 @@ async def test_backoff_doubles_with_jitter(autojump_clock):
 
 
 async def test_a_job_can_forbid_retries(autojump_clock):
-    """Fault 38."""
     played = await play(call("send-mail"), crash(), say("Done."), job={"attempts": 1})
     assert (played.outcome.status, len(played.agent.messages)) == ("failed", 1)
 
@@ -64,7 +63,6 @@ async def test_an_unclassified_failure_is_retried(autojump_clock):
 
 
 async def test_a_resume_that_finds_no_conversation_spends_no_attempt(autojump_clock):
-    """Faults 34 and 35."""
     steps = call("one"), crash(), say("Stray."), fail("conversation_gone"), say("Done.")
     played = await play(*steps, retry=Retry(attempts=2))
     assert (played.outcome.status, played.outcome.attempts) == ("succeeded", 2)
@@ -76,7 +74,6 @@ async def test_a_resume_that_finds_no_conversation_spends_no_attempt(autojump_cl
 
 
 async def test_a_poisoned_history_is_abandoned(autojump_clock):
-    """Fault 37."""
     played = await play(call("one"), crash(), fail("rejected"), say("Done."))
     assert played.outcome.status == "succeeded"
     assert played.actions.count("start_fresh") == 1
@@ -102,7 +99,6 @@ async def test_nor_is_doing_nothing_after_an_interrupt(autojump_clock):
 
 
 async def test_an_outage_spends_no_attempt_and_none_of_the_total(autojump_clock):
-    """Fault 40."""
     played = await play(
         call("one"),
         fail("provider", resets_at=1_003_601),
@@ -126,14 +122,12 @@ async def test_the_wait_for_a_provider_has_a_limit_and_an_off_switch(autojump_cl
 
 
 async def test_spending_adds_up_across_attempts(autojump_clock):
-    """Fault 45."""
     paid = spend(input=10, output=5, cost=0.25)
     outcome = (await play(paid, crash(), paid, say("Done."))).outcome
     assert (outcome.tokens.total, outcome.cost) == (30, 0.5)
 
 
 async def test_a_cost_with_an_unknown_part_is_unknown(autojump_clock):
-    """Fault 45."""
     outcome = (await play(spend(input=10), crash(), spend(cost=0.25), say("Done."))).outcome
     assert (outcome.tokens.total, outcome.cost) == (10, None)
 
@@ -204,7 +198,6 @@ class SlowToStart(Agent):
 
 
 async def test_an_agent_that_never_acknowledges_gets_the_plain_prompt_again(autojump_clock):
-    """Fault 2."""
     played = await play(agent=SlowToStart(1e6))
     assert (played.outcome.cause.kind, played.when("end_process")[0]) == ("startup", 120)
     assert "loading plugins" in played.outcome.cause.message
@@ -212,5 +205,4 @@ async def test_an_agent_that_never_acknowledges_gets_the_plain_prompt_again(auto
 
 
 async def test_a_slow_start_is_no_hang(autojump_clock):
-    """Fault 2."""
     assert (await play(agent=SlowToStart(110))).outcome.status == "succeeded"

@@ -55,7 +55,6 @@ async def test_only_a_late_call_costs_a_task(autojump_clock):
 
 
 async def test_a_lone_exception_cancels_the_jobs_and_comes_out_unwrapped(autojump_clock):
-    """Fault 47."""
     with pytest.raises(KeyError):
         async with open_supervisor() as supervisor:
             run = supervisor.start(slow_job())
@@ -81,8 +80,6 @@ class Broken(Agent):
 
 
 async def test_a_failure_is_a_value_and_never_a_siblings_crash(autojump_clock):
-    """Fault 47."""
-
     async def raises(ctx):
         raise KeyError("no such thing")
 
@@ -125,7 +122,6 @@ async def test_a_run_under_the_mock_clock_is_reproducible(autojump_clock):
 
 
 async def test_a_subscriber_can_leave_early(autojump_clock):
-    """Fault 48."""
     async with open_supervisor() as supervisor:
         run = supervisor.start(slow_job())
         async with supervisor.events() as events:
@@ -139,8 +135,6 @@ async def test_a_subscriber_can_leave_early(autojump_clock):
 async def test_a_subscriber_that_never_reads_holds_up_nothing_and_is_told_what_it_missed(
     autojump_clock,
 ):
-    """Fault 9."""
-
     async def talker(ctx):
         for _ in range(BUFFER + 50):
             ctx.say("x")
@@ -162,7 +156,6 @@ async def test_the_events_of_a_finished_run_are_only_its_end(autojump_clock):
 
 
 async def test_a_store_on_disk_does_not_let_mock_time_jump(tmp_path, autojump_clock):
-    """Fault 49."""
     played = await play(call("ls"), say("Done."), store=tmp_path / "store.db")
     assert (played.outcome.status, trio.current_time()) == ("succeeded", 1)
 

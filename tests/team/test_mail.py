@@ -121,7 +121,6 @@ async def test_a_clear_repeats_a_pointer_that_was_not_acted_on(autojump_clock, w
 
 
 async def test_an_agent_that_dies_on_every_start_is_left_dead(autojump_clock, world):
-    """Fault 43."""
     agent = puppet(world.reader, broken=True)
     async with world.open({"a": agent}, kill=True) as team:
         await team.mail("a", "one")

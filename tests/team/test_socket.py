@@ -230,7 +230,6 @@ def test_serve_names_what_is_wrong_with_a_config(tmp_path, config, why):
 
 
 async def test_serve_outlives_a_kill_and_stops_on_a_signal(path, tmp_path):
-    """Fault 33."""
     work = f"echo $$ >> {tmp_path}/pids; test -e {tmp_path}/go || exec sleep 600; echo built"
     (tmp_path / "c.toml").write_text(
         f"[agents.sh]\nkind = 'command'\ncommand = ['sh', '-c', '{work}']\n"

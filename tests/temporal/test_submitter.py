@@ -39,7 +39,6 @@ def test_outcomes_are_those_of_one_machine(rig):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_submitting_again_attaches(rig, number):
-    """Fault 33."""
     jobs = {"quick": "one", "slow": "wait", "last": {"prompt": "two", "after": ["slow"]}}
     batch = rig.submit(jobs)
     until(lambda: "no worker serves" in batch.stderr)
@@ -79,7 +78,6 @@ def test_a_changed_prompt_replaces_the_run(rig):
 
 
 def test_a_logged_out_job_goes_on_from_its_checkpoint(rig):
-    """Fault 42."""
     rig.worker("a")
     jobs = {"job": {"prompt": "one login two", "attempts": 1}}
     assert rig.submit(jobs).outcomes(1)["job"]["cause"]["kind"] == "login"
@@ -96,7 +94,6 @@ def test_an_agent_that_the_worker_lacks_is_named(rig):
 
 @pytest.mark.parametrize("how", ["supervisor", "cancel", "terminate"])
 def test_cancelling_reaches_the_agents_processes(rig, how):
-    """Fault 30."""
     rig.worker("a")
     batch = rig.submit({"job": "one wait", "next": {"prompt": "two", "after": ["job"]}})
     until(lambda: len(rig.processes("a")) > 1 and "wait" in calls(rig))

@@ -20,7 +20,6 @@ def begin(rig, jobs=None, **worker):
 
 
 def test_a_killed_workers_job_is_finished_from_its_checkpoint(rig):
-    """Fault 33."""
     first, batch = begin(rig)
     rig.worker("b")
     recorded = json.dumps(rig.heartbeat("job"))
@@ -38,7 +37,7 @@ def test_a_killed_workers_job_is_finished_from_its_checkpoint(rig):
 
 
 def test_a_stopped_worker_hands_over_at_once_and_spends_nothing(rig):
-    """Fault 35: the next worker has another directory at the same path."""
+    """The next worker has another directory at the same path."""
     first, batch = begin(rig, {"job": {"prompt": TASK, "attempts": 1}})
     first.process.terminate()
     assert first.wait() == 143 and not rig.processes("a")
@@ -54,7 +53,6 @@ def test_a_stopped_worker_hands_over_at_once_and_spends_nothing(rig):
 
 
 def test_a_worker_that_is_cut_off_stops_before_another_starts(rig):
-    """Fault 38."""
     with open_proxy(rig.address) as proxy:
         first, batch = begin(rig, address=proxy.address)
         second = rig.worker("b")

@@ -28,7 +28,6 @@ def start_hang(supervisor):
 
 @pytest.mark.parametrize(("verb", "text"), [("approve", "allowed"), ("deny", "denied")])
 async def test_a_call_is_approved_or_denied_once(verb, text):
-    """Fault 11."""
     async with live() as (supervisor, view), connect(view) as client:
         run, key = start(supervisor, deploy)
         request = await client.first("requests")

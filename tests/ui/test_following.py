@@ -179,7 +179,6 @@ async def test_a_full_report_keeps_what_went_wrong(autojump_clock, monkeypatch):
 
 
 async def test_a_job_whose_supervisor_died_is_known_as_such(tmp_path):
-    """Fault 33."""
     async with live(store=tmp_path / "store.db") as (supervisor, server):
         store = supervisor._services.store
         for key in ("alive", "dead"):

@@ -88,7 +88,7 @@ async def test_an_exception_from_the_block_comes_out_as_itself(tmp_path):
 
 @pytest.mark.parametrize("store", [None, "store.db"])
 async def test_a_client_that_never_reads_delays_no_job(store, tmp_path, monkeypatch):
-    """Fault 50. The job runs to its end while the server is stuck in a send to that client."""
+    """The job runs to its end while the server is stuck in a send to that client."""
     blocked, send_all = [], web._Throttled.send_all
 
     async def spy(self, data):
@@ -146,7 +146,6 @@ async def test_one_that_ignores_pings_is_dropped_and_one_that_answers_is_kept(mo
     ],
 )
 async def test_a_broken_client_cancels_nothing(data):
-    """Fault 50."""
     release = trio.Event()
 
     async def wait(ctx):
@@ -180,7 +179,6 @@ async def test_bad_requests_get_an_error_status():
 
 
 async def test_a_bug_in_serving_one_client_ends_only_that_client(monkeypatch, caplog):
-    """Fault 50."""
     monkeypatch.setattr(queries, "recent_calls", lambda db: 1 / 0)
     async with live() as (_, view), connect(view) as first, connect(view) as second:
         await first.socket.send_message('{"type": "tools"}')
