@@ -214,6 +214,7 @@ def test_the_plots_show_the_estimates_that_the_cli_lists(page, tmp_path):
         choice = page.get_by_label("Command").locator("option", has_text="shell: make in")
         page.get_by_label("Command").select_option(choice.get_attribute("value"))
         caption = page.locator("figcaption")
+        expect(caption).to_have_count(1)
         expect(caption).to_contain_text("4 calls \u00b7 median 40 s")
         expect(caption).to_contain_text(f"next deadline {minutes} min {seconds} s")
 

@@ -31,7 +31,6 @@ ANOTHER_TURN = [1, init(), result(origin={"kind": "task-notification"})]
 
 
 async def test_the_first_result_is_not_the_end(autojump_clock):
-    """Fault 23."""
     steps = [background_agent("a"), background_shell("s"), result("started"), 500]
     steps += [task_is("a", "completed"), 1, task_is("s", "completed"), ANOTHER_TURN]
     story = await tell(played([begin(), steps]))
@@ -40,7 +39,6 @@ async def test_the_first_result_is_not_the_end(autojump_clock):
 
 
 async def test_a_server_that_outlives_the_answer_is_ended_and_listed(autojump_clock):
-    """Fault 7."""
     agent = played([begin(), background_shell("s"), result()])
     story = await tell(agent)
     assert (story.ending, story.outcome.ended_background) == (DONE, ("s",))
@@ -96,7 +94,6 @@ async def test_the_agents_death_clears_all_and_the_next_attempt_hears_who_was_cu
 
 
 async def test_a_hung_call_in_a_subagent_is_stopped_alone(autojump_clock):
-    """Fault 4."""
     inner = [starts("c", agent="a"), task("t", "c", parent_task_id="a"), stopped("c", "t")]
     steps = [background_agent("a"), result("started"), inner, task_is("a", "completed")]
     story = await tell(played([begin(), steps, ANOTHER_TURN]))
@@ -112,7 +109,6 @@ async def test_a_silent_subagent_is_stopped_and_its_parent_told(autojump_clock):
 
 
 async def test_a_subagent_that_keeps_talking_is_spared_and_its_words_are_its_own(autojump_clock):
-    """Fault 14."""
     talk = [400, says("still reading", agent_id="a", parent_tool_use_id="call-a")] * 5
     steps = [background_agent("a"), result("started"), talk, task_is("a", "completed")]
     story = await tell(played([begin(), steps, ANOTHER_TURN]))
@@ -121,7 +117,6 @@ async def test_a_subagent_that_keeps_talking_is_spared_and_its_words_are_its_own
 
 
 async def test_a_forked_skill_is_a_subagent_and_no_quick_tool(autojump_clock):
-    """Fault 14."""
     steps = [starts("k", "Skill", skill="review"), task("a", "k", "local_agent"), 500]
     story = await tell(played([begin(), steps, task_is("a", "completed"), ends("k"), result()]))
     assert (story.ending, story.stops) == (DONE, [])

@@ -55,7 +55,6 @@ def contexts(agent):
 async def test_a_call_has_its_kind_and_its_declared_timeout(
     tool, input, kind, seconds, autojump_clock
 ):
-    """Fault 14."""
     story = await tell(played([begin(), starts("c", tool, **input), ends("c"), result()]))
     [started] = story.of(event.CallStarted)
     assert (started.call.kind, started.deadline.seconds) == (kind, seconds)
@@ -68,7 +67,6 @@ async def test_a_queued_call_is_not_yet_running(autojump_clock):
 
 
 async def test_only_the_hung_call_is_stopped_and_its_heartbeat_does_not_save_it(autojump_clock):
-    """Fault 4. Fault 10."""
     beat = {"type": "tool_progress", "tool_use_id": "a-heartbeat-0", "parent_tool_use_id": "a"}
     both = [starts("a"), starts("b"), task("t", "a"), [30, beat] * 4, ends("b"), [30, beat] * 4]
     agent = played([begin(), both, stopped("a", "t"), result()])
@@ -95,7 +93,7 @@ async def test_with_no_hook_the_reason_goes_in_a_message_unless_the_call_finishe
     "start", [starts("a"), starts("a", "WebFetch"), [starts("a"), task("t", "a")]]
 )
 async def test_a_call_that_cannot_be_stopped_alone_costs_the_turn(start, autojump_clock):
-    """Fault 29. An unknown task id gets a success too, so only the call's end counts."""
+    """An unknown task id gets a success too, so only the call's end counts."""
     cut = ends("a", "rejected", True, meta={"call_ended": "stopped_during_run"})
     story = await tell(
         played([begin(), start, wait("interrupt"), cut, INTERRUPTED, begin(), result()])
@@ -117,7 +115,6 @@ async def test_a_hung_mcp_call_restarts_its_server_and_bystanders_are_told(autoj
 
 
 async def test_events_that_do_not_pair_up_are_tolerated(autojump_clock):
-    """Fault 22."""
     odd = [ends("never-started"), starts("twice"), starts("twice"), ends("twice"), ends("twice")]
     odd += [announced("refused", "dropped"), ends("refused", "bad input", True), starts("no-end")]
     story = await tell(played([begin(), odd, result()]))
@@ -163,7 +160,6 @@ async def test_a_doubtful_call_is_handed_back_with_the_reason_and_is_no_timeout(
 
 
 async def test_every_request_is_answered_even_if_it_cannot_be_read(autojump_clock):
-    """Fault 11."""
     bad = [request("hook_callback"), request("can_use_tool"), request("novelty")]
     agent = played([begin(), bad, result()], permissions="allow")
     story = await tell(agent)
@@ -177,7 +173,6 @@ async def test_every_request_is_answered_even_if_it_cannot_be_read(autojump_cloc
     [("allow", "allow", "succeeded"), ("deny", "deny", "blocked"), ("ask", "deny", "blocked")],
 )
 async def test_permission_is_answered_by_policy(permissions, behavior, status, autojump_clock):
-    """Fault 11. Fault 27."""
     steps = [begin(), asks("c"), ends("c", error=behavior == "deny"), result()]
     agent = played(steps, permissions=permissions)
     assert (await tell(agent)).outcome.status == status
@@ -197,14 +192,11 @@ async def test_permission_is_answered_by_policy(permissions, behavior, status, a
 async def test_its_own_denial_blocks_the_job_unless_a_later_call_succeeds(
     denial, then, status, autojump_clock
 ):
-    """Fault 27."""
     story = await tell(played([begin(), starts("c"), denial, then, result()]))
     assert story.outcome.status == status
 
 
 async def test_a_calls_clock_stops_while_a_person_decides(autojump_clock):
-    """Fault 11."""
-
     async def slow_yes(request):
         await trio.sleep(800)
         return request.call.command == "run c"
@@ -248,7 +240,6 @@ async def test_a_call_over_the_cap_is_held_back(autojump_clock):
 
 
 async def test_a_run_of_identical_errors_is_warned_about_and_then_ended(autojump_clock):
-    """Fault 24."""
     same = [[starts(f"c{i}", command="x"), ends(f"c{i}", "closed", True), 1] for i in range(100)]
     agent = played([begin(), same])
     assert (await tell(agent)).ending == ("failed", "loop")

@@ -41,7 +41,6 @@ def is_gone(pid_file):
 
 
 async def test_the_job_sets_the_model_directory_environment_and_arguments(tmp_path, monkeypatch):
-    """Fault 15. Fault 43."""
     monkeypatch.setenv("CLAUDECODE", "1")
     fake = Fake(tmp_path, [begin(), result()], permissions="allow", env={"A": "agent", "B": "b"})
     job = {"model": "--odd", "cwd": tmp_path, "env": {"A": "job"}, "args": ["--effort", "low"]}
@@ -71,7 +70,6 @@ async def test_a_scrubbed_environment_keeps_only_what_it_needs(tmp_path, monkeyp
 
 
 async def test_an_image_is_attached_again_after_a_crash(tmp_path):
-    """Fault 31. Fault 36. Fault 45."""
     (tmp_path / "shot.png").write_bytes(PNG)
     first = [begin(), starts("c"), "os.killpg(0, signal.SIGKILL)"]
     fake = Fake(tmp_path, first, [begin(), result()])
@@ -87,7 +85,6 @@ async def test_an_image_is_attached_again_after_a_crash(tmp_path):
 
 
 async def test_a_line_over_the_limit_is_skipped_and_one_below_it_is_read(tmp_path):
-    """Fault 18."""
     below = f"emit({ends('c', 'BIG')!r})".replace("'BIG'", "'x' * (11 << 20)")
     over = raw("b'{' * ((64 << 20) + 1) + b'\\n'")
     story = await tell(Fake(tmp_path, [begin(), starts("c"), over, below, result()]).agent)
@@ -96,7 +93,6 @@ async def test_a_line_over_the_limit_is_skipped_and_one_below_it_is_read(tmp_pat
 
 
 async def test_noise_on_either_stream_is_gone_past(tmp_path):
-    """Fault 9. Fault 20."""
     noise = ["sys.stderr.write('x' * 5_000_000)", raw(b"Welcome \xff\r\n\n[1]\n"), {"type": "new"}]
     story = await tell(Fake(tmp_path, [noise, begin(), result()]).agent)
     assert story.ending == DONE
@@ -108,7 +104,6 @@ async def test_noise_on_either_stream_is_gone_past(tmp_path):
 
 
 async def test_a_character_split_between_writes_is_whole(tmp_path):
-    """Fault 19."""
     text = "a\u2028b\u2029c\x85é"
     line = json.dumps(result(text), ensure_ascii=False).encode() + b"\n"
     cut = line.index("é".encode()) + 1
@@ -118,7 +113,6 @@ async def test_a_character_split_between_writes_is_whole(tmp_path):
 
 @pytest.mark.parametrize(("cut", "ending"), [(None, DONE), (-9, ("failed", "crash"))])
 async def test_a_last_line_needs_no_newline_but_must_be_whole(tmp_path, cut, ending):
-    """Fault 21."""
     line = json.dumps(result()).encode()[:cut]
     story = await tell(Fake(tmp_path, [begin(), raw(line), exit(0)]).agent, job={"attempts": 1})
     assert story.ending == ending
@@ -126,20 +120,17 @@ async def test_a_last_line_needs_no_newline_but_must_be_whole(tmp_path, cut, end
 
 
 async def test_a_bad_exit_code_after_the_answer_changes_nothing(tmp_path):
-    """Fault 26."""
     outcome = (await tell(Fake(tmp_path, [begin(), result(), exit(3)]).agent)).outcome
     assert (outcome.status, outcome.exit_code) == ("succeeded", 3)
 
 
 async def test_a_refused_flag_is_quoted(tmp_path):
-    """Fault 43."""
     story = await tell(Fake(tmp_path, [exit("error: unknown option")]).agent, job={"attempts": 1})
     assert story.outcome.status == "failed"
     assert "unknown option" in story.outcome.cause.message
 
 
 async def test_a_child_that_stays_after_its_answer_is_ended_with_its_shells(tmp_path, monkeypatch):
-    """Fault 7. Fault 30."""
     monkeypatch.setattr("supervisor.agents._process.EXIT_SECONDS", 0.1)
     story = await tell(Fake(tmp_path, [begin(), runs("sleep 600"), result(), 600]).agent)
     assert (story.ending, story.outcome.signal) == (DONE, signal.SIGTERM)
@@ -147,7 +138,7 @@ async def test_a_child_that_stays_after_its_answer_is_ended_with_its_shells(tmp_
 
 
 async def test_an_idle_shell_is_stopped_while_its_busy_sibling_goes_on(tmp_path):
-    """Fault 4. Fault 5. The agent does nothing to the process, so we must."""
+    """The agent does nothing to the process, so we must."""
     steps = [runs("exec sleep 600"), runs("while :; do echo; sleep 0.02; done", "u")]
     steps += [starts("b"), task("u", "b"), starts("a"), task("t", "a"), stopped("a", "t")]
     steps += ["os.waitpid(int(open(folder + '/t').read()), 0); assert p.poll() is None", ends("b")]
@@ -159,7 +150,6 @@ async def test_an_idle_shell_is_stopped_while_its_busy_sibling_goes_on(tmp_path)
 
 @pytest.mark.parametrize(("redirect", "known"), [("", []), ("exec >log 2>&1;", [task("t", "c")])])
 async def test_work_is_seen_with_no_task_or_no_output_file(tmp_path, redirect, known):
-    """Fault 14."""
     work = runs(f"{redirect} for i in $(seq 30); do echo; sleep 0.03; done")
     fake = Fake(tmp_path, [begin(), work, starts("c"), known, "p.wait()", ends("c"), result()])
     story = await tell(fake.agent, job={"cwd": tmp_path}, tools=QUICK)

@@ -126,7 +126,6 @@ def damaged(draw):
 
 @given(damaged())
 def test_any_events_give_an_outcome_and_never_break_the_adapter(events):
-    """Fault 20."""
     agent = played([wait("user"), events], permissions="allow")
 
     async def main():

@@ -55,7 +55,6 @@ async def test_streamed_text_is_not_repeated_when_its_block_comes_whole(autojump
 
 
 async def test_a_child_that_never_takes_the_prompt_is_started_again(autojump_clock):
-    """Fault 2."""
     agent = played([], [20, begin(), result()])
     story = await tell(agent)
     assert (story.ending, story.outcome.attempts) == (DONE, 2)
@@ -63,7 +62,6 @@ async def test_a_child_that_never_takes_the_prompt_is_started_again(autojump_clo
 
 
 async def test_a_stalled_stream_is_interrupted_and_told_the_task_as_a_note(autojump_clock):
-    """Fault 3."""
     agent = played([begin(), delta(text="so"), RECOVERS])
     story = await tell(agent)
     assert (story.ending, story.stops, story.outcome.attempts) == (DONE, ["interrupt"], 1)
@@ -73,7 +71,6 @@ async def test_a_stalled_stream_is_interrupted_and_told_the_task_as_a_note(autoj
 
 
 async def test_a_turn_with_no_result_is_asked_to_go_on_and_not_replayed(autojump_clock):
-    """Fault 6."""
     agent = played([begin(), starts("c"), ends("c", "sent the mail"), says("done"), RECOVERS])
     assert (await tell(agent)).ending == DONE
     assert "sent the mail" in agent.told[1]
@@ -92,53 +89,45 @@ async def test_a_turn_with_no_result_is_asked_to_go_on_and_not_replayed(autojump
     ],
 )
 async def test_chatter_is_not_speech(chatter, autojump_clock):
-    """Fault 10. Fault 20."""
     story = await tell(played([begin(), [100, chatter] * 8, RECOVERS]))
     assert [(stop.action, stop.at) for stop in story.outcome.stops] == [("interrupt", 900)]
 
 
 @pytest.mark.parametrize("speech", [delta(thinking="hm"), delta(partial_json="{")])
 async def test_long_thinking_is_spared(speech, autojump_clock):
-    """Fault 13."""
     story = await tell(played([begin(), [600, speech] * 5, result()]))
     assert (story.ending, story.stops) == (DONE, [])
 
 
 async def test_a_slow_compact_command_is_not_taken_for_a_failed_start(autojump_clock):
-    """Fault 12."""
     compacts = [system("status", status="compacting"), 205, init(), system("compact_boundary")]
     story = await tell(played([wait("user"), compacts, result("", num_turns=0)]), "/compact")
     assert (story.ending, story.outcome.attempts) == (("succeeded", ""), 1)
 
 
 async def test_an_announced_retry_wait_is_added(autojump_clock):
-    """Fault 16."""
     retry = system("api_retry", retry_delay_ms=300_000, error="rate_limit", error_status=429)
     story = await tell(played([begin(), retry, 1100, result()]))
     assert (story.ending, story.stops) == (DONE, [])
 
 
 async def test_an_ignored_interrupt_ends_the_process(autojump_clock):
-    """Fault 29."""
     story = await tell(played([begin()], [begin(), result()]))
     assert (story.ending, story.stops) == (DONE, ["interrupt", "end_process"])
 
 
 async def test_an_interrupt_that_is_reported_as_success_is_no_answer(autojump_clock):
-    """Fault 29."""
     story = await tell(played([begin(), wait("interrupt"), result("half"), begin(), result()]))
     assert story.ending == DONE
 
 
 async def test_a_resumes_empty_result_is_not_the_answer(autojump_clock):
-    """Fault 25."""
     phantom = [init(), result("", num_turns=0, origin={"kind": "task-notification"})]
     story = await tell(played([phantom, 10, begin(), result()]), job={"resume": "s1"})
     assert (story.ending, story.outcome.attempts) == (DONE, 1)
 
 
 async def test_a_result_that_crosses_our_message_is_not_its_answer(autojump_clock):
-    """Fault 25."""
     first = [wait("user"), lifecycle("queued"), lifecycle("started"), init(), result("one")]
     crossing = [wait("user"), init(), result("of a monitor", origin={"kind": "task-notification"})]
     second = [10, lifecycle("queued"), lifecycle("started"), init(), result("two")]
@@ -162,7 +151,6 @@ async def test_a_result_that_crosses_our_message_is_not_its_answer(autojump_cloc
     ],
 )
 async def test_a_failure_is_classified_from_its_fields(ending, kind, retryable, autojump_clock):
-    """Fault 26. Fault 28."""
     story = await tell(
         played([begin(), ending]), job={"attempts": 1}, limits=Limits(provider_wait=0)
     )
@@ -170,7 +158,6 @@ async def test_a_failure_is_classified_from_its_fields(ending, kind, retryable, 
 
 
 async def test_prose_about_errors_is_only_prose(autojump_clock):
-    """Fault 28."""
     text = "API Error: 429 rate limit. Not logged in."
     story = await tell(played([begin(), starts("c"), ends("c", text), says(text), result(text)]))
     assert story.ending == ("succeeded", text)
@@ -178,7 +165,6 @@ async def test_prose_about_errors_is_only_prose(autojump_clock):
 
 @pytest.mark.parametrize(("status", "kind"), [("rejected", "provider"), ("allowed", "error")])
 async def test_a_usage_limit_gives_its_reset_time(status, kind, autojump_clock):
-    """Fault 40."""
     limit = {"type": "rate_limit_event", "rate_limit_info": {"status": status, "resetsAt": 2e9}}
     agent = played([begin(), limit, result("limit reached", is_error=True)])
     cause = (await tell(agent, job={"attempts": 1}, limits=Limits(provider_wait=0))).outcome.cause
@@ -186,7 +172,6 @@ async def test_a_usage_limit_gives_its_reset_time(status, kind, autojump_clock):
 
 
 async def test_a_session_that_was_never_saved_is_started_afresh(autojump_clock):
-    """Fault 34. Fault 35."""
     first = [begin(), starts("c"), ends("c", "step one"), exit(1)]
     agent = played(first, [UNKNOWN_SESSION, exit(1)], [begin("s2"), result()])
     story = await tell(agent)
@@ -195,7 +180,6 @@ async def test_a_session_that_was_never_saved_is_started_afresh(autojump_clock):
 
 
 async def test_a_poisoned_transcript_is_abandoned_and_its_text_discarded(autojump_clock):
-    """Fault 37."""
     poisoned = [begin(), says("garbled"), api_error(400)]
     story = await tell(played([begin(), exit(1)], poisoned, [begin("s2"), result()]))
     assert (story.ending, story.outcome.conversation_id) == (DONE, "s2")
@@ -203,7 +187,7 @@ async def test_a_poisoned_transcript_is_abandoned_and_its_text_discarded(autojum
 
 
 async def test_cost_is_counted_once_across_results_and_attempts(autojump_clock):
-    """Fault 45. A resumed process's total begins with the cost of its history."""
+    """A resumed process's total begins with the cost of its history."""
     first = [begin(), wait("interrupt"), INTERRUPTED | priced(1, 1), begin()]
     first += [api_error(500, **priced(2, 3))]
     outcome = (await tell(played(first, [begin(), result(**priced(4, 7))]))).outcome
@@ -211,7 +195,6 @@ async def test_cost_is_counted_once_across_results_and_attempts(autojump_clock):
 
 
 async def test_a_killed_attempt_has_tokens_and_no_price(autojump_clock):
-    """Fault 45."""
     usage = {"input_tokens": 40, "cache_creation_input_tokens": 10, "cache_read_input_tokens": 7}
     first = [begin(), stream("message_start", message={"id": "m1", "usage": usage})]
     first += [says("a", usage=usage), stream("message_delta", usage={"output_tokens": 5}), exit(1)]
@@ -226,7 +209,7 @@ async def test_a_result_counts_even_if_its_cost_cannot_be_read(autojump_clock):
 
 
 async def test_one_session_serves_many_turns_and_clear_changes_its_id(autojump_clock):
-    """Fault 45. The running total starts again at `/clear`."""
+    """The running total starts again at `/clear`."""
     turns = [begin(), result("one", total_cost_usd=1)]
     turns += [begin(), result("", num_turns=0, total_cost_usd=3)]
     turns += [wait("user"), {"type": "conversation_reset", "new_conversation_id": "decoy"}]

@@ -41,7 +41,6 @@ async def test_another_version_of_the_protocol_is_refused(stage):
 
 
 async def test_an_agent_that_is_not_logged_in_is_not_retried(stage):
-    """Fault 42."""
     result = await supervise("go", stage.agent(Acp, acp.hello() + refuse("session/new", -32000)))
     assert (result.outcome.cause.kind, result.outcome.attempts) == ("login", 1)
 
@@ -64,7 +63,6 @@ async def test_an_agent_that_cannot_resume_starts_fresh_with_the_checkpoint(stag
     ("details", "then"), [("Invalid session identifier", "session/new"), ("EIO", "session/load")]
 )
 async def test_only_a_session_that_is_gone_is_given_up_at_once(stage, details, then):
-    """Fault 34."""
     hello = acp.hello(loadSession=True)
     first = hello + refuse("session/load", -32603, data={"details": details})
     agent = stage.agent(Acp, first, hello + serve(then, sessionId="main") + GOES_ON)
@@ -113,7 +111,6 @@ async def test_a_model_that_cannot_be_chosen_is_not_silently_ignored(stage):
     ],
 )
 async def test_a_turn_that_was_cut_short_is_no_success(stage, reason, kind):
-    """Fault 26."""
     outcome = (await play(stage, acp.say("half") + acp.end(reason))).outcome
     assert (outcome.status, outcome.cause.kind) == ("failed", kind)
 
@@ -141,7 +138,6 @@ async def test_a_call_is_pieced_together_and_waiting_in_line_is_not_running(stag
 
 
 async def test_a_command_that_stays_pending_runs_once_nothing_is_ahead_of_it(stage):
-    """Fault 22."""
     both = [acp.run("x", id, "pending", rawInput={"command": id}) for id in ("call", "hang")]
     script = both[0] + both[1] + acp.ran() + acp.cancelled() + GOES_ON
     result = await play(stage, script, tools=QUICK)
@@ -151,7 +147,6 @@ async def test_a_command_that_stays_pending_runs_once_nothing_is_ahead_of_it(sta
 @pytest.mark.slow
 @pytest.mark.parametrize("grows", [True, False])
 async def test_growing_output_is_work_and_a_repeated_update_is_not(stage, grows):
-    """Fault 10."""
     ticks = [acp.ran("." * (n if grows else 1), "in_progress") + sleep(0.05) for n in range(60)]
     ending = acp.ran() + acp.answer() if grows else acp.cancelled() + GOES_ON
     script = acp.run("build") + [step for tick in ticks for step in tick] + ending
@@ -162,7 +157,6 @@ async def test_growing_output_is_work_and_a_repeated_update_is_not(stage, grows)
 @pytest.mark.slow
 @pytest.mark.parametrize("own_session", [True, False])
 async def test_a_hang_is_told_from_a_server_and_ended_if_the_agent_leaves_it(stage, own_session):
-    """Faults 4 and 29."""
     server = spawn("while sleep 0.05; do echo; done", own_session=own_session)
     hang = acp.run("tail -f /dev/null") + spawn("tail -f /dev/null; :", own_session=own_session)
     script = server + hang + acp.cancelled() + JOIN + GOES_ON
@@ -173,7 +167,6 @@ async def test_a_hang_is_told_from_a_server_and_ended_if_the_agent_leaves_it(sta
 
 @pytest.mark.slow
 async def test_a_command_that_its_title_does_not_name_is_still_seen_working(stage):
-    """Fault 14."""
     work = spawn("for i in $(seq 50); do echo; sleep 0.05; done") + JOIN
     script = acp.run("Run the tests") + work + acp.ran() + acp.answer()
     result = await play(stage, script, tools={"shell": deadline(1)})
@@ -221,7 +214,6 @@ async def test_a_cancel_answers_the_requests_that_are_waiting(stage):
 
 
 async def test_what_we_did_not_offer_is_refused_and_what_we_do_not_know_is_passed(stage):
-    """Fault 20."""
     odd = notify("_vendor/ping") + acp.update("novelty") + AcpSession("other").say("not ours")
     result = await play(stage, ask("terminal/create", command="ls") + odd + acp.answer())
     assert (result.outcome.text, stage.replies) == ("pong", [-32601])
@@ -258,7 +250,6 @@ async def test_a_form_is_put_to_a_person(stage, size, reply):
 
 @pytest.mark.parametrize("total", [110, 150], ids=["cache within input", "cache apart"])
 async def test_cost_is_a_running_total_and_tokens_are_for_a_turn(stage, total):
-    """Fault 45."""
     usage = {"inputTokens": 100, "outputTokens": 10, "cachedReadTokens": 40, "totalTokens": total}
     end = acp.say("pong") + acp.end(usage=usage)
     script = acp.begin() + cost(0.25) + cost(0.5) + end + acp.prompted() + cost(0.75) + end
@@ -270,7 +261,6 @@ async def test_cost_is_a_running_total_and_tokens_are_for_a_turn(stage, total):
 
 
 async def test_a_resumed_sessions_earlier_cost_is_not_charged_again(stage):
-    """Fault 45."""
     script = acp.hello(loadSession=True) + acp.prompted() + cost(9) + cost(9.5) + acp.answer()
     result = await supervise("go", stage.agent(Acp, script), resume="main")
     assert result.outcome.cost is None
@@ -296,7 +286,6 @@ def test_only_gemini_keeps_googles_variables_in_a_scrubbed_environment(monkeypat
 
 
 async def test_a_command_that_ends_after_its_agent_has_died_did_not_finish(stage):
-    """Fault 38."""
     [[_, completed]] = acp.ran()
     worker = "exec >/proc/$PPID/fd/1; trap 'echo $LINE; exit' TERM; kill -9 $PPID; sleep 9 & wait"
     result = await play(stage, acp.run("make") + spawn(worker, LINE=json.dumps(completed)) + JOIN)

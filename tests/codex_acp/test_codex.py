@@ -37,7 +37,6 @@ def test_the_wrapper_may_use_double_quotes_or_be_absent():
 
 
 async def test_a_yielded_command_keeps_its_deadline_through_polls_and_sleeps(stage):
-    """Fault 4."""
     nap = main.item("started", "sleep", "nap", durationMs=5) + main.item(
         "completed", "sleep", "nap"
     )
@@ -65,7 +64,6 @@ async def test_an_approved_commands_process_is_looked_up(stage):
 
 @pytest.mark.slow
 async def test_if_codex_will_not_terminate_it_the_calls_own_processes_are_ended(stage):
-    """Fault 29."""
     bystander = spawn("while sleep 0.05; do echo; done", CODEX_TOOL_CALL_ID="other")
     hang = spawn("sleep 600", CODEX_TOOL_CALL_ID="call") + main.run("hang")
     ending = refuse(TERMINATE, -32600) + JOIN + main.ran(status="failed") + main.answer()
@@ -84,7 +82,6 @@ async def test_a_hung_mcp_call_takes_an_interrupt(stage):
 
 @pytest.mark.slow
 async def test_a_subagent_that_starts_after_the_answer_is_waited_for(stage):
-    """Fault 23."""
     inner = sleep(0.2) + sub.started() + sub.run("ls") + sub.ran() + sub.answer("inner")
     result = await play(stage, LAUNCHED + main.answer() + inner)
     assert result.summary == ("succeeded", "pong", 1, [])
@@ -108,14 +105,12 @@ async def test_a_subagents_hung_mcp_call_interrupts_only_the_subagent(stage):
 
 
 async def test_the_answer_is_the_last_message_of_this_turn(stage):
-    """Fault 25."""
     said = main.say("Looking.", "a") + main.end(id="earlier") + main.say("pong", "b")
     result = await play(stage, said + main.say("aside", "c", delivery="async") + main.end())
     assert (result.outcome.text, result.checkpoint.text) == ("pong", "Looking.\n\npong\n\naside")
 
 
 async def test_tokens_are_counted_once(stage):
-    """Fault 45."""
     resumed = main.open("thread/resume") + main.step(5) + main.prompted()
     script = resumed + main.step(5) + main.step(6) + main.step(6) + main.step(7) + main.answer()
     result = await supervise("go", stage.agent(Codex, script), resume="main")
@@ -123,7 +118,6 @@ async def test_tokens_are_counted_once(stage):
 
 
 async def test_status_lines_and_retries_do_not_put_off_silence(stage):
-    """Faults 10 and 20."""
     noise = main.event("thread/status/changed") + main.event("error", willRetry=True, error={})
     chatter = notify("something/new") + (noise + sleep(0.05)) * 12 + main.say("late")
     again = serve("turn/interrupt") + main.end("interrupted") + main.prompted() + main.answer()
@@ -134,7 +128,6 @@ async def test_status_lines_and_retries_do_not_put_off_silence(stage):
 
 
 async def test_a_usage_limit_says_when_it_resets(stage):
-    """Fault 40."""
     soon = int(time.time()) + 100
     windows = {
         "primary": {"usedPercent": 100, "resetsAt": soon},
@@ -147,13 +140,11 @@ async def test_a_usage_limit_says_when_it_resets(stage):
 
 
 async def test_a_turn_that_we_did_not_interrupt_is_no_success(stage):
-    """Fault 26."""
     result = await play(stage, main.say("half") + main.end("interrupted"))
     assert result.outcome.cause.message == "the turn ended as interrupted"
 
 
 async def test_a_locked_thread_is_tried_again_with_its_history(stage):
-    """Fault 36."""
     locked = serve("initialize") + refuse("thread/resume", -32600, "x already has an active writer")
     resumed = main.open("thread/resume") + main.prompted() + main.answer()
     result = await supervise("go", stage.agent(Codex, locked, resumed), resume="main")
@@ -161,7 +152,6 @@ async def test_a_locked_thread_is_tried_again_with_its_history(stage):
 
 
 async def test_a_handshake_with_no_thread_names_its_phase(stage):
-    """Fault 2."""
     agent = stage.agent(Codex, serve("initialize") + serve("thread/start"))
     result = await supervise("go", agent, attempts=1)
     assert "could not be read while starting a thread" in result.outcome.cause.message
@@ -194,7 +184,6 @@ async def test_a_person_sees_the_grounds_and_a_withdrawn_request_is_dropped(stag
 
 
 async def test_every_request_gets_an_answer(stage):
-    """Fault 11."""
     question = main.ask("item/tool/requestUserInput", questions=[{"id": "q", "question": "Which?"}])
     odd = main.ask("item/tool/call") + main.ask("item/fileChange/requestApproval")
     await play(stage, question + odd + main.answer())

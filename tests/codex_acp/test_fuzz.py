@@ -1,4 +1,4 @@
-"""Fault 20: whatever an agent writes, its job ends with an outcome that blames the agent."""
+"""Whatever an agent writes, its job ends with an outcome that blames the agent."""
 
 import copy
 import json

@@ -28,7 +28,6 @@ async def test_a_healthy_turn(stage, cls, name, tool, second):
 
 
 async def test_codex_ends_its_turn_with_a_command_running(stage):
-    """Fault 22."""
     result = await supervise(
         "go", stage.agent(Codex, recorded("codex_polled")), limits={"linger": 0}
     )
@@ -37,7 +36,6 @@ async def test_codex_ends_its_turn_with_a_command_running(stage):
 
 
 async def test_a_command_in_code_mode_is_explained_and_then_terminated(stage):
-    """Fault 4."""
     agent = stage.agent(Codex, recorded("codex_code_mode"))
     result = await supervise("go", agent, tools={"shell": deadline(0.1, ceiling=0.1)})
     assert result.summary == ("succeeded", "done", 1, ["stop"])
@@ -46,7 +44,6 @@ async def test_a_command_in_code_mode_is_explained_and_then_terminated(stage):
 
 
 async def test_a_command_that_gemini_killed_is_not_taken_for_finished(stage):
-    """Fault 29."""
     agent = stage.agent(Acp, recorded("acp_cancel"))
     result = await supervise("go", agent, tools={"shell": deadline(0.1, ceiling=0.1)})
     assert result.summary == ("succeeded", "done", 1, ["stop", "interrupt"])
@@ -75,8 +72,6 @@ async def test_codex_failures_are_classified(stage, status, kind):
     ],
 )
 async def test_one_turn_is_allowed_and_the_next_denied(stage, cls, name, replies):
-    """Fault 11."""
-
     async def person(request):
         return request.call.command in ("touch accept", "touch allow_once")
 
@@ -89,7 +84,6 @@ async def test_one_turn_is_allowed_and_the_next_denied(stage, cls, name, replies
 
 
 async def test_geminis_retries_are_neither_thoughts_nor_answers(stage):
-    """Fault 16."""
     steps = recorded("acp_http_errors")
     fourth = [n for n, step in enumerate(steps) if step == ["expect", "session/prompt"]][3]
     opening = steps[: steps.index(["expect", "session/prompt"])]
@@ -106,7 +100,6 @@ async def test_geminis_retries_are_neither_thoughts_nor_answers(stage):
 
 
 async def test_replayed_history_is_not_this_turns_work(stage):
-    """Fault 25."""
     steps = recorded("acp_resume")
     id = next(step[1]["params"]["sessionId"] for step in steps if step[0] == "send")
     result = await supervise("continue", stage.agent(Acp, steps), resume=id)

@@ -41,7 +41,7 @@ async def test_a_healthy_job(rig):
 
 
 async def test_a_hung_shell_is_stopped_as_idle_at_its_first_deadline(rig):
-    """Fault 4. Fault 5. The call that is queued behind it still runs."""
+    """The call that is queued behind it still runs."""
     prompt = rig.plan(rig.call("hang", rig.tool("hang", HANG), rig.tool("after")))
     story = await tell(AGENT, prompt, tools=QUICK)
     assert (story.ending, statuses(story)) == (FINISHED, ["stopped", "ok"])
@@ -53,7 +53,6 @@ async def test_a_hung_shell_is_stopped_as_idle_at_its_first_deadline(rig):
 
 @pytest.mark.parametrize("start", ["", "exec >/dev/null 2>&1; exec "])
 async def test_a_busy_shell_is_spared(rig, start):
-    """Fault 14."""
     command = f"{start}bash -c 'while ((SECONDS < 10)); do :; done' mark-busy"
     story = await tell(
         AGENT, rig.plan(rig.call("busy", ("shell", {"command": command}))), tools=QUICK
@@ -69,7 +68,6 @@ async def test_with_background_tasks_turned_off_a_hang_costs_the_turn(rig):
 
 
 async def test_a_hung_mcp_call_is_stopped(rig):
-    """Fault 4."""
     job = {"args": [f"--mcp-config={json.dumps({'mcpServers': {'m': rig.mcp_server}})}"]}
     prompt = rig.plan(rig.call("mcp", ("mcp:wait", {"mark": "mark-mcp"})))
     story = await tell(AGENT, prompt, job=job, tools=QUICK)
@@ -78,7 +76,6 @@ async def test_a_hung_mcp_call_is_stopped(rig):
 
 
 async def test_a_stall_is_interrupted_and_quoted_output_reads_no_file(rig):
-    """Fault 3."""
     (rig.project / "private").write_text("the file's contents")
     prompt = rig.plan(rig.shell("one", "echo see @private now"), rig.once({"stall": "ping"}))
     story = await tell(AGENT, prompt, limits=Limits(model_silence=3))
@@ -87,7 +84,6 @@ async def test_a_stall_is_interrupted_and_quoted_output_reads_no_file(rig):
 
 
 async def test_a_warning_reaches_the_model_within_its_turn(rig):
-    """Fault 44."""
     again = {"tools": [("shell", {"command": "echo same"})]}
     story = await tell(AGENT, rig.plan(lambda history: "same call" not in history and again))
     assert (story.ending, [d.action for d in story.of(event.Decision)]) == (FINISHED, ["warn"])
@@ -95,7 +91,6 @@ async def test_a_warning_reaches_the_model_within_its_turn(rig):
 
 @pytest.mark.parametrize("history_lost", [False, True])
 async def test_a_killed_agent_goes_on_with_nothing_repeated(rig, history_lost):
-    """Fault 30. Fault 34. Fault 36. Fault 45."""
     prompt = rig.plan(rig.shell("before"), rig.shell("hang", HANG), rig.shell("after"))
 
     async def kill():
@@ -117,7 +112,6 @@ async def test_a_killed_agent_goes_on_with_nothing_repeated(rig, history_lost):
 
 
 async def test_a_conversation_goes_on_elsewhere_and_pays_only_for_itself(rig):
-    """Fault 7. Fault 25. Fault 35. Fault 45."""
     prompt = rig.plan(rig.shell("server", IDLE, run_in_background=True))
     first = (await tell(AGENT, prompt, limits=Limits(linger=1))).outcome
     assert (first.status, first.ended_background) == ("succeeded", ("../mark-server",))
@@ -145,7 +139,6 @@ async def test_one_process_serves_turns_compact_and_clear(rig):
 
 @pytest.mark.parametrize("permissions", [None, "deny"])
 async def test_a_denied_call_blocks_the_job(rig, permissions):
-    """Fault 11. Fault 27."""
     story = await tell(ClaudeCode(permissions=permissions), rig.plan(rig.shell("one")))
     assert (story.ending, statuses(story), ran(rig, "one")) == (
         ("blocked", "denied"),
@@ -190,7 +183,6 @@ async def test_the_model_an_image_and_a_scrubbed_environment(rig, monkeypatch):
 
 @pytest.mark.parametrize(("status", "kind"), [(400, "rejected"), (529, "provider")])
 async def test_an_api_error_is_no_success(rig, status, kind):
-    """Fault 26."""
     prompt, limits = rig.plan(lambda _: {"status": status}), Limits(provider_wait=0)
     story = await tell(AGENT, prompt, job={"attempts": 1}, limits=limits)
     assert story.ending == ("failed", kind)
@@ -203,14 +195,13 @@ async def test_no_login_is_not_retried(rig, monkeypatch):
 
 
 async def test_the_cost_cap_stops_it_within_a_turn(rig):
-    """Fault 45."""
     prompt = rig.plan(*(rig.shell(name) for name in "abcdef"))
     story = await tell(AGENT, prompt, limits=Limits(cost=1.5 * PRICE))
     assert (story.ending, ran(rig, "a", "f")) == (("failed", "cap"), [1, 0])
 
 
 async def test_cancelling_leaves_no_daemon(rig):
-    """Fault 30. The fixture looks for survivors."""
+    """The fixture looks for survivors."""
     prompt = rig.plan(rig.shell("hang", f"(setsid env -i sleep 600 >/dev/null 2>&1 &)\n{HANG}"))
     async with open_supervisor() as supervisor:
         run = supervisor.start(Job(prompt, agent=AGENT))

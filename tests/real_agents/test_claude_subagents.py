@@ -24,7 +24,6 @@ def shells(story):
 
 @pytest.mark.parametrize("background", [False, True])
 async def test_a_hang_two_subagents_down_is_stopped_alone(rig, background):
-    """Fault 4. Fault 23."""
     rig.plan(rig.shell("before"), rig.shell("hang", HANG), rig.shell("after"), task="task-deep")
     rig.plan(delegate(rig, "task-deep", run_in_background=False), task="task-sub")
     prompt = rig.plan(delegate(rig, "task-sub", run_in_background=background))
@@ -36,7 +35,6 @@ async def test_a_hang_two_subagents_down_is_stopped_alone(rig, background):
 
 @pytest.mark.parametrize("background", [False, True])
 async def test_a_stalled_subagent_is_stopped_and_its_parent_told(rig, background):
-    """Fault 3."""
     rig.plan(rig.once({"stall": "stream"}), task="task-sub")
     prompt = rig.plan(delegate(rig, "task-sub", run_in_background=background))
     story = await tell(AGENT, prompt, limits=Limits(model_silence=4))
@@ -45,7 +43,6 @@ async def test_a_stalled_subagent_is_stopped_and_its_parent_told(rig, background
 
 
 async def test_a_hang_in_a_workflow_is_stopped_alone(rig):
-    """Fault 4."""
     script = "export const meta = {name: 'w', description: 'w'}\nawait agent('Please do task-sub.')"
     rig.plan(rig.shell("before"), rig.shell("hang", HANG), rig.shell("after"), task="task-sub")
     prompt = rig.plan(rig.once({"tools": [("Workflow", {"script": script})]}))
@@ -56,7 +53,6 @@ async def test_a_hang_in_a_workflow_is_stopped_alone(rig):
 
 @pytest.mark.parametrize("as_command", [False, True])
 async def test_a_forked_skill_may_outlast_a_quick_tools_ceiling(rig, as_command):
-    """Fault 14."""
     (rig.home / ".claude/settings.json").write_text('{"permissions": {"allow": ["Bash"]}}')
     (rig.project / ".claude/skills/review").mkdir(parents=True)
     (rig.project / ".claude/skills/review/SKILL.md").write_text(SKILL)
@@ -68,14 +64,12 @@ async def test_a_forked_skill_may_outlast_a_quick_tools_ceiling(rig, as_command)
 
 
 async def test_a_build_that_is_moved_to_the_background_is_waited_for(rig):
-    """Fault 23."""
     story = await tell(AGENT, rig.plan(rig.shell("build", "sleep 5", timeout=1000)))
     assert (story.ending, story.outcome.tool_timeouts, shells(story)) == (FINISHED, 1, ["ok"])
     assert (len(rig.times("build-end")), story.outcome.ended_background) == (1, ())
 
 
 async def test_an_idle_monitor_keeps_the_job_open_only_for_its_declared_time(rig):
-    """Fault 7."""
     input = {"description": "mark-watch", "command": IDLE, "timeout_ms": 8000}
     prompt = rig.plan(rig.call("watch", ("Monitor", input)))
     story = await tell(AGENT, prompt, limits=Limits(linger=2, total=60))

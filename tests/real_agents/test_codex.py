@@ -99,7 +99,6 @@ async def test_a_healthy_job(rig, model):
 @both_modes
 @pytest.mark.parametrize("approved", [False, True], ids=["unasked", "approved"])
 async def test_a_hung_command_is_stopped_alone_and_explained(rig, model, approved):
-    """Faults 4 and 30."""
     if approved:
         ask_first(rig, "../mark-hang")
     left = []
@@ -122,7 +121,6 @@ async def test_a_yielded_command_that_hangs_under_a_long_poll_is_stopped(rig):
 
 
 async def test_a_yielded_command_that_works_is_polled_to_its_end(rig):
-    """Fault 14."""
     build = shell(rig, "build", "for i in {1..16}; do echo $i; sleep 0.5; done", wait=0.3)
     result = await supervise(rig.plan(build, poll_until_it_ends(5)), CODEX, tools=QUICK)
     assert result.summary == ("succeeded", ANSWER, 1, [])
@@ -131,7 +129,6 @@ async def test_a_yielded_command_that_works_is_polled_to_its_end(rig):
 
 @both_modes
 async def test_a_server_that_the_model_has_left_has_no_deadline(rig, model):
-    """Fault 7."""
     uses = (shell(rig, f"use{n}", "sleep 1.5", code_mode=model) for n in range(3))
     prompt = rig.plan(shell(rig, "server", IDLE, wait=0.3, code_mode=model), *uses)
     result = await supervise(prompt, CODEX, model=model, tools=QUICK, limits={"linger": 1})
@@ -147,7 +144,6 @@ async def test_a_script_that_hangs_is_interrupted_as_silence(rig):
 
 @pytest.mark.parametrize("where", ["headers", "stream"])
 async def test_a_stalled_model_is_interrupted(rig, where):
-    """Fault 3."""
     prompt = rig.plan(rig.shell("before"), rig.once({"stall": where}), rig.shell("after"))
     result = await supervise(prompt, CODEX, limits={"model_silence": 3})
     assert result.summary == ("succeeded", ANSWER, 1, ["interrupt"])
@@ -164,7 +160,7 @@ async def test_a_stalled_model_is_interrupted(rig, where):
     ],
 )
 async def test_approvals_follow_the_policy(rig, policy, status, runs):
-    """Fault 11: the person takes longer than the call's deadline."""
+    """The person takes longer than the call's deadline."""
     ask_first(rig, "../mark-one")
     asked = []
 
@@ -215,8 +211,6 @@ async def test_a_question_reaches_a_person(rig):
 
 @pytest.mark.parametrize("history", ["kept", "lost"])
 async def test_a_killed_agent_goes_on_from_its_history_or_the_checkpoint(rig, history):
-    """Faults 34 and 38."""
-
     async def kill(run):
         await rig.wait_for("hang")
         while not (await run.checkpoint()).cut_off:  # noqa: ASYNC110
@@ -235,7 +229,6 @@ async def test_a_killed_agent_goes_on_from_its_history_or_the_checkpoint(rig, hi
 @pytest.mark.parametrize("waits", [True, False], ids=["awaited", "left"])
 @pytest.mark.parametrize("trouble", ["none", "hang", "stall"])
 async def test_a_subagent_is_watched_by_itself(rig, trouble, waits):
-    """Faults 4 and 23."""
     first = {"none": (), "hang": [shell(rig, "hang", HANG, code_mode=True)]}.get(
         trouble, [rig.once({"stall": "stream"})]
     )

@@ -45,7 +45,6 @@ async def test_a_healthy_job_with_a_chosen_model_and_a_scrubbed_environment(rig)
 
 
 async def test_a_busy_server_does_not_hide_a_hang_nor_a_hang_end_the_server(rig):
-    """Fault 4."""
     server = rig.shell("server", "while sleep 0.1; do echo tick; done", is_background=True)
     seen = []
 
@@ -62,7 +61,6 @@ async def test_a_busy_server_does_not_hide_a_hang_nor_a_hang_end_the_server(rig)
 
 
 async def test_a_printing_command_is_left_though_gemini_shows_none_of_it(rig):
-    """Fault 14."""
     prompt = rig.plan(rig.shell("build", "for i in {1..20}; do echo $i; sleep 0.5; done"))
     result = await supervise(prompt, gemini("--yolo"), tools=QUICK)
     assert result.summary == ("succeeded", ANSWER, 1, [])
@@ -70,7 +68,6 @@ async def test_a_printing_command_is_left_though_gemini_shows_none_of_it(rig):
 
 
 async def test_an_interrupt_that_erases_the_turn_loses_no_work(rig):
-    """Fault 3."""
     prompt = rig.plan(rig.shell("before"), rig.once({"stall": "stream"}), rig.shell("after"))
     result = await supervise(prompt, gemini(), limits={"model_silence": 6})
     assert result.summary == ("succeeded", ANSWER, 1, ["interrupt"])
@@ -79,8 +76,6 @@ async def test_an_interrupt_that_erases_the_turn_loses_no_work(rig):
 
 @pytest.mark.parametrize(("answer", "status"), [(True, "succeeded"), (False, "blocked")])
 async def test_a_person_decides_and_may_take_longer_than_the_deadline(rig, answer, status):
-    """Fault 11."""
-
     async def person(request):
         await trio.sleep(5)
         return answer and request.call.command == "../mark-one"
@@ -93,8 +88,6 @@ async def test_a_person_decides_and_may_take_longer_than_the_deadline(rig, answe
 
 @pytest.mark.parametrize("history", ["kept", "lost"])
 async def test_a_killed_agent_goes_on_and_replayed_calls_are_not_counted(rig, history):
-    """Faults 25 and 34."""
-
     async def kill(run):
         await rig.wait_for("hang")
         if history == "lost":
@@ -109,8 +102,6 @@ async def test_a_killed_agent_goes_on_and_replayed_calls_are_not_counted(rig, hi
 
 
 async def test_a_cancelled_job_starts_nothing_as_gemini_shuts_down(rig):
-    """Fault 38."""
-
     async def cancel(run):
         await rig.wait_for("hang")
         run.cancel()
@@ -123,7 +114,6 @@ async def test_a_cancelled_job_starts_nothing_as_gemini_shuts_down(rig):
 
 
 async def test_its_own_retry_is_waited_for_and_a_refused_key_is_final(rig):
-    """Fault 16."""
     prompt = rig.plan(rig.once({"status": 500}), lambda conversation: {"status": 401})
     result = await supervise(prompt, gemini(), limits={"model_silence": 3.5})
     assert result.summary == ("failed", "", 1, [])
