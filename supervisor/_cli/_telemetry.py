@@ -30,9 +30,7 @@ async def with_telemetry(block: AbstractAsyncContextManager[T]) -> AsyncIterator
             with trio.move_on_after(FLUSH_SECONDS, shield=True) as flushing:
                 await trio.to_thread.run_sync(stop, abandon_on_cancel=True)
             if flushing.cancelled_caught:
-                logger.warning(
-                    "the collector did not take the last spans and metrics"
-                )
+                logger.warning("the collector did not take the last spans and metrics")
 
 
 def _start() -> Callable[[], None] | None:

@@ -76,4 +76,6 @@ def _log(
     message = one_line(secrets.mask(message), 2000)
     if trace:
         message += f"\n{trace}"
-    logger.log(level, "%s: %s", job or "a call", plain(message), extra={"job": job, "action": action})
+    logger.log(
+        level, "%s: %s", job or "a call", plain(message), extra={"job": job, "action": action}
+    )
