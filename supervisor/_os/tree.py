@@ -220,10 +220,18 @@ async def _end_here(processes: list[psutil.Process]) -> list[psutil.Process]:
     return processes
 
 
+def _age_order(process: psutil.Process) -> tuple[float, int]:
+    try:
+        return process.create_time(), process.pid
+    except psutil.Error:
+        return 0.0, process.pid
+
+
 async def _signal(processes: list[psutil.Process], *numbers: int) -> list[psutil.Process]:
     def send() -> list[psutil.Process]:
         alive = []
-        for process in processes:
+        # Parents go first. A script whose child died first could carry on, or exit uncleanly.
+        for process in sorted(processes, key=_age_order):
             # psutil checks the start time, so a pid that was reused is never signalled.
             with suppress(psutil.NoSuchProcess):
                 if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:

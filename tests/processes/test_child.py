@@ -3,12 +3,14 @@ import os
 import resource
 import signal
 import sys
+import time
 from pathlib import Path
 
 import psutil
 import pytest
 import trio
 
+from supervisor._os import tree
 from supervisor._os.child import STDERR_TAIL, Child, find_program, run_briefly
 from supervisor._os.environment import child_environment
 from tests.processes.support import running, shell, until
@@ -148,3 +150,21 @@ def test_scrubbing_keeps_the_allowlist_and_an_outer_supervisors_mark(monkeypatch
     assert {"PATH", "LC_ALL", "SUPERVISOR_MARK_outer", "MY_URL"} <= env.keys()
     assert not {"AWS_SECRET", "SUPERVISOR_SOCKET", "MY_PID"} & env.keys()
     assert env["PAGER"] == "mine"
+
+
+async def test_a_script_is_signalled_before_its_child_and_so_never_carries_on(
+    tmp_path, monkeypatch
+):
+    send_signal = psutil.Process.send_signal
+
+    def slowly(process, number):
+        send_signal(process, number)
+        time.sleep(0.1)  # A busy machine can leave such a gap between two signals.
+
+    monkeypatch.setattr(psutil.Process, "send_signal", slowly)
+    async with running(shell("echo $$; sleep 600; echo >carried-on", tmp_path)) as output:
+        await until(lambda: output)
+        script = psutil.Process(int(output))
+        await until(script.children)
+        assert await tree.end([*script.children(), script]) == []
+    assert not (tmp_path / "carried-on").exists()
