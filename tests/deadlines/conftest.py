@@ -1,3 +1,4 @@
+import gc
 import sys
 
 import pytest
@@ -18,4 +19,7 @@ def cli(monkeypatch, capsys):
         assert (out, err.count("\n")) == ("", 1) if fails else err == ""
         return err if fails else out
 
-    return run
+    yield run
+    # `main` tunes the collector for a process of its own, and Hypothesis needs it as it was.
+    gc.unfreeze()
+    gc.enable()
