@@ -1,8 +1,11 @@
 """The statements that wait for the next commit."""
 
 import logging
+import re
 import sqlite3
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import groupby, islice
 from typing import Any
 
 import attrs
@@ -10,6 +13,11 @@ import attrs
 MAX_STATEMENTS = 100_000
 MAX_BYTES = 32 << 20
 SMALL = 16 << 10  # bytes; a statement that is no larger never makes way for another
+ROWS_AT_ONCE = 50
+
+# A row that holds all of its statement's parameters, and nothing else.
+_ROW = re.compile(r"(?<= VALUES )\([?, ]+\)(?=[^?]*$)")
+_REFUSALS = (sqlite3.IntegrityError, sqlite3.DataError, UnicodeError, OverflowError)
 
 logger = logging.getLogger("supervisor")
 
@@ -99,9 +107,34 @@ def that_fit(statements: Iterable[Statement], room: float) -> list[Statement]:
 
 
 def execute(db: sqlite3.Connection, statements: Iterable[Statement]) -> None:
-    for statement in statements:
-        try:
-            db.execute(statement.sql, statement.parameters)
-        except (sqlite3.IntegrityError, sqlite3.DataError, UnicodeError, OverflowError) as error:
-            # It would fail in every later commit too, and take all other records with it.
-            logger.error("the store refused one record: %s", error)
+    """Run `statements` in their order, and insert a run of small rows many at a time.
+
+    Each call into SQLite gives up the GIL, and a busy loop keeps it for milliseconds. Row by row,
+    the store's thread would fall ever further behind an agent that floods us with calls.
+    """
+    for _, alike in groupby(statements, lambda statement: statement.sql):
+        while some := list(islice(alike, ROWS_AT_ONCE)):
+            if not _insert_together(db, some):
+                for statement in some:
+                    _execute_alone(db, statement)
+
+
+def _insert_together(db: sqlite3.Connection, alike: Sequence[Statement]) -> bool:
+    """Insert all of these rows or none of them, and return whether they went in."""
+    # SQLite keeps a compiled statement for each number of rows, so only one number is used.
+    if len(alike) < ROWS_AT_ONCE or any(statement.size > SMALL for statement in alike):
+        return False
+    sql, is_insert = _ROW.subn(lambda row: ", ".join([row[0]] * len(alike)), alike[0].sql)
+    if is_insert:
+        with suppress(*_REFUSALS):
+            db.execute(sql, [value for statement in alike for value in statement.parameters])
+            return True
+    return False
+
+
+def _execute_alone(db: sqlite3.Connection, statement: Statement) -> None:
+    try:
+        db.execute(statement.sql, statement.parameters)
+    except _REFUSALS as error:
+        # It would fail in every later commit too, and take all other records with it.
+        logger.error("the store refused one record: %s", error)
