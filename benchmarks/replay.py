@@ -4,8 +4,8 @@ from pathlib import Path
 
 from supervisor import Profile
 from supervisor._cli._trace import read_trace
-from supervisor._core.policy import Policy
-from supervisor._core.replay import replay, score
+from supervisor._core.deadlines.policy import Policy
+from supervisor._core.deadlines.replay import replay, score
 
 from .common import Result
 

@@ -11,11 +11,11 @@ if TYPE_CHECKING:
     from ._core.requests import Request
     from ._core.settings import Limits, PoolSettings, Profile, Retry
     from ._core.tiebreak import Overdue, Verdict
-    from ._runtime.conversation import Conversation
-    from ._runtime.job_spec import Job
-    from ._runtime.pooled_slot import ConversationStatus
-    from ._runtime.run import Run
-    from ._runtime.stored_jobs import JobRecord
+    from ._runtime.conversations.conversation import Conversation
+    from ._runtime.conversations.pooled_slot import ConversationStatus
+    from ._runtime.jobs.run import Run
+    from ._runtime.jobs.spec import Job
+    from ._runtime.jobs.stored import JobRecord
     from ._runtime.supervisor import Supervisor, open_supervisor
     from ._watchdog.watchdog import CallTooSlowError, Watchdog, WatchedCall, open_watchdog
 else:
@@ -30,11 +30,11 @@ else:
             "._core.requests": ["Request"],
             "._core.settings": ["Limits", "PoolSettings", "Profile", "Retry"],
             "._core.tiebreak": ["Overdue", "Verdict"],
-            "._runtime.conversation": ["Conversation"],
-            "._runtime.job_spec": ["Job"],
-            "._runtime.pooled_slot": ["ConversationStatus"],
-            "._runtime.run": ["Run"],
-            "._runtime.stored_jobs": ["JobRecord"],
+            "._runtime.conversations.conversation": ["Conversation"],
+            "._runtime.jobs.spec": ["Job"],
+            "._runtime.conversations.pooled_slot": ["ConversationStatus"],
+            "._runtime.jobs.run": ["Run"],
+            "._runtime.jobs.stored": ["JobRecord"],
             "._runtime.supervisor": ["Supervisor", "open_supervisor"],
             "._watchdog.watchdog": ["CallTooSlowError", "Watchdog", "WatchedCall", "open_watchdog"],
         },

@@ -19,11 +19,11 @@ from ._core.tiebreak import Tiebreaker
 from ._portal.asyncio_host import AsyncioHost, finish
 from ._portal.portal import Portal, open_portal
 from ._portal.shared import BaseConversation, BaseEvents, BaseRun, Block, Settings
-from ._runtime.job_spec import AgentLike, Job, Path, as_agent
+from ._runtime.conversations.pooled_slot import ConversationStatus
+from ._runtime.jobs.spec import AgentLike, Job, Path, as_agent
+from ._runtime.jobs.stored import JobRecord
 from ._runtime.pending import Ask
-from ._runtime.pooled_slot import ConversationStatus
 from ._runtime.services import CheckpointHook
-from ._runtime.stored_jobs import JobRecord
 from ._runtime.supervisor import Supervisor as TrioSupervisor
 from .agents import Agent
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Mapping
 
 import trio
 
-from ._batch import files
 from ._batch.batch import Batch, BatchResult
+from ._batch.files import reading
 from ._batch.settings import BatchSettings
 from ._core.errors import InputError, check_type
 from ._core.outcome import Outcome
-from ._runtime.job_spec import AgentLike, Job, Path, as_agent
+from ._runtime.jobs.spec import AgentLike, Job, Path, as_agent
 from ._runtime.supervisor import Supervisor, runner_of
 from .agents import Agent, ClaudeCode
 
@@ -32,7 +32,7 @@ def read_jobs(
             raise InputError(f"no agent is named {name} in `agents`")
         return as_agent(agents[name])
 
-    return files.JobFile.read(path).jobs(agent_named)
+    return reading.JobFile.read(path).jobs(agent_named)
 
 
 async def run_batch(
@@ -52,7 +52,7 @@ async def run_batch(
     await trio.lowlevel.checkpoint_if_cancelled()
     check_type("settings", settings, BatchSettings, optional=True)
     jobs = list(jobs)
-    files.check_jobs(jobs)
+    reading.check_jobs(jobs)
     batch = Batch(
         runner_of(supervisor),
         name,

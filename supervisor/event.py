@@ -3,6 +3,7 @@
 from ._core.background import Task
 from ._core.calls import CallRecord, Deadline, ToolCall
 from ._core.decision import Decision
+from ._core.diagnosis.evidence import Evidence
 from ._core.events import (
     Asked,
     AttemptEnded,
@@ -20,7 +21,6 @@ from ._core.events import (
     Thinking,
     Usage,
 )
-from ._core.evidence import Evidence
 
 __all__ = [
     "Asked",

@@ -21,10 +21,10 @@ from ._core.settings import Limits
 from ._core.tiebreak import Overdue, Tiebreaker, Verdict
 from ._portal.portal import Pending, Portal, open_portal
 from ._portal.shared import BaseConversation, BaseEvents, BaseRun, Block, Settings
-from ._runtime.job_spec import AgentLike, Job, Path
+from ._runtime.conversations.pooled_slot import ConversationStatus
+from ._runtime.jobs.spec import AgentLike, Job, Path
+from ._runtime.jobs.stored import JobRecord
 from ._runtime.pending import Answer, Ask
-from ._runtime.pooled_slot import ConversationStatus
-from ._runtime.stored_jobs import JobRecord
 from ._runtime.supervisor import Supervisor as TrioSupervisor
 
 __all__ = ["Conversation", "Run", "Supervisor", "open_supervisor"]

@@ -34,7 +34,7 @@ def import_graph(root):
 
 def test_there_is_no_import_circle():
     graph = import_graph(Path(supervisor.__file__).parent)
-    assert "supervisor._core.agent_state" in graph["supervisor._runtime.agent"]
+    assert "supervisor._core.agent_state" in graph["supervisor._runtime.live.agent"]
     graphlib.TopologicalSorter(graph).prepare()
 
 
@@ -50,7 +50,7 @@ def test_a_circle_that_type_checking_hides_would_be_found(tmp_path):
     ("module", "unwanted"),
     [
         ("supervisor._cli.team", {"trio", "attrs", "psutil", "sqlite3"}),
-        ("supervisor._cli.run", {"rich", "cattrs", "supervisor.agents._codex"}),
+        ("supervisor._cli.run", {"rich", "cattrs", "supervisor.agents._codex.agent"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(module, unwanted):

@@ -21,7 +21,7 @@ from click.testing import CliRunner
 import supervisor
 from supervisor._cli import _config, cli
 from supervisor._core import calls, decision, events, outcome, result
-from supervisor._runtime.pooled_slot import ConversationStatus
+from supervisor._runtime.conversations.pooled_slot import ConversationStatus
 from supervisor._server import messages
 from supervisor._store import history, mail, tasks, view
 from supervisor._team import status

@@ -16,10 +16,10 @@ from supervisor._core.calls import CallRecord, ToolCall
 from supervisor._core.secrets import Secrets
 from supervisor._os import lease as process_lease
 from supervisor._temporal import payloads
-from supervisor._temporal.lease import Lease
+from supervisor._temporal.hold import Hold
 from supervisor._temporal.link import Unreachable
 from supervisor._temporal.orders import OnWorker, order_for
-from supervisor._temporal.payloads import Order, Progress, Result, unpack
+from supervisor._temporal.payloads import Completion, Order, Progress, unpack
 
 WITHOUT_SDK = (
     "import sys; sys.modules['temporalio'] = None; from supervisor._cli import main; main()"
@@ -96,7 +96,7 @@ JSON = st.recursive(
 )
 
 
-@given(JSON, st.sampled_from([Order, Progress, Result]))
+@given(JSON, st.sampled_from([Order, Progress, Completion]))
 def test_any_payload_is_read_or_refused(data, cls):
     try:
         assert isinstance(unpack(data, cls), cls)
@@ -119,7 +119,9 @@ def test_huge_work_fits_and_keeps_the_newest_calls(letter):
     assert [r.call.id for r in kept] == [r.call.id for r in calls[-len(kept) :]]
     assert len(kept) > 20 and kept[-1].result
 
-    data = payloads.pack_result(Result(Outcome("a", "failed", f"first{big * 200}last")), secrets)
+    data = payloads.pack_completion(
+        Completion(Outcome("a", "failed", f"first{big * 200}last")), secrets
+    )
     data = data["outcome"]
     assert len(json.dumps(data, separators=(",", ":"))) <= payloads.MAX_PAYLOAD
     assert data["text"].startswith("first") and data["text"].endswith("last")
@@ -189,7 +191,7 @@ def task(tmp_path):
 async def serve(task, agent, *, at=None, answer=None):
     """`at` seconds in, the server gives another `answer`, or else the worker is shut down."""
     async with open_supervisor() as supervisor, trio.open_nursery() as nursery:
-        nursery.start_soon(Lease(task, supervisor._runner, lambda name: agent).serve)
+        nursery.start_soon(Hold(task, supervisor._runner, lambda name: agent).serve)
         if at is not None:
             await trio.sleep(at)
             if answer:

@@ -13,21 +13,21 @@ from .._core.decision import Decision
 from .._core.errors import InputError, StoreError
 from .._core.outcome import Cause, Outcome, Status
 from .._core.text import one_line
-from .._runtime.handle import JobHandle
-from .._runtime.job_spec import Job, limits_for, with_fallbacks
-from .._runtime.runner import Runner
+from .._runtime.jobs.budget import Budget
+from .._runtime.jobs.handle import JobHandle
+from .._runtime.jobs.runner import Runner
+from .._runtime.jobs.scheduler import Scheduler
+from .._runtime.jobs.spec import Job, limits_for, with_fallbacks
 from .._store import history, queries
 from .._store.codec import storable
 from .._store.log import BRIEF_ANSWER
 from .._watchdog.nursery import open_quiet_nursery
 from .._work.plan import save_plan
-from .budget import Budget
 from .executor import Executor, Ticket
 from .halting import FailureStreak
 from .hooks import HOOK_SECONDS, EventHook, run_hook
 from .ledger import Entry, Ledger
 from .local import Local
-from .scheduler import Scheduler
 from .settings import BatchSettings
 from .summary import summarise
 from .waiting import WaitingRequests

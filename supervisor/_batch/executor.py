@@ -8,9 +8,9 @@ import trio
 
 from .._core.outcome import Outcome
 from .._core.result import Result
-from .._runtime.job_spec import Job
+from .._runtime.jobs.budget import Budget
+from .._runtime.jobs.spec import Job
 from .._store.log import JobPlace
-from .budget import Budget
 
 
 @attrs.frozen

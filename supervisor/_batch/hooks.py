@@ -45,7 +45,7 @@ async def run_hook(command: Command, text: str, timer: Timer, seconds: float) ->
 
 
 @attrs.frozen
-class _Event:
+class _Notice:
     line: str
     at: float
 
@@ -62,7 +62,7 @@ class EventHook:
         self._batch = batch
         self._say = say
         # There is no bound, since events are small, and there are only a few for each job.
-        self._send, self._receive = trio.open_memory_channel[_Event](float("inf"))
+        self._send, self._receive = trio.open_memory_channel[_Notice](float("inf"))
         self._untold = 0
         self._complaints = 0
 
@@ -118,7 +118,7 @@ class EventHook:
             **details,
         }
         self._untold += 1
-        self._send.send_nowait(_Event(json.dumps(event) + "\n", trio.current_time()))
+        self._send.send_nowait(_Notice(json.dumps(event) + "\n", trio.current_time()))
 
     async def _deliver_all(self, scope: trio.CancelScope) -> None:
         slots = trio.Semaphore(AT_ONCE)
@@ -135,7 +135,7 @@ class EventHook:
         if self._untold:
             self._say(f"the on_event command had yet to finish with {self._untold:,} of the events")
 
-    async def _deliver(self, event: _Event, slots: trio.Semaphore, done: trio.Event) -> None:
+    async def _deliver(self, event: _Notice, slots: trio.Semaphore, done: trio.Event) -> None:
         assert self._command is not None
         # The command may at once look up, or answer, what it is told of.
         await self._store.try_flush()

@@ -14,14 +14,15 @@ import trio
 from .._core.errors import InputError, StoreError
 from .._core.outcome import Outcome
 from .._core.retry import blames_surroundings
-from .._runtime.job_spec import Job
-from .._store import history, requests, terms
+from .._runtime.jobs.budget import Budget
+from .._runtime.jobs.spec import Job
+from .._store import basis as terms
+from .._store import history, requests
+from .._store.basis import Basis
 from .._store.codec import storable
+from .._store.engine.store import Store
 from .._store.history import JobRow
 from .._store.log import JobLog, JobPlace, digest
-from .._store.store import Store
-from .._store.terms import Terms
-from .budget import Budget
 from .staleness import Surroundings
 
 _ROWS_A_COMMIT = 2_000
@@ -96,7 +97,7 @@ class Ledger:
     async def read(self, budget: Budget, *, rerun_failed: bool, worktrees: bool) -> None:
         """Match the jobs with their rows. This changes nothing in the store."""
 
-        def query(db: Connection) -> tuple[list[JobRow], dict[str, Terms]]:
+        def query(db: Connection) -> tuple[list[JobRow], dict[str, Basis]]:
             rows = history.jobs_of(db, self._name, replaced=True, answers=False)
             return list(rows), terms.of_batch(db, self._name)
 
@@ -147,7 +148,7 @@ class Ledger:
         graph = {id: entry.job.after for id, entry in self.entries.items()}
         return (self.entries[id] for id in graphlib.TopologicalSorter(graph).static_order())
 
-    def _match(self, entry: Entry, row: JobRow, old: Terms | None, rerun_failed: bool) -> None:
+    def _match(self, entry: Entry, row: JobRow, old: Basis | None, rerun_failed: bool) -> None:
         outcome = row.outcome
         is_over = _is_over(row)
         why = self._what_changed(entry, row, old)
@@ -167,7 +168,7 @@ class Ledger:
         else:
             entry.earlier = outcome
 
-    def _what_changed(self, entry: Entry, row: JobRow, old: Terms | None) -> str | None:
+    def _what_changed(self, entry: Entry, row: JobRow, old: Basis | None) -> str | None:
         """Return why the work that a row records no longer counts, if it does not."""
         assert self._surroundings is not None
         job = entry.job
@@ -271,7 +272,7 @@ def _has_work_to_keep(row: JobRow) -> bool:
     return not (outcome.cause and outcome.cause.kind == "launch")
 
 
-def _commit_of(row: JobRow, old: Terms | None) -> str | None:
+def _commit_of(row: JobRow, old: Basis | None) -> str | None:
     """Return a commit that the job's repository must have, for the job's work to be there."""
     # A worker on another machine may keep its results in a clone of its own.
     if row.outcome.result and row.agent != "temporal":

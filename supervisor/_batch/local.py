@@ -13,10 +13,10 @@ from .._core import retry
 from .._core.checkpoint import Checkpoint
 from .._core.errors import InputError, StoreError
 from .._core.outcome import Cause, Outcome
-from .._runtime.handle import JobHandle
-from .._runtime.job_spec import Job, preflight, with_fallbacks
-from .._runtime.place import refuse_on_host
-from .._runtime.runner import RESTARTED, Runner
+from .._runtime.jobs.handle import JobHandle
+from .._runtime.jobs.place import refuse_on_host
+from .._runtime.jobs.runner import RESTARTED, Runner
+from .._runtime.jobs.spec import Job, preflight, with_fallbacks
 from .._store import history, queries
 from .._store.log import JobLog
 from .._watchdog.nursery import open_quiet_nursery

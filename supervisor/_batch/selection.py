@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import attrs
 
 from .._core.errors import InputError
-from .._runtime.job_spec import Job
+from .._runtime.jobs.spec import Job
 
 
 def trials(by_agent: Sequence[Sequence[Job]], repeat: int) -> list[Job]:

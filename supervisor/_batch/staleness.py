@@ -8,9 +8,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from .._os.environment import child_environment
-from .._runtime.job_spec import Job
+from .._runtime.jobs.spec import Job
+from .._store.basis import Basis
 from .._store.log import digest
-from .._store.terms import Terms
 
 GIT_SECONDS = 10.0
 
@@ -44,8 +44,8 @@ class Surroundings:
                 self._heads[checkout] = found.get("HEAD")
                 self._lost.update(id for id, old in by_job.items() if old and old not in found)
 
-    def terms(self, job: Job, after: Mapping[str, str]) -> Terms:
-        return Terms(
+    def terms(self, job: Job, after: Mapping[str, str]) -> Basis:
+        return Basis(
             check=_check_digest(job),
             directory=self._directories[job.cwd],
             started_in=self._started_in,
@@ -54,7 +54,7 @@ class Surroundings:
             after=after,
         )
 
-    def slip(self, job: Job, old: Terms) -> str | None:
+    def slip(self, job: Job, old: Basis) -> str | None:
         """If the job's place has changed as a forgotten `cd` or flag would change it, say so."""
         is_elsewhere = old.started_in != self._started_in and os.path.isdir(old.started_in)
         if is_elsewhere and self._has_moved(job, old):
@@ -65,7 +65,7 @@ class Surroundings:
             return f"{job.id} ran in a worktree; turn worktrees on again"
         return None
 
-    def what_changed(self, job: Job, old: Terms, *, is_over: bool) -> str | None:
+    def what_changed(self, job: Job, old: Basis, *, is_over: bool) -> str | None:
         """Return why a job must start again, if it must."""
         if self._has_moved(job, old):
             return f"its directory is no longer {old.directory}"
@@ -86,7 +86,7 @@ class Surroundings:
             return directory.startswith(f"{self._checkouts[job.cwd]}.worktrees{os.sep}")
         return os.path.realpath(directory) == self._directories[job.cwd]
 
-    def _has_moved(self, job: Job, old: Terms) -> bool:
+    def _has_moved(self, job: Job, old: Basis) -> bool:
         directory = self._directories[job.cwd]
         is_same = old.directory == directory or os.path.realpath(old.directory) == directory
         return not is_same and _works_here(job)

@@ -9,11 +9,11 @@ import trio
 from .._batch.executor import Executor
 from .._batch.settings import BatchSettings
 from .._core.errors import InputError
-from .._runtime.job_spec import Job
+from .._runtime.jobs.spec import Job
 from .._runtime.supervisor import Supervisor, runner_of
 from .._store.submissions import Submission
 from .._temporal.connect import open_server
-from .._temporal.link import CANCELLED, Execution, Say, Terms, Unreachable
+from .._temporal.link import CANCELLED, Execution, Memo, Say, Unreachable
 from .._temporal.orders import OnWorker, order_for
 from .._temporal.payloads import pack_order
 from .._temporal.remote_job import result_of, stop_run
@@ -75,7 +75,7 @@ def cancel_submitted(submission: Submission, config: Config, seconds: float) -> 
         async with open_server(settings, submission.address, lambda label, text: None) as server:
             with trio.move_on_after(seconds):
                 await stop_run(server, submission.workflow, submission.run, CANCELLED)
-                execution = Execution(submission.workflow, submission.run, Terms(""))
+                execution = Execution(submission.workflow, submission.run, Memo(""))
                 status = (await result_of(server, execution, "")).outcome.status
                 if status not in ("cancelled", "interrupted"):
                     raise InputError(f"the job is over ({status}); run its batch to record that")

@@ -11,11 +11,11 @@ import attrs
 import click
 
 from .._core.calls import Kind
+from .._core.deadlines.policy import DEFAULTS
+from .._core.deadlines.replay import PastCall
 from .._core.errors import InputError
-from .._core.policy import DEFAULTS
-from .._core.replay import PastCall
 from .._core.text import plain
-from ..agents._claude_wire import kind_of
+from ..agents._claude.wire import kind_of
 
 T = TypeVar("T")
 

@@ -13,17 +13,17 @@ import trio
 
 from .._batch import selection
 from .._batch.batch import Batch
-from .._batch.files import JobFile, check_jobs
+from .._batch.files.reading import JobFile, check_jobs
+from .._batch.files.rows import Templates
 from .._batch.ledger import name_for_file
-from .._batch.rows import Templates
 from .._batch.settings import BatchSettings
 from .._batch.summary import with_masked_remarks
 from .._core.errors import InputError
 from .._core.outcome import Outcome
 from .._core.secrets import Secrets
 from .._core.text import plain
-from .._runtime.job_spec import Job
-from .._runtime.place import with_sandbox
+from .._runtime.jobs.place import with_sandbox
+from .._runtime.jobs.spec import Job
 from .._runtime.supervisor import Supervisor, runner_of
 from .._watchdog.nursery import open_services
 from ..agents import Agent
@@ -67,7 +67,7 @@ class _Flags:
 
 
 @attrs.frozen(kw_only=True)
-class _Order:
+class _Invocation:
     """The batch that the flags, the config and the file ask for."""
 
     flags: _Flags
@@ -120,11 +120,11 @@ def command(**given: Any) -> int:
 
     The same command goes on after a crash.
     """
-    order = _read_order(_Flags(**given))
-    return run_until_signal(functools.partial(_dry_run if order.flags.dry_run else _run, order))
+    asked = _read_invocation(_Flags(**given))
+    return run_until_signal(functools.partial(_dry_run if asked.flags.dry_run else _run, asked))
 
 
-def _read_order(flags: _Flags) -> _Order:
+def _read_invocation(flags: _Flags) -> _Invocation:
     config = load_config(flags.config)
     settings = config.section(BatchSettings)
     find_agent: Callable[[str | None], Agent] = config.agent
@@ -167,25 +167,25 @@ def _read_order(flags: _Flags) -> _Order:
     if flags.model:
         jobs = [attrs.evolve(job, model=job.model or flags.model) for job in jobs]
     only = selection.select(jobs, flags.only) if flags.only else None
-    return _Order(
+    return _Invocation(
         flags=flags, config=config, settings=settings, jobs=jobs, only=only, from_pipe=file.is_pipe
     )
 
 
-async def _name_of(order: _Order, supervisor: Supervisor) -> str:
-    if order.flags.name is not None:
-        return order.flags.name
+async def _name_of(asked: _Invocation, supervisor: Supervisor) -> str:
+    if asked.flags.name is not None:
+        return asked.flags.name
     # A pipe's own path is new each time, and would make the same jobs a new batch.
-    path = os.path.join(os.getcwd(), "stdin") if order.from_pipe else order.flags.file
+    path = os.path.join(os.getcwd(), "stdin") if asked.from_pipe else asked.flags.file
     return await runner_of(supervisor).services.store.read(lambda db: name_for_file(db, path))
 
 
-async def _run(order: _Order) -> int:
-    flags = order.flags
+async def _run(asked: _Invocation) -> int:
+    flags = asked.flags
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
-        supervisor = await enter(order.config.open(flags.store, ask=terminal_asker()))
-        name = await _name_of(order, supervisor)
+        supervisor = await enter(asked.config.open(flags.store, ask=terminal_asker()))
+        name = await _name_of(asked, supervisor)
         await enter(_ui.open_ui(supervisor, flags.ui))
         display = await enter(open_display(supervisor, as_json=flags.as_json, many=True))
         last_words = await enter(AsyncExitStack())  # These come after the submitter's own.
@@ -196,47 +196,47 @@ async def _run(order: _Order) -> int:
             elsewhere = await enter(
                 _temporal.open_submitter(
                     flags.temporal,
-                    order.config,
+                    asked.config,
                     supervisor,
-                    order.jobs,
-                    settings=order.settings,
+                    asked.jobs,
+                    settings=asked.settings,
                     say=display.say,
                 )
             )
         batch = Batch(
             runner_of(supervisor),
             name,
-            order.jobs,
-            order.settings,
+            asked.jobs,
+            asked.settings,
             on_outcome=lambda outcome: _show(display, outcome, flags.as_json),
-            say=functools.partial(_note, display, {job.id for job in order.jobs}),
+            say=functools.partial(_note, display, {job.id for job in asked.jobs}),
             elsewhere=elsewhere,
-            only=order.only,
+            only=asked.only,
             drain=display.drain,
         )
         last_words.callback(_sum_up, display, batch, runner_of(supervisor).services.store.secrets)
-        display.footer = lambda: _progress(batch, len(order.only or order.jobs))
+        display.footer = lambda: _progress(batch, len(asked.only or asked.jobs))
         await enter(open_services(lambda: _log_progress(display)))
         result = await batch.run(rerun_failed=flags.rerun_failed)
     return 0 if result.succeeded else 1
 
 
-async def _dry_run(order: _Order) -> int:
-    flags = order.flags
+async def _dry_run(asked: _Invocation) -> int:
+    flags = asked.flags
     store = flags.store or default_store()
     if not await (await trio.Path(store).expanduser()).exists():
         store = ":memory:"
-    async with order.config.open(store) as supervisor:
+    async with asked.config.open(store) as supervisor:
         runner = runner_of(supervisor)
         secrets = runner.services.store.secrets
         batch = Batch(
             runner,
-            await _name_of(order, supervisor),
-            order.jobs,
-            order.settings,
+            await _name_of(asked, supervisor),
+            asked.jobs,
+            asked.settings,
             on_outcome=lambda outcome: None,
             say=lambda text: click.echo(plain(secrets.mask(text)), err=True),
-            only=order.only,
+            only=asked.only,
         )
         entries = await batch.preview(rerun_failed=flags.rerun_failed)
         if flags.as_json:

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
+from .._core.deadlines.learned import describe
+from .._core.deadlines.policy import STEP, Key, Policy, step_keys
 from .._core.figures import columns
-from .._core.learned import describe
-from .._core.policy import STEP, Key, Policy, step_keys
 from .._core.text import one_line, plain
 from .._os.project import project_of
 from .._store import estimates

@@ -6,7 +6,7 @@ import click
 import trio
 
 from .._core.settings import Retry
-from .._runtime.job_spec import Job
+from .._runtime.jobs.spec import Job
 from .._runtime.supervisor import Supervisor, open_supervisor
 from ..agents import ClaudeCode, Context, Function
 from . import _ui

@@ -20,7 +20,7 @@ from .._os.child import Child, find_program, run_to_end
 from .._os.host.child import HostChild
 from .._os.host.process import LinkError
 from .._os.sandbox import find_bubblewrap
-from .._store.schema import connect, sqlite_problem
+from .._store.engine.schema import connect, sqlite_problem
 from .._watchdog.nursery import open_quiet_nursery
 from ..agents import Agent, Launch, ProcessAgent
 from . import _options

@@ -7,7 +7,8 @@ import click
 
 from .._core.errors import InputError
 from .._core.text import plain
-from .._store import pruning, room
+from .._store import pruning
+from .._store.engine import room
 from . import _options
 from ._config import look_back
 from ._paths import default_store

@@ -9,10 +9,10 @@ import attrs
 import click
 
 from .._core.calls import Deadline
+from .._core.deadlines.policy import DEFAULTS, Policy
+from .._core.deadlines.replay import PastCall, replay, score
 from .._core.errors import InputError
 from .._core.figures import columns
-from .._core.policy import DEFAULTS, Policy
-from .._core.replay import PastCall, replay, score
 from .._core.settings import Profile
 from .._core.text import one_line
 from .._store.past_calls import past_calls

@@ -1,9 +1,9 @@
 import click
 
 from .._core.errors import InputError
-from .._runtime.handle import JobHandle
-from .._runtime.job_spec import Job, preflight
-from .._runtime.place import with_sandbox
+from .._runtime.jobs.handle import JobHandle
+from .._runtime.jobs.place import with_sandbox
+from .._runtime.jobs.spec import Job, preflight
 from .._runtime.supervisor import Supervisor, runner_of
 from ..agents._interface import Permissions, with_settings
 from . import _options, _ui

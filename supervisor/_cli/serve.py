@@ -3,7 +3,7 @@ import trio
 
 from .._core import events
 from .._core.errors import InputError
-from .._runtime.job_spec import Job, preflight
+from .._runtime.jobs.spec import Job, preflight
 from .._runtime.supervisor import runner_of
 from .._server.socket_server import open_team
 from .._team.settings import Member, MemberSettings, TeamSettings

@@ -3,9 +3,9 @@ import os
 import click
 import trio
 
+from .._core.deadlines.policy import Policy
 from .._core.errors import InputError
-from .._core.policy import Policy
-from .._store.store import open_store
+from .._store.engine.store import open_store
 from . import _options, _ui
 from ._config import load_config
 from ._paths import default_store

@@ -25,7 +25,7 @@ from enum import Enum, auto
 import attrs
 
 from .calls import CallRecord
-from .evidence import Evidence
+from .diagnosis.evidence import Evidence
 from .outcome import Cause
 
 
@@ -113,7 +113,7 @@ Action = Do | Arm | Disarm
 
 
 @attrs.define
-class Event:
+class Trigger:
     """Something that has happened, with whatever its actions need to know."""
 
     kind: On

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import attrs
 
-from .evidence import Evidence
+from .diagnosis.evidence import Evidence
 from .text import one_line
 
 Kind = Literal["file", "shell", "web", "mcp", "subagent", "other"]

@@ -5,7 +5,7 @@ from typing import Literal
 import attrs
 
 from .calls import Deadline
-from .evidence import Evidence
+from .diagnosis.evidence import Evidence
 from .stamped import Stamped
 from .tiebreak import Verdict
 

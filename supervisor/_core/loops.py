@@ -5,8 +5,8 @@ import re
 from typing import Literal
 
 from .calls import CallRecord
-from .novelty import without_times
-from .shape import visible_wait
+from .deadlines.shape import visible_wait
+from .diagnosis.novelty import without_times
 
 WARN_AT = 10
 STOP_AT = 25

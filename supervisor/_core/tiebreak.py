@@ -5,7 +5,7 @@ from typing import Any, Literal, Protocol
 import attrs
 
 from .calls import Deadline
-from .evidence import Evidence
+from .diagnosis.evidence import Evidence
 
 
 @attrs.frozen

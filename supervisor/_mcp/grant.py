@@ -7,7 +7,7 @@ from pathlib import Path
 import attrs
 
 from .._core.errors import InputError
-from .._runtime.job_spec import Job, preflight
+from .._runtime.jobs.spec import Job, preflight
 from ..agents import Agent
 
 LABELS = {"started_by": "mcp"}

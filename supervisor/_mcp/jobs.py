@@ -12,9 +12,9 @@ from .._batch.settings import BatchSettings
 from .._core.checkpoint import Checkpoint
 from .._core.errors import InputError, StoreError
 from .._core.outcome import Cause, Outcome
-from .._runtime.handle import JobHandle
-from .._runtime.job_spec import Job
-from .._runtime.runner import Runner
+from .._runtime.jobs.handle import JobHandle
+from .._runtime.jobs.runner import Runner
+from .._runtime.jobs.spec import Job
 from .._store import history, queries
 from .._store.history import JobRow
 from .._store.log import JobLog, JobPlace

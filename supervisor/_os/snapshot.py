@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from .._core.novelty import TAIL
-from .._core.snapshot import ProcessState, Snapshot, Thread
+from .._core.diagnosis.novelty import TAIL
+from .._core.diagnosis.snapshot import ProcessState, Snapshot, Thread
 from . import procfs, syscalls
 from .sources import Sources, socket_of, unseen
 

@@ -6,7 +6,7 @@ import stat
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 
-from .._core.snapshot import Source, SourceKind, Timeout
+from .._core.diagnosis.snapshot import Source, SourceKind, Timeout
 from . import procfs
 from .procfs import Holder, SharedTable
 from .sockets import Socket, read_sockets

@@ -7,7 +7,7 @@ from typing import Literal
 
 import attrs
 
-from .._core.snapshot import Timeout
+from .._core.diagnosis.snapshot import Timeout
 
 # The numbers are from the kernel's tables. Calls that block in the same way share a name here.
 _X86_64 = {

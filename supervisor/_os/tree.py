@@ -9,7 +9,7 @@ from typing import TypeVar
 import psutil
 import trio
 
-from .._core.evidence import ProcessSample, Sample
+from .._core.diagnosis.evidence import ProcessSample, Sample
 from .._watchdog.nursery import open_quiet_nursery
 from . import memory, procfs
 from .host.process import HostProcess

@@ -10,7 +10,7 @@ import attrs
 import trio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from .._runtime.runner import ClosedError
+from .._runtime.jobs.runner import ClosedError
 
 T = TypeVar("T")
 Args = TypeVarTuple("Args")

@@ -12,10 +12,10 @@ from .._core.events import Event, State
 from .._core.outcome import Outcome
 from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry
 from .._runtime.bus import Subscription
-from .._runtime.conversation import Conversation
-from .._runtime.job_spec import Path
-from .._runtime.pooled_slot import ConversationStatus
-from .._runtime.run import Run
+from .._runtime.conversations.conversation import Conversation
+from .._runtime.conversations.pooled_slot import ConversationStatus
+from .._runtime.jobs.run import Run
+from .._runtime.jobs.spec import Path
 from .._runtime.supervisor import Supervisor, open_supervisor
 from .portal import Portal
 

@@ -75,7 +75,7 @@ class Provider:
         self._probe_after(NEXT_PROBE)
 
 
-class Admission:
+class ProviderUse:
     """One attempt's use of a provider, which tells the provider how it went."""
 
     def __init__(self, provider: Provider) -> None:

@@ -13,8 +13,8 @@ from .._core import events
 from .._core.calls import CallRecord, CallStatus, Deadline, ToolCall
 from .._core.checkpoint import Checkpoint, with_calls
 from .._core.decision import STOPS, Action, Decision
+from .._core.diagnosis.evidence import Evidence
 from .._core.errors import StoreError
-from .._core.evidence import Evidence
 from .._core.launch_record import LaunchRecord
 from .._core.outcome import Cause, Outcome, Status, Tokens
 from .._core.result import Result

@@ -9,7 +9,7 @@ import attrs
 from .._core.checkpoint import Checkpoint
 from .._core.settings import Limits, Retry
 from .._store import estimates
-from .._store.store import Store
+from .._store.engine.store import Store
 from .._watchdog.clock import Clock
 from .._watchdog.watch import Watcher
 from .bus import Bus

@@ -10,33 +10,33 @@ from typing import NoReturn
 import trio
 
 from .._core.checkpoint import Checkpoint
+from .._core.deadlines.policy import MAX_KEYS, Policy
 from .._core.errors import InputError, StoreError, check_type
 from .._core.events import State
 from .._core.outcome import Outcome, Status
-from .._core.policy import MAX_KEYS, Policy
 from .._core.secrets import Secrets
 from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry, check_mode
 from .._core.tiebreak import Tiebreaker
 from .._store import estimates, queries
+from .._store.engine.store import open_store
 from .._store.log import JobPlace
-from .._store.store import open_store
 from .._watchdog.clock import Clock
 from .._watchdog.logs import logging_listener
 from .._watchdog.nursery import open_quiet_nursery, open_services
 from .._watchdog.tiebreak import BoundedTiebreaker
 from .._watchdog.timer import Timer
 from .._watchdog.watch import Watcher
-from . import stored_jobs
 from .bus import Subscription
-from .conversation import Conversation, Directory
-from .handle import JobHandle
-from .job_spec import AgentLike, Job, Path, as_agent
+from .conversations.conversation import Conversation, Directory
+from .conversations.pooled_slot import ConversationStatus
+from .jobs import stored
+from .jobs.handle import JobHandle
+from .jobs.run import Run
+from .jobs.runner import Runner
+from .jobs.spec import AgentLike, Job, Path, as_agent
+from .jobs.stored import JobRecord
 from .pending import Ask, PendingRequests
-from .pooled_slot import ConversationStatus
-from .run import Run
-from .runner import Runner
 from .services import CheckpointHook, Services
-from .stored_jobs import JobRecord
 
 CANCEL_POLL = 1.0
 
@@ -79,15 +79,13 @@ class Supervisor:
             check_type("each label's name", name, str)
             check_type("each label's value", value, str)
         check_type("last", last, int, optional=True)
-        return await self._services.store.read(
-            lambda db: stored_jobs.select(db, status, labels, last)
-        )
+        return await self._services.store.read(lambda db: stored.select(db, status, labels, last))
 
     async def job(self, id: str) -> JobRecord | None:
         """The latest run of the job with this id, or None if the store has none."""
         await trio.lowlevel.checkpoint()
         check_type("id", id, str)
-        return await self._services.store.read(lambda db: stored_jobs.find(db, id))
+        return await self._services.store.read(lambda db: stored.find(db, id))
 
     async def resume(
         self, id: str, *, agent: AgentLike | None = None, env: Mapping[str, str] | None = None
@@ -106,13 +104,13 @@ class Supervisor:
         store.secrets.add(env or {})
         store.secrets.add(given.secrets if given else {})
 
-        found = await store.transact(lambda db: stored_jobs.claim(db, store, id, given, env or {}))
+        found = await store.transact(lambda db: stored.claim(db, store, id, given, env or {}))
         try:
             handle = self._runner.start(
                 found.job, checkpoint=found.checkpoint, place=JobPlace(found.key), queued=True
             )
         except Exception:  # It may have been shut down meanwhile, and the row must not stay ours.
-            stored_jobs.give_back(store, found)
+            stored.give_back(store, found)
             raise
         handle.record.bus.number_after(found.resumes)
         return Run(handle)

@@ -15,8 +15,8 @@ from .._core.checkpoint import clip
 from .._core.errors import InputError
 from .._core.requests import Request
 from .._core.text import one_line
-from .._runtime.handle import JobHandle, OpenCallStatus
-from .._runtime.job_spec import Job
+from .._runtime.jobs.handle import JobHandle, OpenCallStatus
+from .._runtime.jobs.spec import Job
 from .._runtime.pending import Answer
 from .._runtime.supervisor import Supervisor, directory_of, runner_of
 from .._store import queries, view

@@ -10,11 +10,12 @@ import time
 from collections.abc import Mapping
 from sqlite3 import Connection
 
-from .._core import learned
-from .._core.policy import Policy
+from .._core.deadlines import learned
+from .._core.deadlines.policy import Policy
 from .._core.secrets import Secrets
 from .._core.settings import Profile
-from .._store import estimates, locks, view
+from .._store import estimates, view
+from .._store.engine import owners
 from .._store.view import Cursor, Data
 from . import changes
 
@@ -79,7 +80,7 @@ def report_html(
 ) -> str:
     """Every job in the store, or one batch's, as a page that needs no server."""
     jobs = view.summaries(db, batch)
-    gone = [owner for owner in view.owners(db, 0)[0] if not locks.is_alive(db, *owner)]
+    gone = [owner for owner in view.live_owners(db, 0)[0] if not owners.is_alive(db, *owner)]
     status = view.status(db, gone)
     if batch is not None:
         status |= {

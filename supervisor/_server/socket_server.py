@@ -17,7 +17,7 @@ import trio
 
 from .._core.errors import InputError, check_type
 from .._os.lines import LineSplitter
-from .._runtime.job_spec import AgentLike, Path
+from .._runtime.jobs.spec import AgentLike, Path
 from .._runtime.supervisor import Supervisor, runner_of
 from .._team.served import ServedTeam, only_team, serve_team
 from .._team.settings import DEPTH, MESSAGES, Member, TeamSettings

@@ -8,11 +8,12 @@ from typing import TypeVar
 
 import trio
 
-from .._core import learned
+from .._core.deadlines import learned
+from .._core.deadlines.policy import Policy
 from .._core.errors import InputError, StoreError
-from .._core.policy import Policy
-from .._store import estimates, history, locks, retries, view
-from .._store.store import Store
+from .._store import estimates, history, retries, view
+from .._store.engine import owners
+from .._store.engine.store import Store
 from .._store.view import Data
 from . import changes, messages
 from .actions import Controls
@@ -66,9 +67,9 @@ class ViewSource:
             return self._status
 
     def _stored_status(self, db: Connection) -> Data:
-        found, self._rev = view.owners(db, self._rev)
+        found, self._rev = view.live_owners(db, self._rev)
         self._owners |= found - self._gone
-        self._gone |= {owner for owner in self._owners if not locks.is_alive(db, *owner)}
+        self._gone |= {owner for owner in self._owners if not owners.is_alive(db, *owner)}
         self._owners -= self._gone
         path = self._store.path
         reopen = path and shlex.join(["supervisor", "ui", "--store", path])

@@ -15,10 +15,10 @@ import h11
 import trio
 import trio_websocket
 
+from .._core.deadlines.policy import Policy
 from .._core.errors import InputError
-from .._core.policy import Policy
 from .._runtime.supervisor import Supervisor, runner_of
-from .._store.store import Store, open_store
+from .._store.engine.store import Store, open_store
 from .._watchdog.nursery import open_services
 from . import page
 from .actions import Controls

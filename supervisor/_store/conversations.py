@@ -8,8 +8,8 @@ from .._core.outcome import Outcome
 from .._core.secrets import Secrets
 from . import queries
 from .codec import decode_mapping, storable
-from .locks import is_alive
-from .store import Store
+from .engine.owners import is_alive
+from .engine.store import Store
 
 
 def load(db: Connection, name: str) -> dict[str, Any] | None:

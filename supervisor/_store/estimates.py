@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from sqlite3 import Connection
 
-from .._core.estimator import Estimate
-from .._core.policy import MAX_KEYS, Policy
+from .._core.deadlines.estimator import Estimate
+from .._core.deadlines.policy import MAX_KEYS, Policy
 from .._core.secrets import Secrets, hide
 from .codec import storable
-from .store import Store
+from .engine.store import Store
 
 
 def load(db: Connection, secrets: Secrets | None = None) -> dict[str, Estimate]:

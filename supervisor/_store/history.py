@@ -15,12 +15,13 @@ from .._core.errors import InputError, StoreError
 from .._core.launch_record import LaunchRecord
 from .._core.outcome import Cause, Outcome, Tally
 from .._core.secrets import Secrets
-from . import locks, queries, submissions
+from . import queries, submissions
 from .codec import DamagedRowError, decode, decode_mapping, encode, storable
-from .database import open_to_read
+from .engine import owners
+from .engine.database import open_to_read
+from .engine.schema import connect
+from .engine.store import Store
 from .log import BRIEF_ANSWER, NEXT_REV
-from .schema import connect
-from .store import Store
 
 T = TypeVar("T")
 Hold = Literal["paused", "halted"]
@@ -124,11 +125,11 @@ def brief(outcome: Outcome) -> Outcome:
 def _jobs(
     db: Connection, where: str, *parameters: object, answers: bool = True
 ) -> Iterator[JobRow]:
-    alive: dict[locks.Owner, bool] = {}
+    alive: dict[owners.Owner, bool] = {}
     for row in db.execute(_SELECT + where, parameters):
         owner = row["owner_pid"], row["owner_started"]
         if row["status"] is None and owner not in alive:
-            alive[owner] = locks.is_alive(db, *owner)
+            alive[owner] = owners.is_alive(db, *owner)
         is_live = row["status"] is None and alive[owner]
         head = _decode_if_sound(row["head"], Checkpoint) if row["began"] else None
         outcome = _outcome(row, head, is_live)
@@ -295,7 +296,7 @@ def batches(db: Connection) -> list[BatchRow]:
         " ORDER BY started"
     )
     return [
-        BatchRow(name, pid if locks.is_alive(db, pid, since) else None, *rest)
+        BatchRow(name, pid if owners.is_alive(db, pid, since) else None, *rest)
         for name, pid, since, *rest in rows
     ]
 
@@ -323,7 +324,7 @@ def claim_batch(db: Connection, name: str, owner: tuple[int, float], now: float)
     db.execute("UPDATE jobs SET retry_requested = 0 WHERE retry_requested AND batch = ?", (name,))
 
 
-def claim_job(db: Connection, key: str, owner: locks.Owner) -> int:
+def claim_job(db: Connection, key: str, owner: owners.Owner) -> int:
     """Make a job's row live and ours, and return how often that has been done to it."""
     row = find_jobs(db, key)[0]
     if row.state is not None:

@@ -15,7 +15,7 @@ from .._core.launch_record import LaunchRecord
 from .._core.outcome import Cause, Outcome
 from .._core.secrets import Secrets
 from .codec import storable, to_data, to_json
-from .store import Store
+from .engine.store import Store
 from .text_log import TextLog
 
 # All four are in characters.

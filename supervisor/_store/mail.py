@@ -9,7 +9,7 @@ from typing import TypeVar
 import attrs
 
 from .._core.errors import InputError
-from .store import Store
+from .engine.store import Store
 
 T = TypeVar("T")
 

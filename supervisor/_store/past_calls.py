@@ -3,8 +3,8 @@
 from sqlite3 import Connection
 
 from .._core.calls import CallRecord
-from .._core.policy import Key
-from .._core.replay import PastCall
+from .._core.deadlines.policy import Key
+from .._core.deadlines.replay import PastCall
 from .codec import DamagedRowError, decode
 
 

@@ -6,10 +6,11 @@ from sqlite3 import Connection
 import attrs
 
 from .._core.errors import InputError
-from . import history, locks
+from . import history
+from .engine import owners
+from .engine.room import is_for_lack_of_room
+from .engine.schema import JOB_TABLES
 from .log import digest
-from .room import is_for_lack_of_room
-from .schema import JOB_TABLES
 
 # Each step's changes must fit in the space that the store's reserve frees.
 _ROWS_A_STEP = 16
@@ -33,7 +34,7 @@ def select(db: Connection, before: float, only: str | None = None) -> Selection:
     candidates = history.batches(db) if only is None else [history.find_batch(db, only)]
     selection = Selection([], [])
     for batch in candidates:
-        if batch.pid is not None or locks.batch_is_locked(db, digest(batch.name)):
+        if batch.pid is not None or owners.batch_is_locked(db, digest(batch.name)):
             if only is not None:
                 raise InputError(f"the batch {batch.name} is running")
             continue
@@ -58,7 +59,7 @@ def _idle_jobs_of_no_batch(db: Connection, before: float) -> list[str]:
     return [
         key
         for key, status, *owner in rows
-        if key not in needed and (status is not None or not locks.is_alive(db, *owner))
+        if key not in needed and (status is not None or not owners.is_alive(db, *owner))
     ]
 
 

@@ -15,7 +15,7 @@ from .._core.errors import InputError
 from .._core.outcome import Outcome, Tally
 from .._core.secrets import MASK, Secrets
 from .codec import DamagedRowError, decode, decode_mapping
-from .locks import is_alive
+from .engine.owners import is_alive
 from .log import IS_RUNNING
 
 T = TypeVar("T")

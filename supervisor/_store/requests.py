@@ -13,7 +13,7 @@ import attrs
 from .._core.errors import InputError
 from . import history
 from .codec import storable
-from .store import Store
+from .engine.store import Store
 
 _CLOSED = "null"
 

@@ -8,7 +8,7 @@ from sqlite3 import Connection
 
 import attrs
 
-from .store import Store
+from .engine.store import Store
 
 _SELECT = "SELECT job, address, namespace, workflow, run, submitted, ended FROM submissions"
 _MARK_ENDED = "UPDATE submissions SET ended = 1 WHERE run = ?"

@@ -5,7 +5,7 @@ from typing import Literal
 import attrs
 
 from .codec import storable
-from .store import Store
+from .engine.store import Store
 
 TextKind = Literal["text", "thinking", "diagnostic"]
 

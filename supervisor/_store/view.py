@@ -142,7 +142,7 @@ def _open_call(db: Connection, key: str) -> Data | None:
     return None
 
 
-def owners(db: Connection, since: int) -> tuple[set[tuple[int, float]], int]:
+def live_owners(db: Connection, since: int) -> tuple[set[tuple[int, float]], int]:
     """The processes that had unfinished jobs after a revision, and the latest revision."""
     rows = db.execute(
         "SELECT DISTINCT owner_pid, owner_started FROM jobs WHERE rev > ? AND state != 'done'",

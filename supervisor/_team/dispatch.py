@@ -6,14 +6,14 @@ from sqlite3 import Connection
 
 import trio
 
-from .._batch.scheduler import Scheduler
 from .._core.checkpoint import Checkpoint, clip
 from .._core.errors import InputError
 from .._core.outcome import Outcome
 from .._core.retry import DISPATCHES, should_dispatch_again
+from .._runtime.jobs.scheduler import Scheduler
 from .._store import conversations, queries, tasks
+from .._store.engine.store import Store
 from .._store.log import JobPlace
-from .._store.store import Store
 from .._store.tasks import TaskState, TeamTask
 from . import wording
 from .member import LiveMember

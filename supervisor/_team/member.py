@@ -11,10 +11,10 @@ import trio
 
 from .._core.checkpoint import Checkpoint
 from .._core.errors import InputError
-from .._runtime.handle import JobHandle
-from .._runtime.job_spec import limits_for
+from .._runtime.conversations.pooled_slot import PooledSlot
+from .._runtime.jobs.handle import JobHandle
+from .._runtime.jobs.spec import limits_for
 from .._runtime.pending import Ask, PendingRequests
-from .._runtime.pooled_slot import PooledSlot
 from .._store import conversations, history, mail, queries, tasks
 from ..agents import _team_server
 from . import wording

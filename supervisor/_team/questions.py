@@ -7,7 +7,7 @@ import attrs
 
 from .._core.errors import InputError
 from .._core.outcome import Outcome
-from .._runtime.handle import JobHandle
+from .._runtime.jobs.handle import JobHandle
 from .._store import queries, tasks, turns
 from .._store.mail import PERSON
 from .member import LiveMember

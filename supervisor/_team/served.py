@@ -12,11 +12,11 @@ from typing import Any
 import attrs
 
 from .._core.errors import InputError, StoreError
+from .._runtime.jobs.place import refuse_on_host
 from .._runtime.pending import PendingRequests
-from .._runtime.place import refuse_on_host
 from .._runtime.supervisor import Supervisor, directory_of, runner_of
 from .._store import mail, tasks
-from .._store.store import Store
+from .._store.engine.store import Store
 from .._watchdog.nursery import open_quiet_nursery
 from ..agents import _team_server
 from .dispatch import Dispatcher

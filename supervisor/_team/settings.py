@@ -9,7 +9,7 @@ import attrs
 from .._core.errors import InputError
 from .._core.settings import Limits, positive
 from .._core.structure import structure
-from .._runtime.job_spec import Path, as_agent
+from .._runtime.jobs.spec import Path, as_agent
 from .._store.mail import PERSON, RUNTIME
 from ..agents import Agent
 from ..agents._interface import Permissions

@@ -10,9 +10,9 @@ import trio
 
 from .._core.errors import StoreError
 from .._core.secrets import hide
+from .._runtime.jobs.runner import Runner
 from .._runtime.pending import PendingRequests
-from .._runtime.runner import Runner
-from .._store.store import RETRY
+from .._store.engine.store import RETRY
 from .settings import TeamSettings
 
 T = TypeVar("T")

@@ -13,9 +13,9 @@ import trio
 
 from .._core.errors import BusyError, InputError
 from .._core.outcome import Outcome
-from .._runtime.handle import JobHandle
-from .._runtime.pooled_slot import PooledSlot
-from .._runtime.run import Run
+from .._runtime.conversations.pooled_slot import PooledSlot
+from .._runtime.jobs.handle import JobHandle
+from .._runtime.jobs.run import Run
 from .._store import mail, tasks
 from .._store.mail import CLIENT, PERSON, Delivery
 from .._store.tasks import TeamTask

@@ -21,7 +21,7 @@ class Unreachable(Exception):
 
 
 @attrs.frozen
-class Terms:
+class Memo:
     """What a workflow was asked to do. One from the first release has only `digest`."""
 
     digest: str
@@ -37,7 +37,7 @@ class Execution:
 
     id: str
     run: str
-    terms: Terms
+    memo: Memo
     is_new: bool = False
     """Whether we have just started it, rather than found it."""
     closed_at: float | None = None

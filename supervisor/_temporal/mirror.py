@@ -6,8 +6,8 @@ from .._batch.executor import Ticket
 from .._core.checkpoint import Checkpoint
 from .._core.launch_record import LaunchRecord
 from .._core.outcome import Cause, Outcome, Status, Tally
+from .._store.engine.store import Store
 from .._store.log import JobLog
-from .._store.store import Store
 from .link import Execution
 from .payloads import Allowance, Progress, outcome_so_far, unpack
 
@@ -93,7 +93,7 @@ class Mirror:
         if self._worker:
             self._log.attempt_started(self._at, self.head.attempts + 1, None, self.head.agent)
             settings = {"workflow": execution.id}
-            self._log.launched(LaunchRecord((), self._worker, execution.terms.cwd, settings))
+            self._log.launched(LaunchRecord((), self._worker, execution.memo.cwd, settings))
             self._log.note(f"on the worker {self._worker}")
 
     def _end_attempt(self, cause: Cause | None) -> None:

@@ -9,10 +9,10 @@ import attrs
 from .._batch.settings import BatchSettings
 from .._core.errors import InputError
 from .._core.settings import Limits, Retry
-from .._runtime.job_spec import Job
+from .._runtime.jobs.spec import Job
 from .._store.log import digest
 from ..agents import Agent, AgentError, Launch, Report, Session
-from .link import Terms
+from .link import Memo
 from .payloads import Order
 
 
@@ -56,6 +56,6 @@ def order_for(job: Job, limits: Limits, retry: Retry) -> Order:
     )
 
 
-def terms_of(order: Order, settings: BatchSettings) -> Terms:
+def memo_of(order: Order, settings: BatchSettings) -> Memo:
     rules = json.dumps([order.check, settings.worktrees])
-    return Terms(digest(order.prompt), digest(rules), order.cwd)
+    return Memo(digest(order.prompt), digest(rules), order.cwd)

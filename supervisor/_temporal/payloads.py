@@ -12,14 +12,14 @@ from .._core.checkpoint import Checkpoint, clip
 from .._core.decision import Decision
 from .._core.errors import InputError
 from .._core.outcome import Cause, Outcome, Status
-from .._core.result import Result as WorkResult
+from .._core.result import Result
 from .._core.secrets import Secrets
 from .._core.settings import positive
-from .._runtime.job_spec import Job, with_fallbacks
-from .._runtime.place import refuse_on_host, with_sandbox
+from .._runtime.jobs.place import refuse_on_host, with_sandbox
+from .._runtime.jobs.spec import Job, with_fallbacks
 from .._store.codec import DamagedRowError, decode, to_data
 from ..agents import Agent
-from .workspace import Workspace
+from .workspace import Files
 
 T = TypeVar("T")
 
@@ -57,7 +57,7 @@ class WorktreeOrder:
     """Names this run of the job. The worker that takes it over finds its worktree by this."""
     setup: Any = None
     protect: tuple[str, ...] = ()
-    after: dict[str, WorkResult] = attrs.Factory(dict)
+    after: dict[str, Result] = attrs.Factory(dict)
     """The results of the jobs that it comes after, by their ids."""
 
 
@@ -76,7 +76,7 @@ class Order:
     """An argument list or, with `shell`, one command line."""
     shell: bool = False
     progress: Any = None
-    """From the `Result` of an earlier workflow, which this one carries on."""
+    """From the `Completion` of an earlier workflow, which this one carries on."""
     allowance: Allowance = Allowance()
     worktree: WorktreeOrder | None = None
     sandbox: bool = False
@@ -111,14 +111,14 @@ class Progress:
 
     checkpoint: Checkpoint
     marker: str | None = None
-    workspace: Workspace = "shared"
+    workspace: Files = "shared"
     """Once it has been gone, sharing what replaced it does not bring the files back."""
     run: str | None = None
     """The `run` of its worktree, which stays the same in a workflow that carries the job on."""
 
 
 @attrs.frozen
-class Result:
+class Completion:
     outcome: Outcome
     progress: Any = None
     """Kept if the job may go on later: it was stopped, or failed for its surroundings."""
@@ -188,7 +188,7 @@ def outcome_so_far(id: str, status: Status, cause: Cause, done: Checkpoint) -> O
     )
 
 
-def pack_result(result: Result, secrets: Secrets) -> Any:
+def pack_completion(result: Completion, secrets: Secrets) -> Any:
     data = to_data(result.outcome, secrets)
     data["stops"] = _newest(data["stops"], MAX_PAYLOAD // 8)
     data["ended_background"] = _newest(data["ended_background"], MAX_PAYLOAD // 8)

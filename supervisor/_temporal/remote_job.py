@@ -13,15 +13,15 @@ from .._core.errors import InputError
 from .._core.outcome import Cause, Outcome, Status
 from .._core.retry import blames_surroundings
 from .._store import submissions
-from .._store.store import Store
+from .._store.engine.store import Store
 from .._store.submissions import Submission
 from .._watchdog.nursery import open_quiet_nursery
-from .link import CANCELLED, HALTED, Ending, Execution, Say, Terms, persist
+from .link import CANCELLED, HALTED, Ending, Execution, Memo, Say, persist
 from .mirror import Mirror
 from .payloads import (
+    Completion,
     Order,
     Progress,
-    Result,
     outcome_so_far,
     pack_order,
     pack_progress,
@@ -53,7 +53,7 @@ class RemoteJob:
     """Takes one ticket to its outcome. Cancelling it leaves the workflow running."""
 
     def __init__(
-        self, shared: Shared, ticket: Ticket, order: Order, terms: Terms, mirror: Mirror
+        self, shared: Shared, ticket: Ticket, order: Order, memo: Memo, mirror: Mirror
     ) -> None:
         assert ticket.budget is not None
         self._budget = ticket.budget
@@ -62,7 +62,7 @@ class RemoteJob:
         self._store = shared.store
         self._ticket = ticket
         self._order = order
-        self._terms = terms
+        self._memo = memo
         self._mirror = mirror
         self._is_halted = False
         self._id = workflow_id(ticket.place.batch or "", ticket.id)
@@ -114,19 +114,19 @@ class RemoteJob:
                 self._note(f"{why}, so its run is cancelled")
                 await self._stop(found, CANCELLED)
             return await self._start(found)
-        if found.terms.cwd not in (None, self._terms.cwd):
+        if found.memo.cwd not in (None, self._memo.cwd):
             raise InputError(
-                f"it was submitted from another store, to run in {found.terms.cwd}; give it that "
+                f"it was submitted from another store, to run in {found.memo.cwd}; give it that "
                 "cwd to attach to it, or give the batch another --name to run it here"
             )
-        if found.terms.rules not in (None, self._terms.rules):
+        if found.memo.rules not in (None, self._memo.rules):
             return await self._under_new_rules(found)
         return found if found.running else await self._after_ended(found, is_ours)
 
     async def _why_stale(self, found: Execution, is_ours: bool) -> str | None:
-        if found.terms.digest != self._terms.digest:
+        if found.memo.digest != self._memo.digest:
             return "its prompt has changed"
-        if is_ours and found.terms.cwd not in (None, self._terms.cwd):
+        if is_ours and found.memo.cwd not in (None, self._memo.cwd):
             return "its directory has changed"
         if self._shared.started.intersection(self._ticket.job.after):
             return "a job before it has run again"
@@ -154,7 +154,7 @@ class RemoteJob:
             self._mirror.see_end(outcome)
             return await self._start(found, result.progress)
         # A run from the first release does not say what its check was.
-        may_be_stale = found.terms.rules is None
+        may_be_stale = found.memo.rules is None
         if self._ticket.rerun and (outcome.status != "succeeded" or may_be_stale):
             return await self._start(found)
         if not is_ours:
@@ -179,7 +179,7 @@ class RemoteJob:
         allowance = self._mirror.allowance()
         order = pack_order(attrs.evolve(self._order, progress=progress, allowance=allowance))
         async with self._shared.starting:
-            found = await persist(lambda: self._server.start(self._id, order, self._terms, over))
+            found = await persist(lambda: self._server.start(self._id, order, self._memo, over))
         if found.is_new and progress is None:
             self._shared.started.add(self._ticket.id)
         return found
@@ -197,7 +197,7 @@ class RemoteJob:
 
     # Following it.
 
-    async def _follow(self, execution: Execution) -> Result:
+    async def _follow(self, execution: Execution) -> Completion:
         async with open_quiet_nursery() as nursery:
             if execution.running:
                 nursery.start_soon(self._keep_looking, execution)
@@ -247,10 +247,10 @@ async def stop_run(server: "Server", workflow: str, run: str, reason: str) -> No
         await trio.sleep(STOP_AGAIN)
 
 
-async def result_of(server: "Server", execution: Execution, id: str) -> Result:
+async def result_of(server: "Server", execution: Execution, id: str) -> Completion:
     """Wait for a run to end. One that was stopped by its batch's halt ends as interrupted."""
     ending = await persist(lambda: server.ending(execution))
-    result = _without_result(id, ending) if ending.why else unpack(ending.result, Result)
+    result = _without_result(id, ending) if ending.why else unpack(ending.result, Completion)
     # A worker of the first release masks an id that looks like one of its secrets.
     outcome = attrs.evolve(result.outcome, id=id)
     if outcome.status == "cancelled":
@@ -260,13 +260,13 @@ async def result_of(server: "Server", execution: Execution, id: str) -> Result:
     return attrs.evolve(result, outcome=outcome)
 
 
-def _without_result(id: str, ending: Ending) -> Result:
+def _without_result(id: str, ending: Ending) -> Completion:
     status: Status = "cancelled" if ending.cancelled else "failed"
     cause = Cause("cancelled" if ending.cancelled else "crash", ending.why)
     if ending.progress is None:
-        return Result(Outcome(id, status, cause=cause))
+        return Completion(Outcome(id, status, cause=cause))
     done = unpack(ending.progress, Progress).checkpoint
-    return Result(outcome_so_far(id, status, cause, done), ending.progress)
+    return Completion(outcome_so_far(id, status, cause, done), ending.progress)
 
 
 def _when(moment: float) -> str:

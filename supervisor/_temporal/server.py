@@ -36,7 +36,7 @@ from .._core.errors import InputError
 from .._core.text import one_line
 from . import workflow
 from .bridge import Bridge
-from .link import CANCELLED, HALTED, Ending, Execution, Say, Terms, Unreachable
+from .link import CANCELLED, HALTED, Ending, Execution, Memo, Say, Unreachable
 from .payloads import carried_by
 from .settings import TemporalSettings
 
@@ -91,7 +91,7 @@ class Server:
         self._lost = False
         return answer
 
-    async def start(self, id: str, order: Any, terms: Terms, over: Execution | None) -> Execution:
+    async def start(self, id: str, order: Any, memo: Memo, over: Execution | None) -> Execution:
         """Start the workflow or find it. Only the run that `over` names is ever replaced."""
         if over and (found := await self.find(id)) and found.run != over.run:
             return found
@@ -101,13 +101,13 @@ class Server:
             args=[order, self._settings.heartbeat_timeout],
             id=id,
             task_queue=self._settings.task_queue,
-            memo=attrs.asdict(terms),
+            memo=attrs.asdict(memo),
             id_reuse_policy=reuse.ALLOW_DUPLICATE if over else reuse.REJECT_DUPLICATE,
             id_conflict_policy=WorkflowIDConflictPolicy.FAIL,
         )
         with suppress(exceptions.WorkflowAlreadyStartedError):
             run = (await self.request(starting)).result_run_id
-            return Execution(id, run or "", terms, is_new=True)
+            return Execution(id, run or "", memo, is_new=True)
         if found := await self.find(id):
             return found
         raise Unreachable("the workflow was deleted in between")
@@ -118,22 +118,22 @@ class Server:
             found = await self.request(self.client.get_workflow_handle(id, run_id=run).describe())
         except NotFound:
             return None
-        memo = await self.request(found.memo())
-        terms = Terms(memo.get("digest", ""), memo.get("rules"), memo.get("cwd"))
+        fields = await self.request(found.memo())
+        memo = Memo(fields.get("digest", ""), fields.get("rules"), fields.get("cwd"))
         if found.status != WorkflowExecutionStatus.RUNNING:
             closed_at = found.close_time or found.start_time
-            return Execution(id, found.run_id, terms, closed_at=closed_at.timestamp())
+            return Execution(id, found.run_id, memo, closed_at=closed_at.timestamp())
         for activity in found.raw_description.pending_activities:
             is_queued = activity.state == PendingActivityState.PENDING_ACTIVITY_STATE_SCHEDULED
             return Execution(
                 id,
                 found.run_id,
-                terms,
+                memo,
                 is_queued=is_queued,
                 worker=None if is_queued else activity.last_worker_identity,
                 progress=self.first_payload(activity.heartbeat_details),
             )
-        return Execution(id, found.run_id, terms)
+        return Execution(id, found.run_id, memo)
 
     def first_payload(self, payloads: Payloads) -> Any:
         """Return None if there is none, or if another program wrote it in a form that we lack."""

@@ -14,7 +14,7 @@ from .._runtime.services import Services
 from .._store import queries, submissions
 from .link import CANCELLED, Say, Unreachable
 from .mirror import Mirror
-from .orders import order_for, terms_of
+from .orders import memo_of, order_for
 from .payloads import Order, WorktreeOrder, outcome_so_far
 from .remote_job import RemoteJob, Shared
 
@@ -55,8 +55,8 @@ class Submitter:
         self.unfinished += 1
         try:
             order = self._order(ticket)
-            terms = terms_of(order, self._settings)
-            outcome = await RemoteJob(self._shared, ticket, order, terms, mirror).run()
+            memo = memo_of(order, self._settings)
+            outcome = await RemoteJob(self._shared, ticket, order, memo, mirror).run()
         except (InputError, StoreError) as error:
             outcome = outcome_so_far(ticket.id, "failed", Cause("launch", str(error)), mirror.head)
         except trio.Cancelled:

@@ -8,9 +8,9 @@ import trio
 
 from .._core.errors import InputError
 from .._core.outcome import Outcome
-from .._runtime.runner import Runner
+from .._runtime.jobs.runner import Runner
 from ..agents import Agent
-from .lease import Lease
+from .hold import Hold
 from .link import LeasedJob, persist
 
 if TYPE_CHECKING:
@@ -31,13 +31,13 @@ async def work(
     free = trio.Semaphore(slots)
 
     async def serve(task: LeasedJob) -> None:
-        lease = Lease(task, runner, agent_named)
+        hold = Hold(task, runner, agent_named)
         try:
-            await lease.serve()
+            await hold.serve()
         finally:
             free.release()
-            if lease.outcome:
-                on_outcome(lease.outcome)
+            if hold.outcome:
+                on_outcome(hold.outcome)
 
     try:
         async with trio.open_nursery() as nursery:

@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote
 
-Workspace = Literal["shared", "gone", "unknown"]
+Files = Literal["shared", "gone", "unknown"]
 
-TRUTH: dict[Workspace, str] = {
+TRUTH: dict[Files, str] = {
     "shared": "Your working directory is the same one as before, and your files are still there.",
     "gone": (
         "The working directory that you used before is gone: this is another, at the same path. "
@@ -51,7 +51,7 @@ def remove_marker(cwd: str, marker: str | None) -> None:
             _folder(cwd, marker).rmdir()
 
 
-def take_over(cwd: str, marker: str | None) -> Workspace:
+def take_over(cwd: str, marker: str | None) -> Files:
     """What became of the directory that holds `marker`. If it is missing, an empty one is made."""
     if marker is None:
         return "unknown"

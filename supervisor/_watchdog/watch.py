@@ -13,10 +13,10 @@ import attrs
 import trio
 
 from .._core.calls import Deadline, Kind
+from .._core.deadlines.policy import Policy
 from .._core.decision import Action, Decision
-from .._core.evidence import Evidence, Sample
-from .._core.looks import Looks
-from .._core.policy import Policy
+from .._core.diagnosis.evidence import Evidence, Sample
+from .._core.diagnosis.looks import Looks
 from .._core.secrets import Secrets
 from .._core.settings import Mode
 from .._core.tiebreak import Overdue, Verdict

@@ -11,10 +11,10 @@ from typing import Any, Protocol, Self
 import trio
 
 from .._core.calls import Deadline, Kind
+from .._core.deadlines.policy import Policy
 from .._core.decision import Decision
+from .._core.diagnosis.evidence import Sample
 from .._core.errors import InputError
-from .._core.evidence import Sample
-from .._core.policy import Policy
 from .._core.secrets import Secrets
 from .._core.settings import Mode, Profile, check_mode
 from .._core.tiebreak import Tiebreaker

@@ -8,17 +8,12 @@ import attrs
 import trio
 
 from .._core.errors import InputError
-from .._runtime.job_spec import Job
+from .._os.git import GitError
+from .._runtime.jobs.spec import Job
 from .._runtime.services import Services
-from .checkout import (
-    Checkout,
-    create_checkout,
-    remove_checkout,
-    remove_empty_parents,
-)
+from .checkout import Checkout, create_checkout, remove_checkout, remove_empty_parents
 from .commands import Command, Commands, SetupError
 from .conflicts import quote_names
-from .git import GitError
 from .repository import InUseError, Repository, slug
 from .worktree import matching_folder
 

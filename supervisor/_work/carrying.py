@@ -5,7 +5,7 @@ import attrs
 from .._core.checkpoint import Checkpoint
 from .._core.outcome import Outcome
 from .._core.retry import attempts_to_carry
-from .._runtime.job_spec import Job, with_fallbacks
+from .._runtime.jobs.spec import Job, with_fallbacks
 from .._runtime.services import Services
 
 

@@ -10,9 +10,9 @@ import trio
 from .._core.errors import InputError
 from .._os import tree
 from .._os.child import mark_for
+from .._os.git import Git
 from .._store.log import digest
 from . import entries
-from .git import Git
 from .repository import Repository
 from .snapshot import snapshot
 from .submodules import fill_submodules

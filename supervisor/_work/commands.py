@@ -8,8 +8,8 @@ import trio
 
 from .._core.errors import InputError
 from .._core.text import one_line
-from .._runtime.check import CheckResult, run_check
-from .._runtime.job_spec import Job, launch_for, limits_for
+from .._runtime.jobs.check import CheckResult, run_check
+from .._runtime.jobs.spec import Job, launch_for, limits_for
 from .._runtime.services import Services
 from .checkout import Checkout, mark_of
 

@@ -12,7 +12,7 @@ from .._core.errors import InputError
 from .._core.result import Result
 from .._core.secrets import Secrets
 from .._core.text import one_line
-from .git import DIFF_TREES, Git
+from .._os.git import DIFF_TREES, Git
 
 DIFF_SECONDS = 30.0
 _CHUNK = 1 << 16

@@ -10,9 +10,9 @@ from .._core.errors import InputError
 from .._core.outcome import Outcome
 from .._core.result import Result
 from .._core.retry import blames_surroundings
-from .._runtime.check import QUOTED_OUTPUT
-from .._runtime.job_spec import Job
-from .._runtime.runner import RESTARTED, Runner
+from .._runtime.jobs.check import QUOTED_OUTPUT
+from .._runtime.jobs.runner import RESTARTED, Runner
+from .._runtime.jobs.spec import Job
 from .._store import history, queries
 from .._store.log import JobPlace, digest
 from .branch import Checks, Refusal, TargetBranch

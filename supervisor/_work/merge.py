@@ -11,11 +11,12 @@ import trio
 from .._core.errors import InputError
 from .._core.result import Result
 from .._core.text import one_line
-from .._runtime.job_spec import Job
-from .._runtime.runner import Runner
-from .._store import history, queries, terms
+from .._runtime.jobs.runner import Runner
+from .._runtime.jobs.spec import Job
+from .._store import basis as terms
+from .._store import history, queries
+from .._store.basis import Basis
 from .._store.history import JobRow
-from .._store.terms import Terms
 from ..agents import Agent, ClaudeCode
 from ..agents._interface import Permissions, with_settings
 from .branch import Checks, Refusal, TargetBranch
@@ -362,7 +363,7 @@ class MergeQueue:
         self._on_step(self.steps[step.id])
 
 
-def _outdated(rows: Mapping[str, JobRow], terms_by_key: Mapping[str, Terms]) -> dict[str, str]:
+def _outdated(rows: Mapping[str, JobRow], terms_by_key: Mapping[str, Basis]) -> dict[str, str]:
     """Return, by id, a job that has run again since this one took in its work.
 
     `batch --only` leaves such a job as it is. Its result would bring the old work back.

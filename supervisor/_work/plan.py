@@ -8,10 +8,10 @@ import attrs
 
 from .._core.secrets import Secrets, looks_secret
 from .._core.settings import Limits
-from .._runtime.job_spec import Job, launch_for
-from .._runtime.place import with_sandbox
+from .._runtime.jobs.place import with_sandbox
+from .._runtime.jobs.spec import Job, launch_for
 from .._store import history
-from .._store.store import Store
+from .._store.engine.store import Store
 from ..agents import Agent, ProcessAgent
 from ..agents._interface import Permissions, with_settings
 from .commands import Command

@@ -11,12 +11,12 @@ import attrs
 
 from .._core.errors import InputError
 from .._core.result import Result
-from .._runtime.job_spec import Job
+from .._os.git import GitError
+from .._runtime.jobs.spec import Job
 from .._runtime.services import Services
 from .checkout import Checkout, create_checkout, remove_checkout
 from .commands import Command, Commands, SetupError
 from .conflicts import merge_results
-from .git import GitError
 from .record import WorktreeRecord, write_record
 from .repository import Repository
 from .results import keep_work

@@ -8,9 +8,9 @@ import trio
 
 from .._core.errors import InputError
 from .._core.result import Result
+from .._os.git import Change
 from .._store.codec import DamagedRowError, decode
 from .conflicts import Conflict
-from .git import Change
 from .repository import Repository
 
 FOUND = "found-"

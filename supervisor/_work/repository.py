@@ -19,8 +19,8 @@ import attrs
 import trio
 
 from .._core.errors import InputError
+from .._os.git import Git, GitError
 from .._store.log import digest
-from .git import Git, GitError
 
 _LOCK_POLL = 0.02
 _STALE_REF_LOCK = 2.0  # Git holds the lock of a ref for milliseconds.

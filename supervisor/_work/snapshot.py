@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager, suppress
 
 import trio
 
-from .git import Change, Git
+from .._os.git import Change, Git
 from .repository import Repository
 from .submodules import GITLINK, declared_submodules, is_checked_out, keep_commit
 

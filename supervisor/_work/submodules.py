@@ -7,7 +7,7 @@ from collections.abc import Callable
 import attrs
 import trio
 
-from .git import Git, GitError
+from .._os.git import Git, GitError
 from .repository import Repository
 
 GITLINK = "160000"

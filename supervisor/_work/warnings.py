@@ -7,8 +7,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from .._runtime.job_spec import Job
-from .._runtime.place import host_of
+from .._runtime.jobs.place import host_of
+from .._runtime.jobs.spec import Job
 from .repository import Repository
 
 

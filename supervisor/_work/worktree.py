@@ -17,11 +17,11 @@ from .._core.outcome import Cause
 from .._core.result import Result
 from .._core.secrets import Secrets
 from .._core.text import one_line
-from .._runtime.check import CheckResult
-from .._runtime.handle import JobHandle, WhilePaused
-from .._runtime.job_spec import Job, with_fallbacks
-from .._runtime.place import refuse_on_host
-from .._runtime.runner import RESTARTED, Runner
+from .._runtime.jobs.check import CheckResult
+from .._runtime.jobs.handle import JobHandle, WhilePaused
+from .._runtime.jobs.place import refuse_on_host
+from .._runtime.jobs.runner import RESTARTED, Runner
+from .._runtime.jobs.spec import Job, with_fallbacks
 from .._store.log import JobPlace
 from .checkout import Checkout
 from .commands import Command, Commands

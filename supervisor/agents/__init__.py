@@ -7,10 +7,10 @@ from .._core.lazy import lazy_exports
 if TYPE_CHECKING:
     from .._core.background import Task
     from .._core.calls import ToolCall
-    from .._core.evidence import ProcessSample
-    from ._acp import Acp
-    from ._claude_code import ClaudeCode
-    from ._codex import Codex
+    from .._core.diagnosis.evidence import ProcessSample
+    from ._acp.agent import Acp
+    from ._claude.agent import ClaudeCode
+    from ._codex.agent import Codex
     from ._command import Command
     from ._function import Context, Function, OpenCall
     from ._interface import Agent, AgentError, Image, Launch, Message, Report, Session
@@ -24,10 +24,10 @@ else:
         {
             ".._core.background": ["Task"],
             ".._core.calls": ["ToolCall"],
-            ".._core.evidence": ["ProcessSample"],
-            "._acp": ["Acp"],
-            "._claude_code": ["ClaudeCode"],
-            "._codex": ["Codex"],
+            ".._core.diagnosis.evidence": ["ProcessSample"],
+            "._acp.agent": ["Acp"],
+            "._claude.agent": ["ClaudeCode"],
+            "._codex.agent": ["Codex"],
             "._command": ["Command"],
             "._function": ["Context", "Function", "OpenCall"],
             "._interface": [

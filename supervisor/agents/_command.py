@@ -7,8 +7,8 @@ from typing import ClassVar
 import attrs
 import trio
 
+from .._core.diagnosis.evidence import Sample
 from .._core.errors import InputError
-from .._core.evidence import Sample
 from .._os.lines import MAX_LINE
 from ._interface import AgentError, Launch, Message, Report, Session
 from ._process import TABLE_AGE, ChildSession, ProcessAgent, measure, run_child

@@ -16,8 +16,8 @@ import psutil
 import trio
 
 from .._core.calls import CallStatus, Kind, ToolCall, as_text
+from .._core.diagnosis.evidence import Sample
 from .._core.errors import InputError, check_type, first_of
-from .._core.evidence import Sample
 from .._core.outcome import Cause, Tokens
 from .._core.plain import safe_repr, snapshot
 from .._os import tree

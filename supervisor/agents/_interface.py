@@ -15,8 +15,8 @@ import attrs
 from .._core.background import Task, TaskStatus
 from .._core.calls import CallStatus, ToolCall
 from .._core.checkpoint import Checkpoint
+from .._core.diagnosis.evidence import Sample
 from .._core.errors import InputError, check_type
-from .._core.evidence import Sample
 from .._core.outcome import Cause, CauseKind, Outcome, Tokens
 from .._os import tree
 
@@ -276,6 +276,11 @@ class Agent(ABC):
 
     def check(self, launch: Launch) -> None:  # noqa: B027
         """Raise `InputError` if a session could not start. It may block, briefly."""
+
+    @property
+    def can_interrupt(self) -> bool:
+        """Whether its turn can be ended while the agent stays."""
+        return 2 in self.rungs
 
     @property
     def provider(self) -> str:

@@ -4,7 +4,7 @@ from typing import ClassVar, NoReturn
 
 import attrs
 
-from .._core.evidence import Sample
+from .._core.diagnosis.evidence import Sample
 from .._os import tree
 from ._interface import AgentError, Launch, Message, Report, Session
 from ._native_protocol import Event, NativeProtocol

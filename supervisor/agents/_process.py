@@ -12,9 +12,9 @@ from typing import Any, ClassVar
 import attrs
 import trio
 
+from .._core.diagnosis.evidence import Sample
+from .._core.diagnosis.snapshot import Ownership, Snapshot
 from .._core.errors import InputError
-from .._core.evidence import Sample
-from .._core.snapshot import Ownership, Snapshot
 from .._core.text import one_line
 from .._os import tree
 from .._os.child import Child, find_program

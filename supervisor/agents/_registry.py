@@ -13,9 +13,9 @@ from ._interface import Agent
 
 # A class is named here rather than imported, so that a job imports only its own adapter.
 KINDS = {
-    "claude-code": "._claude_code:ClaudeCode",
-    "codex": "._codex:Codex",
-    "acp": "._acp:Acp",
+    "claude-code": "._claude.agent:ClaudeCode",
+    "codex": "._codex.agent:Codex",
+    "acp": "._acp.agent:Acp",
     "native": "._native:Native",
     "remote": "._remote:Remote",
     "command": "._command:Command",

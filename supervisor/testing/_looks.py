@@ -4,8 +4,8 @@ from typing import Literal
 
 import attrs
 
-from .._core.evidence import ProcessSample, Sample
-from .._core.snapshot import ProcessState, Snapshot, Source, Thread, Timeout
+from .._core.diagnosis.evidence import ProcessSample, Sample
+from .._core.diagnosis.snapshot import ProcessState, Snapshot, Source, Thread, Timeout
 
 Looks = Literal["working", "unknown", "idle", "waiting", "stuck", "serving", "doubtful"]
 FINDINGS = ("waiting", "stuck", "serving", "doubtful")

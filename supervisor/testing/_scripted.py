@@ -8,8 +8,8 @@ from typing import ClassVar
 import attrs
 import trio
 
+from .._core.diagnosis.evidence import Sample
 from .._core.errors import InputError
-from .._core.evidence import Sample
 from ..agents import Agent, Launch, Message, Report, Session
 from ..agents._function import InProcessSession
 from ..agents._interface import Permissions

@@ -16,7 +16,7 @@ from .._core.events import Text
 from .._core.outcome import Outcome
 from .._core.settings import Limits, Profile, Retry
 from .._os import tree
-from .._runtime.job_spec import Job
+from .._runtime.jobs.spec import Job
 from .._runtime.supervisor import Supervisor, open_supervisor, runner_of
 from ..agents import Agent
 

@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from supervisor import InputError
-from supervisor._batch import files
-from supervisor._batch.rows import Templates
+from supervisor._batch.files import reading
+from supervisor._batch.files.rows import Templates
 from supervisor.agents import ClaudeCode, Codex
 
 ISSUES = [
@@ -46,7 +46,7 @@ Some words that are no job, and a [link](x).
 def parse(extension, content, id=None, prompt=None, check=None, agent=None):
     text = content if isinstance(content, str) else json.dumps(content)
     templates = Templates.of(id, prompt, check)
-    return files.parse_jobs(text.encode(), extension, lambda _: agent or ClaudeCode(), templates)
+    return reading.parse_jobs(text.encode(), extension, lambda _: agent or ClaudeCode(), templates)
 
 
 @pytest.mark.parametrize("extension", [".json", ""])

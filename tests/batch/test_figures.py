@@ -16,7 +16,7 @@ from trio.testing import MockClock
 from supervisor import Job, Outcome, Tokens, open_supervisor
 from supervisor._core.comparison import compare
 from supervisor._core.decision import Decision
-from supervisor._core.evidence import Evidence
+from supervisor._core.diagnosis.evidence import Evidence
 from supervisor._core.spending import Spending
 from supervisor._runtime.supervisor import runner_of
 from supervisor.testing import Scripted, call, crash, fail, hang, say, spend, stall

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from supervisor import InputError
-from supervisor._batch import files
+from supervisor._batch.files import reading
 from supervisor.agents import ClaudeCode, Command
 from supervisor.batch import read_jobs
 
@@ -52,7 +52,7 @@ EXPECTED = [
 
 def parse(extension, text):
     data = text if isinstance(text, bytes) else text.encode()
-    return files.parse_jobs(data, extension, lambda name: ClaudeCode())
+    return reading.parse_jobs(data, extension, lambda name: ClaudeCode())
 
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
@@ -160,7 +160,7 @@ def test_a_column_of_ones_own_is_passed_over_aloud(caplog):
 
 
 def test_a_file_over_the_limit_is_refused(monkeypatch):
-    monkeypatch.setattr(files, "MAX_SIZE", 10)
+    monkeypatch.setattr(reading, "MAX_SIZE", 10)
     with pytest.raises(InputError, match="over the limit"):
         parse(".csv", CSV)
 
@@ -189,7 +189,7 @@ def test_any_damage_gives_jobs_or_a_message(extension, text, at, lost, added):
     gives_jobs_or_a_message(extension, data[:at] + added + data[at + lost :])
 
 
-NAMES = st.sampled_from([*files._FIELDS, *files._LIMITS])
+NAMES = st.sampled_from([*reading._FIELDS, *reading._LIMITS])
 VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(NAMES, inner, max_size=2),

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from trio.testing import MockClock
 
-from supervisor._batch.scheduler import Scheduler
+from supervisor._runtime.jobs.scheduler import Scheduler
 
 
 class Work:

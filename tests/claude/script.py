@@ -15,7 +15,7 @@ import trio
 
 from supervisor import Job, Retry, event, open_supervisor
 from supervisor.agents import ClaudeCode
-from supervisor.agents._claude_code import ClaudeSession
+from supervisor.agents._claude.agent import ClaudeSession
 
 
 def wait(what):

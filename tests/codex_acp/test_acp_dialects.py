@@ -5,7 +5,8 @@ import json
 import pytest
 
 from supervisor import Tokens
-from supervisor.agents import Acp, Launch, _gemini_trust
+from supervisor.agents import Acp, Launch
+from supervisor.agents._acp import gemini_trust
 from tests.codex_acp.scripts import AcpSession, notify, refuse, request, serve, sleep
 from tests.codex_acp.support import deadline, supervise
 
@@ -131,7 +132,7 @@ def test_geminis_trust_in_a_folder_is_read_from_its_settings(tmp_path, rules, wa
     (tmp_path / "project/GEMINI.md").touch()
     rules = {str(tmp_path / path): level for path, level in rules.items()}
     (tmp_path / ".gemini/trustedFolders.json").write_text(json.dumps(rules))
-    warning = _gemini_trust.warning(f"{tmp_path}/project/src", [], {"HOME": str(tmp_path)})
+    warning = gemini_trust.warning(f"{tmp_path}/project/src", [], {"HOME": str(tmp_path)})
     assert ("GEMINI.md" in (warning or "")) == warns
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from supervisor import Tokens, open_supervisor
 from supervisor.agents import Codex
-from supervisor.agents._codex_wire import script_of
+from supervisor.agents._codex.wire import script_of
 from tests.codex_acp.scripts import JOIN, CodexThread, notify, refuse, request, serve, sleep, spawn
 from tests.codex_acp.support import deadline, supervise
 

@@ -3,7 +3,7 @@
 import pytest
 
 from supervisor.agents import _failures
-from supervisor.agents._acp_wire import kind_of_error
+from supervisor.agents._acp.wire import kind_of_error
 from supervisor.agents._jsonrpc import RpcError
 
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor._core.estimator import MAX_BACKOFF, Estimate
+from supervisor._core.deadlines.estimator import MAX_BACKOFF, Estimate
 
 durations = st.floats(0, 100_000)
 STOPPED = None

@@ -4,8 +4,8 @@ import pytest
 import trio
 
 from supervisor import Profile
-from supervisor._core.evidence import ProcessSample
-from supervisor._core.policy import Policy
+from supervisor._core.deadlines.policy import Policy
+from supervisor._core.diagnosis.evidence import ProcessSample
 from supervisor._core.secrets import Secrets
 from supervisor._watchdog.clock import Clock
 from supervisor._watchdog.nursery import open_services

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from supervisor import InputError, Profile
-from supervisor._core import policy as module
-from supervisor._core.policy import DEFAULTS, Key, Policy
+from supervisor._core.deadlines import policy as module
+from supervisor._core.deadlines.policy import DEFAULTS, Key, Policy
 
 
 def bash(policy, command, project="p", **options):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from supervisor import InputError
 from supervisor._cli import _trace
-from supervisor._core.policy import Policy
-from supervisor._core.replay import PastCall, replay
+from supervisor._core.deadlines.policy import Policy
+from supervisor._core.deadlines.replay import PastCall, replay
 
 REAL = Path(__file__).parents[2] / "benchmarks/traces/claude-code.csv"
 HEADER = "project,run,start_s,tool,command,declared_timeout_s,background,duration_s,outcome\n"

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from supervisor._core.policy import BACKGROUND, STEP
-from supervisor._core.shape import shape, visible_wait
+from supervisor._core.deadlines.policy import BACKGROUND, STEP
+from supervisor._core.deadlines.shape import shape, visible_wait
 
 
 @pytest.mark.parametrize(

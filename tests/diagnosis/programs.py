@@ -16,7 +16,7 @@ import attrs
 import cattrs
 import trio
 
-from supervisor._core.snapshot import Snapshot
+from supervisor._core.diagnosis.snapshot import Snapshot
 from supervisor._os import snapshot, tree
 from tests.processes.support import running, shell
 

@@ -12,8 +12,8 @@ import pytest
 import trio
 
 from supervisor import CallTooSlowError, Profile
-from supervisor._core.diagnosis import Diagnoser
-from supervisor._core.snapshot import Timeout
+from supervisor._core.diagnosis.diagnoser import Diagnoser
+from supervisor._core.diagnosis.snapshot import Timeout
 from supervisor._os import procfs, snapshot, syscalls, tree
 from supervisor._os.project import project_of
 from tests.diagnosis.programs import FOR_EVER, LOCK, PROGRAMS, READY, python, watch

@@ -5,9 +5,9 @@ import json
 import attrs
 import pytest
 
-from supervisor._core.diagnosis import Diagnoser
-from supervisor._core.novelty import Novelty
-from supervisor._core.snapshot import ProcessState, Snapshot, Thread, Timeout
+from supervisor._core.diagnosis.diagnoser import Diagnoser
+from supervisor._core.diagnosis.novelty import Novelty
+from supervisor._core.diagnosis.snapshot import ProcessState, Snapshot, Thread, Timeout
 from tests.diagnosis.programs import CONVERTER, FIXTURE, PROGRAMS
 
 RECORDED = json.loads(FIXTURE.read_text())

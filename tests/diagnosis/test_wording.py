@@ -3,7 +3,7 @@
 import pytest
 
 from supervisor._core.calls import ToolCall
-from supervisor._runtime import wording
+from supervisor._runtime.live import wording
 
 
 @pytest.mark.parametrize(

@@ -243,5 +243,5 @@ async def test_an_unknown_exporter_is_only_a_warning(disabled, monkeypatch, capl
 @pytest.mark.slow
 def test_with_it_off_nothing_of_it_is_imported(tmp_path, monkeypatch):
     imported = run_command(tmp_path, monkeypatch, "-X", "importtime")
-    assert "supervisor._runtime.runner" in imported
+    assert "supervisor._runtime.jobs.runner" in imported
     assert not any(name in imported for name in ("opentelemetry", "._otel", "anyio"))

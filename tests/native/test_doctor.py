@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from supervisor import InputError
 from supervisor._cli import cli, doctor
-from supervisor._store.schema import connect
+from supervisor._store.engine.schema import connect
 from supervisor.agents import ClaudeCode
 
 

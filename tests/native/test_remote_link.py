@@ -62,7 +62,7 @@ async def test_pongs_go_on_in_a_flood_and_leaving_in_one_cancels_nobody():
 
 async def test_leaving_does_not_wait_out_its_limit(monkeypatch):
     monkeypatch.setattr(_remote, "GOODBYE_SECONDS", 600)
-    monkeypatch.setattr("supervisor._runtime.agent.CLOSE_SECONDS", 600)
+    monkeypatch.setattr("supervisor._runtime.live.agent.CLOSE_SECONDS", 600)
     async with open_rig(echoing()) as rig:
         assert (await rig.start().wait()).text == "Work"
 

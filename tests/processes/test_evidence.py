@@ -8,7 +8,7 @@ import psutil
 import pytest
 import trio
 
-from supervisor._core.evidence import ProcessSample, weigh
+from supervisor._core.diagnosis.evidence import ProcessSample, weigh
 from supervisor._os import snapshot, tree
 from tests.processes.support import is_alive, running, shell, until
 

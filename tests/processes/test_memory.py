@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from supervisor import Limits, Retry
-from supervisor._runtime import memory
+from supervisor._runtime.live import memory
 from supervisor.agents import Command, Native
 from tests.claude.script import tell
 from tests.processes import shell_agent

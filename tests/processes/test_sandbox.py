@@ -15,8 +15,8 @@ from supervisor import InputError, Job, Profile
 from supervisor._os.child import run_to_end
 from supervisor._os.place import Place
 from supervisor._os.sandbox import Sandbox, find_bubblewrap
-from supervisor._runtime.job_spec import with_fallbacks
-from supervisor._runtime.place import with_sandbox
+from supervisor._runtime.jobs.place import with_sandbox
+from supervisor._runtime.jobs.spec import with_fallbacks
 from supervisor.agents import ClaudeCode, Codex, Command, Function, Launch, Native
 from tests.claude.script import tell
 from tests.processes import shell_agent

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from supervisor import Job, Limits, Profile, open_supervisor
-from supervisor._runtime.place import with_sandbox
+from supervisor._runtime.jobs.place import with_sandbox
 from supervisor.agents import Acp, ClaudeCode, Codex
 from tests.claude.script import tell
 from tests.processes.support import DEADLOCK

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from supervisor._cli import cli
-from supervisor._store import schema
+from supervisor._store.engine import schema
 
 
 @pytest.fixture

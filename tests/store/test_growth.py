@@ -3,8 +3,9 @@
 import trio
 
 from supervisor import Job, open_supervisor
-from supervisor._store import backlog, history, log, queries, room
-from supervisor._store.store import open_store
+from supervisor._store import history, log, queries
+from supervisor._store.engine import backlog, room
+from supervisor._store.engine.store import open_store
 from supervisor._store.text_log import KEPT_TEXT
 from supervisor.testing import Scripted, call, say
 from tests.runtime.support import play

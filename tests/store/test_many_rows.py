@@ -5,7 +5,7 @@ from contextlib import closing
 
 import pytest
 
-from supervisor._store.backlog import ROWS_AT_ONCE, Statement, execute
+from supervisor._store.engine.backlog import ROWS_AT_ONCE, Statement, execute
 
 UPSERT = "INSERT INTO rows VALUES (?, ?) ON CONFLICT (key) DO UPDATE SET value = excluded.value"
 

@@ -10,14 +10,15 @@ from pathlib import Path
 
 import pytest
 
-from supervisor._store import history, schema
+from supervisor._store import history
+from supervisor._store.engine import schema
 
 VERSION_1 = Path(__file__).with_name("fixtures") / "v1.db"
 
 # This kills itself as SQLite begins a statement that starts with the given words.
 KILLED_WHILE_MIGRATING = """
 import os, signal, sqlite3, sys
-from supervisor._store import schema
+from supervisor._store.engine import schema
 
 def kill_at(statement):
     if statement.strip().startswith(sys.argv[2]):

@@ -10,8 +10,9 @@ import trio
 
 from supervisor import Job, StoreError, open_supervisor
 from supervisor._runtime.supervisor import runner_of
-from supervisor._store import history, set_aside
-from supervisor._store.store import open_store
+from supervisor._store import history
+from supervisor._store.engine import set_aside
+from supervisor._store.engine.store import open_store
 from supervisor.batch import run_batch
 from supervisor.testing import Scripted, call, say
 

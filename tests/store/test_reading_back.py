@@ -13,8 +13,9 @@ from supervisor import InputError, Job, StoreError, open_supervisor
 from supervisor._core.launch_record import LaunchRecord
 from supervisor._runtime import record
 from supervisor._runtime.supervisor import runner_of
-from supervisor._store import history, locks, queries, schema
-from supervisor._store.store import open_store
+from supervisor._store import history, queries
+from supervisor._store.engine import owners, schema
+from supervisor._store.engine.store import open_store
 from supervisor.batch import run_batch
 from supervisor.testing import Scripted, call, fail, say, think
 from tests.store import sample
@@ -54,23 +55,23 @@ async def test_a_conversation_that_is_open_in_another_container_is_refused(
 async def test_a_new_process_with_the_same_pid_is_not_taken_for_the_old_owner(path):
     async with open_store(path) as store:
         pid, started = store.owner
-        assert await store.read(lambda db: locks.is_alive(db, pid, started))
-        assert not await store.read(lambda db: locks.is_alive(db, pid, started - 1))
+        assert await store.read(lambda db: owners.is_alive(db, pid, started))
+        assert not await store.read(lambda db: owners.is_alive(db, pid, started - 1))
 
 
 def test_a_killed_owner_is_dead_and_its_file_is_cleared_away(path, other, pids_are_hidden):
     code = (
-        "import sys; from supervisor._store.locks import OwnerLock;"
+        "import sys; from supervisor._store.engine.owners import OwnerLock;"
         "OwnerLock(sys.argv[1], (7, 1.5)).hold(); print(flush=True); input()"
     )
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", code, path], **pipes) as owner:
         owner.stdout.readline()
-        assert locks.is_alive(other, 7, 1.5)
-        assert not locks.is_alive(other, 7, 2.5)
+        assert owners.is_alive(other, 7, 1.5)
+        assert not owners.is_alive(other, 7, 2.5)
         owner.kill()
-    assert not locks.is_alive(other, 7, 1.5)
-    next_owner = locks.OwnerLock(str(path), (8, 9.0))
+    assert not owners.is_alive(other, 7, 1.5)
+    next_owner = owners.OwnerLock(str(path), (8, 9.0))
     next_owner.hold()
     next_owner.release()
     assert list(path.parent.glob("store.db-locks/owners/*")) == []

@@ -13,7 +13,7 @@ from supervisor import Job, Tokens, open_supervisor
 from supervisor._cli import cli
 from supervisor._core.secrets import Secrets
 from supervisor._store import history, queries
-from supervisor._store.schema import MIGRATIONS, connect
+from supervisor._store.engine.schema import MIGRATIONS, connect
 from supervisor.agents import Codex
 from supervisor.batch import run_batch
 from supervisor.team import open_team

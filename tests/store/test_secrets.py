@@ -9,7 +9,7 @@ from supervisor import CallTooSlowError, InputError, Job, Verdict, open_supervis
 from supervisor._core.checkpoint import TEXT_TAIL, clip
 from supervisor._core.secrets import MASK, Secrets, hide, looks_secret
 from supervisor._store import history, queries
-from supervisor._store.store import open_store
+from supervisor._store.engine.store import open_store
 from supervisor.agents import Codex
 from supervisor.batch import run_batch
 from supervisor.testing import Scripted, call, say

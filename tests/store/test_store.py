@@ -7,8 +7,9 @@ import pytest
 import trio
 
 from supervisor import Job, StoreError, event, open_supervisor
-from supervisor._store import queries, schema
-from supervisor._store.store import open_store
+from supervisor._store import queries
+from supervisor._store.engine import schema
+from supervisor._store.engine.store import open_store
 from supervisor.testing import Scripted, call, crash, hang, say, think
 from tests.runtime.support import play
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from supervisor import InputError, Overdue, Verdict
 from supervisor._core.calls import Deadline
-from supervisor._core.evidence import Evidence
+from supervisor._core.diagnosis.evidence import Evidence
 from supervisor.tiebreakers import Anthropic, ClaudeCli, OpenAI
 from supervisor.tiebreakers._question import question, verdict_in
 from supervisor.tiebreakers._registry import tiebreaker_from

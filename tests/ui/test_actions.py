@@ -5,7 +5,7 @@ import trio
 
 from supervisor import Job, Profile
 from supervisor._server.web import open_view
-from supervisor._store.store import open_store
+from supervisor._store.engine.store import open_store
 from supervisor.agents import Function
 from supervisor.testing import Scripted, hang, say
 from supervisor.testing._scripted import ScriptedSession

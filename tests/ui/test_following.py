@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from supervisor import Job, Profile, Retry, Verdict, open_supervisor
 from supervisor._server import page
 from supervisor._store import pruning, view
+from supervisor._store.engine.store import open_store
 from supervisor._store.log import JobLog, JobPlace
-from supervisor._store.store import open_store
 from supervisor.live import open_live_view
 from supervisor.testing import Scripted, call, fail, hang, say, spend
 from tests.ui.rig import connect, key_of, live, start, until

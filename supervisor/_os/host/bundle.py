@@ -13,11 +13,17 @@ import attrs
 COMMAND = "exec python3 -ISc 'import sys;i=sys.stdin.buffer;exec(i.read(int(i.readline())))'"
 
 MODULES = (
-    "_core.evidence", "_core.novelty", "_core.snapshot",
+    "_core.diagnosis.evidence", "_core.diagnosis.novelty", "_core.diagnosis.snapshot",
     "_os.environment", "_os.memory", "_os.procfs", "_os.reaper", "_os.snapshot", "_os.sockets",
     "_os.sources", "_os.syscalls", "_os.host.relay", "_os.host.requests", "_os.host.wire",
 )  # fmt: skip
-_PACKAGES = ("supervisor", "supervisor._core", "supervisor._os", "supervisor._os.host")
+_PACKAGES = (
+    "supervisor",
+    "supervisor._core",
+    "supervisor._core.diagnosis",
+    "supervisor._os",
+    "supervisor._os.host",
+)
 _HERE = Path(__file__).parent
 
 

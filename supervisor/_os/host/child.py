@@ -10,7 +10,7 @@ from typing import Any
 
 import trio
 
-from ..._core.snapshot import ProcessState, Snapshot
+from ..._core.diagnosis.snapshot import ProcessState, Snapshot
 from ..._watchdog.nursery import open_services
 from .. import tree
 from ..child import REAPER_SECONDS, SWEEP_SECONDS, Child

@@ -6,8 +6,8 @@ from typing import Protocol
 
 import attrs
 
+from ..._core.diagnosis.snapshot import Snapshot
 from ..._core.outcome import Cause, CauseKind
-from ..._core.snapshot import Snapshot
 
 
 class LinkError(OSError):

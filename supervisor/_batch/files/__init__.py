@@ -1,0 +1,1 @@
+"""Job files: their formats, their rows, and the templates that fill them in."""

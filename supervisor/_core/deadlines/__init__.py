@@ -1,0 +1,1 @@
+"""When a call is late: the estimator, its keys and its bounds."""

@@ -1,0 +1,1 @@
+"""What a late call is doing, judged from looks at its processes."""

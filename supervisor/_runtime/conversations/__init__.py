@@ -1,0 +1,1 @@
+"""Agents that are kept between messages, and the pool that bounds them."""

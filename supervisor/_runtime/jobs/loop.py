@@ -1,0 +1,487 @@
+"""The attempts of one job, from its prompt to its outcome. `JobLoop._make_attempts` is the loop."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import attrs
+import trio
+
+from ..._core import retry
+from ..._core.agent_state import Phase
+from ..._core.errors import InputError
+from ..._core.outcome import Cause, Status
+from ..._core.text import one_line
+from ..._os.project import project_of
+from ..._watchdog.timer import Countdown
+from ...agents import Function, Message
+from ..live.agent import Assignment, LiveAgent
+from ..providers import ProviderUse
+from ..services import Services
+from .briefing import Briefing
+from .check import CheckResult, run_check
+from .handle import JobHandle
+from .place import describe_launch
+from .slot import AgentSlot
+from .spec import Job, launch_for, preflight, with_fallbacks
+
+_SHUT_DOWN = Cause("cancelled", "the supervisor was shut down")
+
+
+@attrs.frozen
+class Attempt:
+    """One try at a job: an agent gets a message, and is followed to its answer or its failure."""
+
+    agent: LiveAgent
+    provider_use: ProviderUse
+    resumed: bool
+    """Whether a new process was started to carry on an old conversation."""
+    calls_before: int
+
+
+@attrs.frozen
+class Setback:
+    """The job's last failure or interrupt, and how many calls it had made by then."""
+
+    cause: Cause
+    calls: int
+
+
+class JobLoop:
+    """Takes one job, or one message to a conversation, to exactly one outcome.
+
+    It is the body of the job's task, and nothing else holds it. Others use the `JobHandle`.
+    """
+
+    def __init__(
+        self,
+        services: Services,
+        slot: AgentSlot,
+        handle: JobHandle,
+        why: str = "",
+        *,
+        unprompted: bool = False,
+    ) -> None:
+        """`why` explains a start from a checkpoint. An `unprompted` job has begun already."""
+        self._services = services
+        self._timer = services.watcher.timer
+        self._slot = slot
+        self._handle = handle
+        # A conversation stays with the agent that has its history.
+        self._job, *self._fallbacks = (
+            [handle.job] if slot.keeps_process else with_fallbacks(handle.job)
+        )
+        self._record = handle.record
+        self._briefing = Briefing(handle.job, handle.record, why)
+        self._total = Countdown(self._timer, self._out_of_time)
+        self._attempts_each = handle.job.attempts or services.retry.attempts
+        self._allowed = self._attempts_each
+        self._unprompted = unprompted
+        self._is_retry = bool(why)
+        self._project = ""
+        self._dead_resumes = 0
+        self._silences = 0
+        self._paused_for = 0.0
+        self._answer = ""
+        self._check_report = ""
+        self._setback: Setback | None = None
+
+    async def run(self) -> None:
+        """Whatever happens, the job ends with an outcome, and its waiters are woken."""
+        handle = self._handle
+        cause: Cause | None = _SHUT_DOWN
+        interrupted = True
+        try:
+            with handle.scope:
+                await self._slot.claim(handle)
+                await self._prepare()
+                cause = await self._make_attempts()
+                interrupted = False
+            if handle.scope.cancelled_caught and handle.aborted:
+                cause = handle.aborted.cause
+                interrupted = handle.aborted.resumable
+        except InputError as error:
+            cause = Cause("launch", str(error))
+            interrupted = False
+        except Exception as error:
+            cause = Cause("error", f"supervision failed: {error!r}")
+            self._record.diagnostic("supervision failed", error)
+            interrupted = False
+        finally:
+            self._total.stop()
+            with trio.CancelScope(shield=True):  # Each step in it has its own bound.
+                await self._conclude(cause, interrupted)
+
+    async def _prepare(self) -> None:
+        job = self._job
+        record = self._record
+
+        def look_at_disk() -> None:
+            self._briefing.images = preflight(job)
+            self._project = project_of(launch_for(job).cwd)
+
+        if not self._unprompted:
+            await self._services.clock.run_blocking(look_at_disk)
+        await self._slot.end_leftovers(job.agent)
+        if job.agent.needs_history:
+            self._briefing.history = await self._slot.history()
+        # A job that had fallen back is carried on by the agent whose conversation it has.
+        while record.agent != _name(self._job) and record.agent in [*map(_name, self._fallbacks)]:
+            self._use_next_agent()
+            # How many attempts the earlier agents used is not stored, so assume the most.
+            self._allowed = min(self._allowed, record.spent) + self._attempts_each
+        self._note_agent()
+        record.conversation_id = self._slot.conversation_id
+        record.begin()
+        self._total.start(record.limits.total - record.elapsed)
+
+    async def _make_attempts(self) -> Cause | None:
+        """Return why the job did not succeed, or None if it did."""
+        while True:
+            attempt = None
+            if self._record.answer is not None:
+                # We were stopped while the check ran, so the attempt needs only that.
+                self._record.attempt = self._record.spent + 1
+                cause = await self._check(self._record.answer)
+            elif cause := self._nothing_left() or await self._wait_for_provider():
+                return cause
+            else:
+                attempt = await self._begin_attempt()
+                cause = await self._follow(attempt.agent) or await self._judge(attempt)
+            if cause is None or cause.kind == "denied":
+                return cause
+
+            plan = retry.decide(cause, self._history(attempt))
+            if attempt and cause.kind == "provider" and plan.action in ("pause", "fall_back"):
+                self._pause_provider(attempt.provider_use, cause)
+            keep_process = cause.kind == "check" and plan.action != "fall_back"
+            await self._end_attempt(cause, keep_process=keep_process)
+            if plan.spends_attempt:
+                self._record.spent += 1
+            if plan.action == "give_up":
+                return cause
+
+            self._prepare_retry(plan, cause)
+            await self._record.take_checkpoint()
+            if plan.delay:
+                await self._timer.sleep(plan.delay)
+
+    # Before an attempt.
+
+    def _nothing_left(self) -> Cause | None:
+        if self._record.spent >= self._allowed and self._fallbacks:
+            self._fall_back("its attempts were spent before it was resumed")
+        if self._record.spent >= self._allowed:
+            return Cause("crash", f"its {self._allowed} attempts were spent before it was resumed")
+        return self._record.over_cap(reached=True)
+
+    async def _wait_for_provider(self) -> Cause | None:
+        limit = self._record.limits.provider_wait
+        if not limit or self._unprompted:
+            return None
+        provider = self._services.provider(self._job.agent.provider)
+        while provider.must_wait and self._fallbacks:
+            self._fall_back(f"its provider is out: {provider.reason}")
+            provider = self._services.provider(self._job.agent.provider)
+        if not provider.must_wait:
+            await provider.admit()
+            return None
+        seconds = max(0.0, provider.resumes_at - self._timer.now())
+        reason = f"its provider is next tried in {seconds:.0f} s: {provider.reason}"
+        self._record.decide("pause", reason)
+        with self._paused(provider.reason, seconds):
+            async with self._handle.while_paused():
+                with self._timer.move_on_after(limit - self._paused_for):
+                    await provider.admit()
+                    return None
+        return Cause("provider", f"it waited {limit:g} s for its provider: {provider.reason}")
+
+    @contextmanager
+    def _paused(self, reason: str, seconds: float) -> Iterator[None]:
+        """Time spent waiting for a provider does not count against the job's total."""
+        record = self._record
+        began = self._timer.now()
+        self._total.stop()
+        with record.paused(reason, seconds):
+            yield
+        self._paused_for += self._timer.now() - began
+        self._total.start(record.limits.total - record.elapsed)
+
+    # An attempt.
+
+    async def _begin_attempt(self) -> Attempt:
+        job = self._job
+        record = self._record
+        slot = self._slot
+        briefing = self._briefing
+        provider_use = ProviderUse(self._services.provider(job.agent.provider))
+        calls_before = record.tally.calls
+        launch = attrs.evolve(
+            launch_for(job),
+            resume=briefing.to_resume(slot.conversation_id),
+            budget=self._budget(),
+            metered=self._handle.metered,
+        )
+        message = None
+        if not self._unprompted:
+            recap = await slot.recap() if briefing.fresh else ""
+            message = await briefing.message(briefing.why + recap)
+        self._unprompted = False
+
+        resumes = None if slot.live else launch.resume
+        record.attempt_started(resumes)
+        assignment = Assignment(record, self._handle.forward, provider_use)
+        agent = await slot.occupy(job.agent, launch, self._project or launch.cwd, assignment)
+        self._handle.agent = agent
+        record.launched(describe_launch(agent.agent, agent.launch, agent.session))
+        agent.silence_limit.doublings = self._silences
+        if message:
+            agent.take_on(assignment)
+            agent.send(message)
+        return Attempt(agent, provider_use, resumes is not None, calls_before)
+
+    def _budget(self) -> float | None:
+        """A process that outlives this job must not keep this job's budget."""
+        cap = self._record.limits.cost
+        if not cap or self._slot.keeps_process:
+            return None
+        return cap - (self._record.tally.cost or 0)
+
+    async def _follow(self, agent: LiveAgent) -> Cause | None:
+        """See the agent through any interrupts, and return its failure if it gave no answer."""
+        while True:
+            await agent.wait_until_at_rest()
+            if failure := agent.failure:
+                # An answer can be what passes a cap. It has been paid for, so it stands.
+                return None if failure.kind == "cap" and agent.has_answered else failure
+            if agent.phase is not Phase.INTERRUPTED:
+                return None
+            reason = agent.trouble.text
+            self._setback = Setback(Cause("hang", reason), self._record.tally.calls)
+            await self._record.take_checkpoint()
+            agent.send(await self._briefing.message(f"It interrupted your turn, because {reason}."))
+
+    async def _judge(self, attempt: Attempt) -> Cause | None:
+        """The agent says that it is done. Return why that is no success, if it is none."""
+        job = self._job
+        turn = attempt.agent.turn
+        denied = turn.denied
+        cause = None
+        if not turn.answer and not Message(id="", text="", task=job.prompt).is_command:
+            if self._was_fruitless(attempt):
+                return Cause("empty", "the resumed conversation came back empty")
+            cause = self._unmended_setback()
+        if job.check or not (cause or denied):
+            cause = await self._check(turn.answer)
+        if denied and (cause or not job.check):
+            return Cause("denied", f"{denied.call} was denied, and no later call succeeded")
+        return cause
+
+    async def _check(self, answer: str) -> Cause | None:
+        """Return why the agent's work does not pass, if it does not."""
+        record = self._record
+        workspace = self._handle.workspace
+        self._answer = answer
+        result = None
+        if workspace or self._job.check:
+            # This is stored first, so that a stop in the check does not throw the turn away.
+            record.answer = answer
+            record.changed()
+            await self._services.store.try_flush()
+        if workspace:
+            result = await workspace.check()
+        if result is None and self._job.check:
+            launch = attrs.evolve(launch_for(self._job), mark=self._slot.mark)
+            limits = record.limits
+            result = await run_check(
+                self._job, launch, self._timer, limits.check, memory_mb=limits.memory_mb
+            )
+        if workspace:
+            await workspace.after_check()
+        result = result or CheckResult()
+        record.check_output = result.output
+        self._check_report = result.report
+        # A check that could not start has judged nothing, so a later run still needs only that.
+        if result.cause is None or result.cause.kind != "launch":
+            record.answer = None
+            record.changed()
+        return result.cause
+
+    def _was_fruitless(self, attempt: Attempt | None) -> bool:
+        if attempt is None:
+            return False
+        return attempt.resumed and self._record.tally.calls == attempt.calls_before
+
+    def _unmended_setback(self) -> Cause | None:
+        """Doing nothing after a failure is no success, unless the agent may work unseen."""
+        agent = self._job.agent
+        setback = self._setback
+        if setback is None or isinstance(agent, Function) or not agent.reports_calls:
+            return None
+        if setback.calls < self._record.tally.calls:
+            return None
+        if setback.cause.kind == "empty":
+            return Cause("empty", setback.cause.message)
+        return Cause("empty", f"it gave no answer, after this: {setback.cause.message}")
+
+    async def _end_attempt(self, cause: Cause | None, *, keep_process: bool) -> None:
+        agent = self._handle.agent
+        record = self._record
+        if agent and not keep_process and agent.record is record:
+            self._silences = agent.silence_limit.doublings
+            is_forced = agent.busy and not agent.closing
+            if is_forced and cause and cause.kind != "cancelled":
+                record.decide("end_process", cause.message)
+            await self._slot.vacate()
+            if agent.closing_note and record.attempt_is_open:
+                record.diagnostic(agent.closing_note)
+        if record.attempt_is_open:
+            record.attempt_ended(agent.session.pid if agent else None, cause)
+
+    # Between attempts.
+
+    def _history(self, attempt: Attempt | None) -> retry.History:
+        record = self._record
+        return retry.History(
+            allowed=self._allowed,
+            spent=record.spent,
+            is_retry=self._is_retry,
+            fruitless_resume=self._was_fruitless(attempt),
+            dead_resumes=self._dead_resumes,
+            keeps_conversation=self._job.agent.keeps_conversation,
+            may_pause=record.limits.provider_wait > 0,
+            has_fallback=bool(self._fallbacks),
+            backoff=self._services.retry.backoff,
+            jitter=self._services.jitter(record.id, record.spent + 1),
+        )
+
+    def _pause_provider(self, provider_use: ProviderUse, cause: Cause) -> None:
+        announced = None
+        if cause.resets_at:
+            announced = cause.resets_at - self._services.store.wall_clock()
+        jitter = self._services.jitter(self._record.id, "pause", provider_use.round)
+        provider_use.failed(cause.message, announced, jitter)
+
+    def _prepare_retry(self, plan: retry.Plan, cause: Cause) -> None:
+        """Record the plan, and note what the next attempt is to be told."""
+        record = self._record
+        briefing = self._briefing
+        self._is_retry = True
+        self._dead_resumes = plan.dead_resumes
+        self._setback = Setback(cause, record.tally.calls)
+        said = one_line(self._services.store.secrets.mask(cause.message), 600)
+        number = f"attempt {record.spent + 1} of {self._allowed}"
+
+        if plan.action == "fall_back":
+            self._fall_back(said, self._check_report if cause.kind == "check" else "")
+        elif plan.action == "pause":
+            briefing.explain("Your provider was not taking requests, and it waited.")
+        elif cause.kind == "check":
+            briefing.explain(self._check_report, has_begun=True)
+            record.decide("retry", f"{number}: {said}")
+        elif plan.action == "retry":
+            briefing.explain(f"Your last attempt was cut short: {said}.")
+            record.decide("retry", f"{number} in {plan.delay:.1f} s: {said}")
+        if plan.fresh:
+            briefing.start_fresh()
+            record.discard_attempt()
+            record.decide("start_fresh", f"resuming did not work: {said}")
+
+    def _fall_back(self, reason: str, report: str = "") -> None:
+        """Give the job to the next agent, which gets attempts of its own and the checkpoint."""
+        record = self._record
+        before = _name(self._job)
+        self._use_next_agent()
+        self._note_agent()
+        self._allowed = record.spent + self._attempts_each
+        self._slot.conversation_id = record.conversation_id = None
+        record.decide("fall_back", f"{record.agent} takes over from {before}: {reason}")
+        why = f"Another agent began this task, and could not finish it: {reason}. {report}"
+        self._briefing.explain(why.strip(), has_begun=bool(report))
+
+    def _use_next_agent(self) -> None:
+        self._job = self._fallbacks.pop(0)
+        self._briefing.hand_to(self._job)
+
+    def _note_agent(self) -> None:
+        self._record.agent = _name(self._job)
+        self._record.model = launch_for(self._job).model
+
+    # The job's end.
+
+    def _out_of_time(self) -> None:
+        total = self._record.limits.total
+        # The agent's own waits for its provider may have been taken off since this was armed.
+        if (left := total - self._record.elapsed) > 0.01:
+            self._total.start(left)
+            return
+        self._handle.abort(Cause("total", f"it reached its total limit of {total:g} s"))
+
+    async def _conclude(self, cause: Cause | None, interrupted: bool) -> None:
+        handle = self._handle
+        record = self._record
+        agent = handle.agent
+        is_unchecked = self._job.check or handle.workspace
+        was_only_lingering = handle.has_answered and record.attempt_is_open and not is_unchecked
+        if cause and cause.kind == "total" and was_only_lingering:
+            cause = None
+        status = _status(cause, interrupted)
+        answered = status in ("succeeded", "blocked")
+        keep_process = self._slot.keeps_process and answered and not (agent and agent.failure)
+        if cause is None and handle.gave_up:
+            cause = Cause("gave_up", handle.gave_up)
+            status = "failed"
+
+        await self._end_attempt(cause, keep_process=keep_process)
+        ended = agent.left_running if agent else ()
+        for description in ended:
+            record.decide("end_background", f"the job was over, and this still ran: {description}")
+        result = None
+        try:
+            result = await handle.workspace.collect() if handle.workspace else None
+        except Exception as error:
+            record.diagnostic(f"its work could not be saved as a result: {error}")
+            # A success must mean that the work was recorded. A later run can try that again.
+            if cause is None:
+                record.answer = self._answer
+                cause = Cause("launch", f"its work could not be saved as a result: {error}")
+                status = "failed"
+        if cause:
+            cause = self._final_cause(cause, agent)
+            if status == "failed":
+                record.decide("give_up", cause.message)
+        if agent and not answered:
+            await record.take_checkpoint()
+
+        answer = ""
+        if answered or (cause and cause.kind == "check") or record.answer is not None:
+            answer = agent.turn.answer if agent else self._answer
+        returncode = agent.session.returncode if agent else None
+        outcome = record.finish(status, cause, answer, returncode, ended, result)
+        # Nobody hears of an outcome before it is on disk, unless the disk is what is failing.
+        await self._services.store.try_flush()
+        self._slot.release(handle)
+        handle.announce(outcome)
+
+    def _final_cause(self, cause: Cause, agent: LiveAgent | None) -> Cause:
+        message = one_line(self._services.store.secrets.mask(cause.message), 2000)
+        if agent and agent.closing_note:
+            message += f"; {agent.closing_note}"
+        return attrs.evolve(cause, message=message)
+
+
+def _name(job: Job) -> str:
+    return job.agent.name or job.agent.kind
+
+
+def _status(cause: Cause | None, interrupted: bool) -> Status:
+    if interrupted:
+        return "interrupted"
+    if cause is None:
+        return "succeeded"
+    if cause.kind == "denied":
+        return "blocked"
+    if cause.kind == "cancelled":
+        return "cancelled"
+    if cause.kind == "dependency":
+        return "skipped"
+    return "failed"

@@ -1,0 +1,131 @@
+"""What to do, and where."""
+
+import base64
+import os
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+
+import attrs
+
+from ..._core.errors import InputError, check_type
+from ..._core.settings import Limits, positive
+from ...agents import Agent, ClaudeCode, Context, Function, Image, Launch
+from ...agents._process import host_of, in_place_of
+
+Path = str | os.PathLike[str]
+AgentLike = Agent | Callable[[Context], Awaitable[object]]
+
+MAX_IMAGE = 20 << 20
+_SIGNATURES = {
+    "image/png": (0, b"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": (0, b"\xff\xd8\xff"),
+    "image/gif": (0, b"GIF8"),
+    "image/webp": (8, b"WEBP"),
+}
+
+
+def as_agent(agent: AgentLike) -> Agent:
+    if isinstance(agent, Agent):
+        return agent
+    if isinstance(agent, type) or not callable(agent):
+        raise InputError(f"agent must be an Agent instance or an async function, not {agent!r}")
+    return Function(agent)
+
+
+def _strings(items: Path | Iterable[Path]) -> tuple[str, ...]:
+    several = [items] if isinstance(items, str | os.PathLike) else items
+    return tuple(os.fspath(item) for item in several)
+
+
+def _path(path: Path | None) -> str | None:
+    return None if path is None else os.path.abspath(os.path.expanduser(path))
+
+
+@attrs.frozen(kw_only=True)
+class Job:
+    prompt: str = attrs.field(kw_only=False)
+    agent: Agent = attrs.field(default=ClaudeCode(), converter=as_agent)
+    id: str | None = None
+    cwd: str | None = attrs.field(default=None, converter=_path)
+    model: str | None = None
+    env: Mapping[str, str] = attrs.field(factory=dict, repr=False, hash=False)
+    scrub_env: bool = False
+    """Inherit only an allowlist, and what the agent needs to reach its model."""
+    args: tuple[str, ...] = attrs.field(default=(), converter=_strings)
+    """Extra arguments for the agent's program."""
+    resume: str | None = None
+    """The agent's own id for a conversation to continue."""
+    images: tuple[str, ...] = attrs.field(default=(), converter=_strings)
+    limits: Limits | Mapping[str, float] = attrs.field(factory=dict, hash=False)
+    """A mapping changes only the limits that it names."""
+    attempts: int | None = attrs.field(default=None, validator=positive)
+    check: str | Sequence[str] | None = attrs.field(default=None, hash=False)
+    """A shell command or an argument list. Its exit status decides whether the job succeeded."""
+    after: tuple[str, ...] = attrs.field(default=(), converter=_strings)
+    """In a batch: the ids of the jobs that must succeed first."""
+    labels: Mapping[str, str] = attrs.field(factory=dict, hash=False)
+    """An app's own names and values, by which it can find the job in the store."""
+
+    def __attrs_post_init__(self) -> None:
+        check_type("prompt", self.prompt, str)
+        if not self.prompt.strip():
+            raise InputError("the prompt is empty")
+        limits_for(self, Limits())
+        check_type("labels", self.labels, Mapping)
+        for text in (*self.labels, *self.labels.values()):
+            check_type("each label's name and value", text, str)
+
+
+def limits_for(job: Job, base: Limits) -> Limits:
+    if isinstance(job.limits, Limits):
+        return job.limits
+    for name in job.limits.keys() - attrs.fields_dict(Limits).keys():
+        raise InputError(f"unknown limit: {name}")
+    return attrs.evolve(base, **job.limits) if job.limits else base  # type: ignore[arg-type]
+
+
+def with_fallbacks(job: Job) -> list[Job]:
+    """Return the job as each of its agents would get it, in order."""
+    # A model, arguments and a conversation mean something only to the agent that they were for.
+    others = (
+        attrs.evolve(job, agent=in_place_of(job.agent, agent), model=None, args=(), resume=None)
+        for agent in job.agent.fallback
+    )
+    return [job, *others]
+
+
+def launch_for(job: Job) -> Launch:
+    return Launch(
+        cwd=job.cwd or os.getcwd(),
+        env=job.env,
+        scrub_env=job.scrub_env,
+        model=job.model or job.agent.model,
+        args=job.args,
+        resume=job.resume,
+    )
+
+
+def preflight(job: Job) -> tuple[Image, ...]:
+    """Raise `InputError` for a job that could not start, or return its images. This blocks."""
+    launch = launch_for(job)
+    if not (host_of(job.agent) or os.path.isdir(launch.cwd)):
+        raise InputError(f"no such directory: {launch.cwd}")
+    for each in with_fallbacks(job):
+        each.agent.check(launch_for(each))
+    return tuple(map(_read_image, job.images))
+
+
+def _read_image(path: str) -> Image:
+    path = os.path.abspath(os.path.expanduser(path))
+    if not os.path.isfile(path):
+        raise InputError(f"no such image file: {path}")
+    try:
+        with open(path, "rb") as file:
+            data = file.read(MAX_IMAGE + 1)
+    except OSError as error:
+        raise InputError(f"cannot read the image {path}: {error.strerror}") from None
+    if len(data) > MAX_IMAGE:
+        raise InputError(f"the image {path} is over the limit of {MAX_IMAGE >> 20} MiB")
+    for media_type, (offset, signature) in _SIGNATURES.items():
+        if data.startswith(signature, offset):
+            return Image(path, media_type, base64.b64encode(data).decode())
+    raise InputError(f"the image {path} is not a PNG, JPEG, GIF or WebP file")

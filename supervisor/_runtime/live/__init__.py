@@ -1,0 +1,1 @@
+"""One live agent, with its calls, its silences and its requests."""

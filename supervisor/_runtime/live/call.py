@@ -1,0 +1,173 @@
+"""One open call of an agent: how it is inspected, handed back and stopped."""
+
+from collections.abc import Callable
+
+import attrs
+import trio
+
+from ..._core.agent_state import On, Trigger
+from ..._core.calls import ToolCall
+from ..._core.decision import Decision
+from ..._core.diagnosis.evidence import Evidence, Sample
+from ..._watchdog.watch import Watch, Watcher
+from ..record import Recorder
+from . import wording
+from .control import RUNG_SECONDS, AgentControl
+from .silence import Silence, SilenceLimit
+
+
+@attrs.frozen
+class CallServices:
+    """What the calls of one live agent share."""
+
+    watcher: Watcher
+    control: AgentControl
+    silence_limit: SilenceLimit
+    project: str
+    feed: Callable[[Trigger], None]
+    """Passes an event to the agent's transition table."""
+
+
+class CallWatch(Watch):
+    """The watch on a tool call or a subagent. The agent's `OpenCalls` owns it."""
+
+    inspectable = True
+    moved = False
+    """Whether the model has gone on, while the call runs in the background."""
+    handing_back: Evidence | None = None
+    """Why we asked for it to be moved, if it was we who asked."""
+    outlives_turn = False
+    signalled = False
+    """Whether the agent has been asked to stop it. Until then, it may yet finish."""
+    excuses: Silence | None = None
+    """The silence of the model that waits for it."""
+    silence: Silence | None = None
+    """A subagent's own silence, once we know that its events reach us."""
+    said = ""
+    """The last thing that a subagent said, which stands in for a missing result."""
+    _is_hang = True
+
+    def __init__(
+        self,
+        services: CallServices,
+        record: Recorder,
+        call: ToolCall,
+        owner: "CallWatch | None",
+        release: Callable[[str], None],
+    ) -> None:
+        self._services = services
+        self._watcher = services.watcher
+        self._release = release
+        self.record = record
+        self.job = record.id
+        self.call = call
+        self.tool = call.tool
+        self.kind = call.kind
+        self.input = call.input
+        self.owner = owner
+        """The subagent that made this call."""
+        self.inner: dict[CallWatch, None] = {}
+        """The open calls of this subagent."""
+        self.closed = trio.Event()
+        self.deadline = self._watcher.policy.deadline(
+            services.project, call.tool, call.kind, call.command, call.timeout, call.background
+        )
+        self.seq = record.call_started(call, self.deadline)
+
+    def can_hand_back(self, *, overdue: bool) -> bool:
+        if self.moved:
+            return False
+        # A subagent that ends its turn to wait loses its shells, so it keeps them while it can.
+        if self.call.parent is not None and not overdue:
+            return False
+        return self._services.control.session.can_hand_back(self.call.id)
+
+    @property
+    def in_doubt(self) -> bool:
+        """Whether only the model can say if this call is worth waiting for."""
+        return self.left_to_model and self.looks.is_in_doubt
+
+    @property
+    def diagnosis(self) -> Evidence | None:
+        return self.record.running[self.seq].evidence
+
+    def note_moved(self) -> None:
+        """The agent says that the model has gone on without this call."""
+        self.moved = self.outlives_turn = True
+        self.left_to_model = self._services.control.session.takes_questions
+        if evidence := self.handing_back:
+            self.decided(self._decision("hand_back", evidence.reason, evidence))
+        else:
+            self.record.tally.tool_timeouts += 1
+
+    def heard(self) -> None:
+        """An event came from inside this subagent."""
+        self.progress()
+        if self.silence is None:
+            self.silence = Silence(self._watcher.timer, self._services.silence_limit, self._silent)
+            self.silence.release()
+        self.silence.heard(self._watcher.timer.now())
+        if self.owner:
+            self.owner.progress()
+
+    def stop_for_person(self) -> None:
+        """A person's stop is no hang, so it teaches nothing and counts toward no cap."""
+        self._is_hang = False
+        self.stop("a person asked for that", learn=False)
+
+    async def inspect(self) -> Sample | None:
+        return await self._services.control.inspect(self.call.id, self.record)
+
+    def working(self) -> str | None:
+        return "a call inside it is open" if self.inner else None
+
+    def since_last_token(self) -> float | None:
+        return round(self._watcher.timer.now() - self.record.last_token_at, 3)
+
+    def may_release(self, evidence: Evidence) -> bool:
+        return self.moved and evidence.listening
+
+    def looked(self, evidence: Evidence) -> None:
+        if self.looks.is_diagnosed:
+            self.record.call_diagnosed(self.seq, evidence)
+        if self.moved:
+            self._services.feed(Trigger(On.WORK_CHANGED))
+
+    def decided(self, decision: Decision) -> None:
+        self.record.decision(attrs.evolve(decision, call=self.call.id))
+        if decision.action == "stop" and self._is_hang:
+            self._services.feed(Trigger(On.CALL_HUNG, f"{self.call} hung"))
+        elif decision.action == "release":
+            self._release(self.call.id)
+
+    async def hand_back(self, evidence: Evidence) -> None:
+        """Like each rung, this is confirmed by what follows from it, and not by a reply."""
+        control = self._services.control
+        self.handing_back = evidence
+        note = wording.handed_back(self.call, self.elapsed, evidence.reason)
+        with self._watcher.timer.move_on_after(RUNG_SECONDS):
+            if await control.session.hand_back(self.call.id, note):
+                await control.wait_until(lambda: self.moved)
+        self.handing_back = None
+
+    async def carry_out(self, stop: Decision) -> None:
+        control = self._services.control
+        if control.gave_up:
+            return
+
+        def signal() -> bool:
+            self.signalled = not self.closed.is_set()
+            return self.signalled
+
+        note = wording.stopped(str(self.call), self.elapsed, stop.reason)
+        if not control.session.explains_stops:
+            note = f"the supervisor stopped {self.call}, because {stop.reason}"
+        await control.stop_work(self.call.id, note, self.closed.is_set, self.record, signal)
+        if self.closed.is_set():
+            await self.record.take_checkpoint()
+        else:
+            reason = f"{self.call} hung: {stop.reason}"
+            self._services.feed(Trigger(On.TROUBLE, reason, call=self.call.id))
+
+    def _silent(self, _: Evidence | None) -> None:
+        self.condemn(self._services.silence_limit.passed("its model"))

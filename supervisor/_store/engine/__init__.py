@@ -1,0 +1,1 @@
+"""How records reach the disk and stay there, whatever happens to it."""

@@ -1,0 +1,387 @@
+"""The store's format, and opening a file that holds it."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+
+from ..._core.errors import StoreError
+
+APPLICATION_ID = 0x53555056  # "SUPV"
+BUSY_SECONDS = 2.0
+OLDEST_SQLITE = (3, 32)
+_OPEN_TRIES = 5
+_IN_MEMORY_KIB = 32 << 10  # past this, a store with no path spills to a file with no name
+_CHECKED_UP_TO = 64 << 20  # bytes; checking reads the whole file
+_LOG_KEPT = 8 << 20  # bytes; a write-ahead log that has grown larger gives the rest back
+
+# The tables whose `job` column holds the key of a row of `jobs`.
+JOB_TABLES = (
+    *("texts", "whole_answers", "calls", "decisions", "checkpoints"),
+    *("attempts", "labels", "requests", "submissions"),
+)
+
+# Each entry takes a store up one version. An entry that has been released is never edited.
+# Columns named `record`, `head` and `outcome` hold JSON. `at` is seconds from the job's start.
+MIGRATIONS = [
+    """
+    CREATE TABLE jobs (
+        key TEXT PRIMARY KEY,
+        id TEXT NOT NULL,
+        batch TEXT,
+        conversation TEXT,
+        prompt TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        agent TEXT NOT NULL,
+        state TEXT NOT NULL,
+        status TEXT,
+        head TEXT,
+        outcome TEXT,
+        at REAL NOT NULL DEFAULT 0,
+        owner_pid INTEGER NOT NULL,
+        owner_started REAL NOT NULL,
+        cancel_requested INTEGER NOT NULL DEFAULT 0,
+        retry_requested INTEGER NOT NULL DEFAULT 0,
+        replaced INTEGER NOT NULL DEFAULT 0,
+        created REAL NOT NULL,
+        updated REAL NOT NULL,
+        rev INTEGER NOT NULL
+    );
+    CREATE INDEX jobs_by_id ON jobs (id);
+    CREATE INDEX jobs_by_batch ON jobs (batch, id) WHERE batch IS NOT NULL;
+    CREATE INDEX jobs_by_conversation ON jobs (conversation) WHERE conversation IS NOT NULL;
+    CREATE INDEX jobs_by_rev ON jobs (rev);
+    CREATE INDEX jobs_to_cancel ON jobs (owner_pid) WHERE cancel_requested;
+    CREATE INDEX jobs_to_retry ON jobs (batch) WHERE retry_requested;
+
+    CREATE TABLE batches (
+        name TEXT PRIMARY KEY,
+        owner_pid INTEGER,
+        owner_started REAL,
+        note TEXT,
+        started REAL NOT NULL
+    );
+
+    CREATE TABLE attempts (
+        job TEXT NOT NULL,
+        token TEXT NOT NULL,
+        number INTEGER NOT NULL,
+        resumed TEXT,
+        at REAL NOT NULL,
+        ended_at REAL,
+        pid INTEGER,
+        cause TEXT
+    );
+    CREATE INDEX attempts_by_job ON attempts (job);
+
+    CREATE TABLE calls (
+        job TEXT NOT NULL,
+        seq INTEGER NOT NULL,
+        started REAL NOT NULL,
+        record TEXT NOT NULL,
+        PRIMARY KEY (job, seq)
+    );
+
+    CREATE TABLE texts (
+        job TEXT NOT NULL,
+        attempt TEXT NOT NULL,
+        at REAL NOT NULL,
+        kind TEXT NOT NULL,
+        parent TEXT,
+        text TEXT NOT NULL,
+        discarded INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX texts_by_job ON texts (job);
+
+    CREATE TABLE decisions (job TEXT NOT NULL, record TEXT NOT NULL);
+    CREATE INDEX decisions_by_job ON decisions (job);
+
+    CREATE TABLE checkpoints (job TEXT NOT NULL, at REAL NOT NULL, head TEXT NOT NULL);
+    CREATE INDEX checkpoints_by_job ON checkpoints (job);
+
+    CREATE TABLE estimates (
+        key TEXT PRIMARY KEY,
+        samples INTEGER NOT NULL,
+        srtt REAL NOT NULL,
+        rttvar REAL NOT NULL,
+        backoff INTEGER NOT NULL,
+        updated REAL NOT NULL
+    );
+
+    CREATE TABLE conversations (
+        name TEXT PRIMARY KEY,
+        record TEXT NOT NULL,
+        conversation_id TEXT,
+        created REAL NOT NULL,
+        owner_pid INTEGER,
+        owner_started REAL
+    );
+
+    CREATE TABLE team (
+        id INTEGER PRIMARY KEY CHECK (id = 1),
+        coordinator TEXT,
+        configured TEXT,
+        messages INTEGER NOT NULL DEFAULT 0
+    );
+
+    CREATE TABLE mailboxes (
+        address TEXT PRIMARY KEY,
+        acknowledged INTEGER NOT NULL DEFAULT 0,
+        batch INTEGER,
+        pointed INTEGER NOT NULL DEFAULT 0,
+        job TEXT,
+        pointing INTEGER,
+        stopped INTEGER NOT NULL DEFAULT 0,
+        trouble TEXT
+    );
+
+    CREATE TABLE mail (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        recipient TEXT NOT NULL,
+        sender TEXT NOT NULL,
+        text TEXT NOT NULL,
+        task TEXT
+    );
+    CREATE INDEX mail_by_recipient ON mail (recipient, id);
+
+    CREATE TABLE answers (
+        caller TEXT NOT NULL,
+        request TEXT NOT NULL,
+        digest TEXT NOT NULL,
+        record TEXT NOT NULL,
+        PRIMARY KEY (caller, request)
+    );
+
+    CREATE TABLE tasks (
+        id TEXT PRIMARY KEY,
+        worker TEXT NOT NULL,
+        prompt TEXT NOT NULL,
+        givers TEXT NOT NULL,
+        after TEXT NOT NULL,
+        gate TEXT,
+        state TEXT NOT NULL,
+        dispatches INTEGER NOT NULL DEFAULT 0,
+        job TEXT,
+        verdict TEXT,
+        result TEXT NOT NULL DEFAULT ''
+    );
+    CREATE INDEX tasks_by_state ON tasks (state);
+    CREATE INDEX tasks_by_job ON tasks (job);
+    """,
+    # A version 1 process may still have the store open. It names its columns in these three
+    # tables and in no other that it shares with us, so only these may gain any.
+    # `started`, `finished`, `ended`, `asked` and `until` are seconds since the epoch.
+    """
+    ALTER TABLE jobs ADD COLUMN sealed_prompt TEXT;
+    ALTER TABLE jobs ADD COLUMN spec TEXT;
+    ALTER TABLE jobs ADD COLUMN terms TEXT;
+    ALTER TABLE jobs ADD COLUMN resumes INTEGER NOT NULL DEFAULT 0;
+    ALTER TABLE jobs ADD COLUMN started REAL;
+    ALTER TABLE jobs ADD COLUMN finished REAL;
+    ALTER TABLE jobs ADD COLUMN note TEXT;
+    ALTER TABLE jobs ADD COLUMN note_until REAL;
+
+    ALTER TABLE attempts ADD COLUMN agent TEXT;
+    ALTER TABLE attempts ADD COLUMN launch TEXT;
+    ALTER TABLE attempts ADD COLUMN started REAL;
+    ALTER TABLE attempts ADD COLUMN ended REAL;
+
+    ALTER TABLE batches ADD COLUMN hold TEXT;
+    ALTER TABLE batches ADD COLUMN until REAL;
+    ALTER TABLE batches ADD COLUMN ended REAL;
+    ALTER TABLE batches ADD COLUMN plan TEXT;
+
+    CREATE TABLE labels (
+        job TEXT NOT NULL,
+        name TEXT NOT NULL,
+        value TEXT NOT NULL,
+        PRIMARY KEY (job, name)
+    );
+    CREATE INDEX labels_by_value ON labels (name, value);
+
+    CREATE TABLE whole_answers (job TEXT PRIMARY KEY, record TEXT NOT NULL);
+
+    CREATE TABLE requests (
+        id TEXT PRIMARY KEY,
+        job TEXT NOT NULL,
+        batch TEXT NOT NULL,
+        tool TEXT,
+        text TEXT NOT NULL,
+        command TEXT NOT NULL,
+        asked REAL NOT NULL,
+        answer TEXT
+    );
+
+    CREATE TABLE submissions (
+        job TEXT PRIMARY KEY,
+        address TEXT NOT NULL,
+        namespace TEXT NOT NULL,
+        workflow TEXT NOT NULL,
+        run TEXT NOT NULL,
+        submitted REAL NOT NULL,
+        ended INTEGER NOT NULL DEFAULT 0
+    );
+    CREATE INDEX submissions_by_run ON submissions (run);
+
+    CREATE TABLE recoveries (writer TEXT PRIMARY KEY, serial INTEGER NOT NULL);
+    """,
+]
+
+
+def sqlite_problem() -> str | None:
+    """Say why the SQLite that this Python uses cannot hold a store, if it cannot."""
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        oldest = ".".join(map(str, OLDEST_SQLITE))
+        return f"this Python has SQLite {sqlite3.sqlite_version}, and {oldest} or later is needed"
+    with closing(sqlite3.connect(":memory:")) as db:
+        try:
+            db.execute("SELECT json_valid('1')")
+        except sqlite3.OperationalError:
+            return "this Python's SQLite was built without its JSON functions, which are needed"
+    return None
+
+
+@contextmanager
+def as_store_error(path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, sqlite3.Error, _UnfitError) as error:
+        reason = error.strerror if isinstance(error, OSError) else error
+        raise StoreError(f"cannot use the store {path or 'in memory'}: {reason}") from error
+
+
+class _UnfitError(Exception):
+    """The file is not ours to use."""
+
+
+def connect(path: str | None) -> sqlite3.Connection:
+    """Open a store, making it if need be. A file that is not ours to use is left as it was."""
+    if problem := sqlite_problem():
+        raise StoreError(problem)
+    with as_store_error(path):
+        if path is not None:
+            os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
+            # Only if it is new: closing any descriptor of a file drops this process's locks on it.
+            with suppress(FileExistsError):
+                os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
+        # Not ":memory:", which could never move its pages to a file.
+        with _opening(path or "", path) as db:
+            if path is None:
+                _prepare_in_memory(db)
+            else:
+                _prepare_file(db, path)
+            _migrate(db)
+    return db
+
+
+def connect_to_read(
+    path: str, amend: Callable[[sqlite3.Connection], None] | None = None
+) -> sqlite3.Connection:
+    """Open a store that we cannot write to. `amend` makes changes that only this reader sees."""
+    with as_store_error(path):
+        db = _open_read_only(path)
+        if amend is None and _version(db) == len(MIGRATIONS):
+            return db
+        with closing(db), _opening("", path) as copy:
+            db.backup(copy)
+            _prepare_in_memory(copy)
+            _migrate(copy)
+            if amend:
+                amend(copy)
+            copy.execute("PRAGMA query_only = ON")
+    return copy
+
+
+def _open_read_only(path: str) -> sqlite3.Connection:
+    from urllib.parse import quote  # Few commands come here, and the rest need not wait for it.
+
+    real_path = os.path.realpath(path)
+    uri = f"file:{quote(os.fsencode(real_path))}?mode=ro"
+    with suppress(sqlite3.OperationalError), _opening(uri, path) as db:
+        _version(db)
+        return db
+    # The index of the write-ahead log is a file too, which could not be made. So nobody else has
+    # the store open, and we can do without locks and keep that index in our own memory.
+    has_log = os.path.exists(f"{real_path}-wal")
+    with _opening(uri + ("&vfs=unix-none" if has_log else "&immutable=1"), path) as db:
+        db.execute("PRAGMA locking_mode = EXCLUSIVE")
+        _version(db)
+        return db
+
+
+@contextmanager
+def _opening(name: str, path: str | None) -> Iterator[sqlite3.Connection]:
+    """Give a new connection, which is closed only if the block fails."""
+    db = sqlite3.connect(
+        name, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+    )
+    try:
+        db.row_factory = sqlite3.Row
+        # Queries get only a connection, and some must find the lock files beside the store.
+        db.create_function("store_path", 0, lambda: path and os.fsencode(path))
+        yield db
+    except BaseException:
+        db.close()
+        raise
+
+
+def _prepare_in_memory(db: sqlite3.Connection) -> None:
+    db.execute(f"PRAGMA cache_size = -{_IN_MEMORY_KIB}")
+    db.execute("PRAGMA journal_mode = MEMORY")
+
+
+def _prepare_file(db: sqlite3.Connection, path: str) -> None:
+    version = _version(db)
+    if os.path.getsize(path) < _CHECKED_UP_TO:
+        (verdict,) = db.execute("PRAGMA quick_check(1)").fetchone()
+        if verdict != "ok":
+            raise _UnfitError("it is corrupt")
+    if version == 0:
+        os.chmod(path, 0o600)  # SQLite gives the WAL the same mode
+        # This lets `prune` give space back in small steps, for which even a full disk has room.
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+    _use_wal(db)
+    db.execute("PRAGMA synchronous = FULL")  # a finished job stays finished after a power cut
+    db.execute(f"PRAGMA journal_size_limit = {_LOG_KEPT}")
+
+
+def _migrate(db: sqlite3.Connection) -> None:
+    """Bring a store up to date in one transaction, so that a kill leaves it as it was."""
+    if _version(db) == len(MIGRATIONS):
+        return
+    with db:
+        db.execute("BEGIN IMMEDIATE")
+        for script in MIGRATIONS[_version(db) :]:  # another process may have got here first
+            for statement in script.split(";"):
+                db.execute(statement)
+        db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+        db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+
+
+def _version(db: sqlite3.Connection) -> int:
+    owner, version, tables = db.execute(
+        "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_master)"
+        " FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if version > len(MIGRATIONS):
+        raise _UnfitError(
+            f"its format is version {version}, too new for this release, which reads up to "
+            f"{len(MIGRATIONS)}"
+        )
+    if owner != APPLICATION_ID and (tables or version):
+        raise _UnfitError("it is some other program's database")
+    return int(version)
+
+
+def _use_wal(db: sqlite3.Connection) -> None:
+    # SQLite does not wait for the lock that this switch needs, and two first runs can collide.
+    for left in reversed(range(_OPEN_TRIES)):
+        try:
+            db.execute("PRAGMA journal_mode = WAL")
+        except sqlite3.OperationalError:
+            if not left:
+                raise
+            time.sleep(0.1)
+        else:
+            return
