@@ -9,15 +9,18 @@ if TYPE_CHECKING:
     from ._core.errors import BusyError, InputError, StoreError
     from ._core.outcome import Cause, Outcome, Tally, Tokens
     from ._core.requests import Request
-    from ._core.settings import Limits, PoolSettings, Profile, Retry
+    from ._core.result import Result
+    from ._core.settings import Caps, Limits, PoolSettings, Profile, Retry
     from ._core.tiebreak import Overdue, Verdict
     from ._runtime.conversations.conversation import Conversation
     from ._runtime.conversations.pooled_slot import ConversationStatus
+    from ._runtime.jobs.records import JobRecord
     from ._runtime.jobs.run import Run
-    from ._runtime.jobs.spec import Job
-    from ._runtime.jobs.stored import JobRecord
+    from ._runtime.jobs.spec import Job, Worktree
+    from ._runtime.merging.candidate import MergeStep
     from ._runtime.supervisor import Supervisor, open_supervisor
     from ._watchdog.watchdog import CallTooSlowError, Watchdog, WatchedCall, open_watchdog
+    from ._work.clean import Cleaned
 else:
     # Every command imports this package, and a team's verbs need none of it.
     __getattr__, __dir__ = lazy_exports(
@@ -28,13 +31,16 @@ else:
             "._core.errors": ["BusyError", "InputError", "StoreError"],
             "._core.outcome": ["Cause", "Outcome", "Tally", "Tokens"],
             "._core.requests": ["Request"],
-            "._core.settings": ["Limits", "PoolSettings", "Profile", "Retry"],
+            "._core.settings": ["Caps", "Limits", "PoolSettings", "Profile", "Retry"],
             "._core.tiebreak": ["Overdue", "Verdict"],
             "._runtime.conversations.conversation": ["Conversation"],
-            "._runtime.jobs.spec": ["Job"],
+            "._runtime.jobs.spec": ["Job", "Worktree"],
+            "._runtime.merging.candidate": ["MergeStep"],
+            "._work.clean": ["Cleaned"],
+            "._core.result": ["Result"],
             "._runtime.conversations.pooled_slot": ["ConversationStatus"],
             "._runtime.jobs.run": ["Run"],
-            "._runtime.jobs.stored": ["JobRecord"],
+            "._runtime.jobs.records": ["JobRecord"],
             "._runtime.supervisor": ["Supervisor", "open_supervisor"],
             "._watchdog.watchdog": ["CallTooSlowError", "Watchdog", "WatchedCall", "open_watchdog"],
         },
@@ -43,19 +49,23 @@ else:
 __all__ = [
     "BusyError",
     "CallTooSlowError",
+    "Caps",
     "Cause",
     "Checkpoint",
+    "Cleaned",
     "Conversation",
     "ConversationStatus",
     "InputError",
     "Job",
     "JobRecord",
     "Limits",
+    "MergeStep",
     "Outcome",
     "Overdue",
     "PoolSettings",
     "Profile",
     "Request",
+    "Result",
     "Retry",
     "Run",
     "StoreError",
@@ -65,6 +75,7 @@ __all__ = [
     "Verdict",
     "Watchdog",
     "WatchedCall",
+    "Worktree",
     "open_supervisor",
     "open_watchdog",
 ]

@@ -20,11 +20,13 @@ from ._portal.asyncio_host import AsyncioHost, finish
 from ._portal.portal import Portal, open_portal
 from ._portal.shared import BaseConversation, BaseEvents, BaseRun, Block, Settings
 from ._runtime.conversations.pooled_slot import ConversationStatus
-from ._runtime.jobs.spec import AgentLike, Job, Path, as_agent
-from ._runtime.jobs.stored import JobRecord
+from ._runtime.jobs.records import JobRecord
+from ._runtime.jobs.spec import AgentLike, Command, Job, Path, as_agent
+from ._runtime.merging.candidate import MergeStep
 from ._runtime.pending import Ask
 from ._runtime.services import CheckpointHook
 from ._runtime.supervisor import Supervisor as TrioSupervisor
+from ._work.clean import Cleaned
 from .agents import Agent
 
 __all__ = ["Conversation", "Run", "Supervisor", "open_supervisor"]
@@ -117,6 +119,34 @@ class Supervisor:
     ) -> Run:
         resume = partial(self._supervisor.resume, id, agent=self._on_loop(agent), env=env)
         return Run(self._portal, await self._host.wait(resume))
+
+    async def diff(self, id: str) -> str:
+        return await self._host.wait(partial(self._supervisor.diff, id))
+
+    async def merge(
+        self,
+        ids: str | Iterable[str],
+        *,
+        into: str,
+        check: Command | None = None,
+        fix: bool = False,
+        agent: AgentLike | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> list[MergeStep]:
+        merge = partial(self._supervisor.merge, ids, into=into, check=check, fix=fix, env=env)
+        return await self._host.wait(partial(merge, agent=self._on_loop(agent)))
+
+    async def clean(
+        self,
+        ids: str | Iterable[str] | None = None,
+        *,
+        cwd: Path | None = None,
+        merged: bool = False,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> list[Cleaned]:
+        clean = partial(self._supervisor.clean, ids, cwd=cwd, merged=merged, force=force)
+        return await self._host.wait(partial(clean, dry_run=dry_run))
 
     async def shutdown(self, *, grace: float = 0.0) -> None:
         await self._host.wait(partial(self._supervisor.shutdown, grace=grace))

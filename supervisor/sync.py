@@ -22,10 +22,12 @@ from ._core.tiebreak import Overdue, Tiebreaker, Verdict
 from ._portal.portal import Pending, Portal, open_portal
 from ._portal.shared import BaseConversation, BaseEvents, BaseRun, Block, Settings
 from ._runtime.conversations.pooled_slot import ConversationStatus
-from ._runtime.jobs.spec import AgentLike, Job, Path
-from ._runtime.jobs.stored import JobRecord
+from ._runtime.jobs.records import JobRecord
+from ._runtime.jobs.spec import AgentLike, Command, Job, Path
+from ._runtime.merging.candidate import MergeStep
 from ._runtime.pending import Answer, Ask
 from ._runtime.supervisor import Supervisor as TrioSupervisor
+from ._work.clean import Cleaned
 
 __all__ = ["Conversation", "Run", "Supervisor", "open_supervisor"]
 
@@ -122,6 +124,34 @@ class Supervisor:
     ) -> Run:
         run = self._wait(partial(self._supervisor.resume, id, agent=agent, env=env))
         return Run(self._portal, run)
+
+    def diff(self, id: str) -> str:
+        return self._wait(partial(self._supervisor.diff, id))
+
+    def merge(
+        self,
+        ids: str | Iterable[str],
+        *,
+        into: str,
+        check: Command | None = None,
+        fix: bool = False,
+        agent: AgentLike | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> list[MergeStep]:
+        merge = partial(self._supervisor.merge, ids, into=into, check=check, fix=fix, env=env)
+        return self._wait(partial(merge, agent=agent))
+
+    def clean(
+        self,
+        ids: str | Iterable[str] | None = None,
+        *,
+        cwd: Path | None = None,
+        merged: bool = False,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> list[Cleaned]:
+        clean = partial(self._supervisor.clean, ids, cwd=cwd, merged=merged, force=force)
+        return self._wait(partial(clean, dry_run=dry_run))
 
     def shutdown(self, *, grace: float = 0.0) -> None:
         self._wait(partial(self._supervisor.shutdown, grace=grace))

@@ -50,7 +50,9 @@ def test_a_circle_that_type_checking_hides_would_be_found(tmp_path):
     ("module", "unwanted"),
     [
         ("supervisor._cli.team", {"trio", "attrs", "psutil", "sqlite3"}),
-        ("supervisor._cli.run", {"rich", "cattrs", "supervisor.agents._codex.agent"}),
+        ("supervisor._cli.run", {"rich", "cattrs", "supervisor.agents._codex", "supervisor._work"}),
+        ("supervisor._cli.status", {"trio", "psutil", "supervisor._runtime"}),
+        ("supervisor._cli.show", {"trio", "psutil", "supervisor._runtime"}),
     ],
 )
 def test_a_command_imports_only_what_it_needs(module, unwanted):

@@ -23,7 +23,7 @@ from supervisor._cli import _config, cli
 from supervisor._core import calls, decision, events, outcome, result
 from supervisor._runtime.conversations.pooled_slot import ConversationStatus
 from supervisor._server import messages
-from supervisor._store import history, mail, tasks, view
+from supervisor._store import history, job_rows, mail, tasks, view
 from supervisor._team import status
 from supervisor._team.settings import MemberSettings
 from supervisor._watchdog.watchdog import WatchedCall
@@ -158,7 +158,7 @@ def output():
             name = f"{command.split()[0]} --json"
             yield from shapes(name, [json.loads(line) for line in text.splitlines()])
         with history.open_history(store) as db:
-            key = history.find_jobs(db, "mended")[0].key
+            key = job_rows.find_jobs(db, "mended")[0].key
             yield from shapes("< status", view.status(db, []))
             yield from shapes("< jobs", view.jobs(db, 0))
             yield from shapes("< job", view.job(db, key, view.Cursor(), first=True)[0])

@@ -20,6 +20,7 @@ from supervisor._temporal.hold import Hold
 from supervisor._temporal.link import Unreachable
 from supervisor._temporal.orders import OnWorker, order_for
 from supervisor._temporal.payloads import Completion, Order, Progress, unpack
+from supervisor.agents import Function
 
 WITHOUT_SDK = (
     "import sys; sys.modules['temporalio'] = None; from supervisor._cli import main; main()"
@@ -66,11 +67,12 @@ def test_an_order_has_the_jobs_limits_over_the_submitters():
     job = Job("p", id="a", agent=OnWorker(name="x"), limits={"total": 5}, check="true")
     order = order_for(job, Limits(total=9, cost=2), Retry(attempts=1))
     order = unpack(payloads.pack_order(order), Order)
-    assert (order.agent, order.limits, order.attempts) == ("x", {"total": 5, "cost": 2}, 1)
-    assert order.job(lambda name: job.agent).check == "true"
+    sent = order.job_for({"x": job.agent}.get)
+    assert (sent.agent.name, sent.limits, sent.attempts) == ("x", {"total": 5, "cost": 2}, 1)
+    assert sent.check == "true"
     plain = order_for(attrs.evolve(job, limits={}, check=["a", "b"]), Limits(), Retry())
-    assert (plain.limits, plain.attempts) == ({}, None)
-    assert plain.job(lambda name: job.agent).check == ("a", "b")
+    sent = plain.job_for(lambda name: job.agent)
+    assert (sent.limits, sent.attempts, sent.check) == ({}, None, ["a", "b"])
 
 
 @pytest.mark.parametrize(
@@ -184,14 +186,14 @@ class Counter:
 @pytest.fixture
 def task(tmp_path):
     (tmp_path / "w").mkdir()
-    order = Order(id="a", prompt="count", agent=None, cwd=str(tmp_path / "w"))
-    return FakeTask(payloads.pack_order(order))
+    job = Job("count", id="a", agent=OnWorker(name=None), cwd=tmp_path / "w")
+    return FakeTask(payloads.pack_order(order_for(job, Limits(), Retry())))
 
 
 async def serve(task, agent, *, at=None, answer=None):
     """`at` seconds in, the server gives another `answer`, or else the worker is shut down."""
     async with open_supervisor() as supervisor, trio.open_nursery() as nursery:
-        nursery.start_soon(Hold(task, supervisor._runner, lambda name: agent).serve)
+        nursery.start_soon(Hold(task, supervisor._runner, lambda name: Function(agent)).serve)
         if at is not None:
             await trio.sleep(at)
             if answer:
@@ -265,7 +267,7 @@ async def test_crashes_and_lost_workers_share_one_count(task, autojump_clock):
 
 
 async def test_workers_share_one_total(task, autojump_clock):
-    task.order["limits"] = {"total": 70}
+    task.order["job"]["limits"] = {"total": 70}
     await serve(task := await lose(task, Counter(), at=41), agent := Counter())
     assert (task.result["cause"]["kind"], agent.made) == ("total", [2])
     assert task.result["elapsed"] == pytest.approx(70, abs=0.1)
@@ -318,11 +320,3 @@ async def test_a_worker_holds_a_job_to_what_its_batch_had_left(task, autojump_cl
     await serve(task, agent := Counter())
     assert (task.result["status"], task.result["cause"]["kind"]) == ("interrupted", "cap")
     assert agent.made == [0, 1]
-
-
-def test_a_worker_of_the_first_release_cannot_read_an_order_that_it_would_not_obey():
-    order = Order(id="a", prompt="p", agent=None, cwd="/", sandbox=True)
-    packed = json.loads(json.dumps(payloads.pack_order(order)))
-    assert payloads.unpack_order(packed) == order
-    with pytest.raises(InputError, match="cannot read"):
-        unpack(packed, Order)

@@ -1,6 +1,6 @@
 """Take a list of jobs to their outcomes, going on from wherever an earlier run stopped."""
 
-import gc
+import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -11,24 +11,28 @@ import trio
 from .._core import events
 from .._core.decision import Decision
 from .._core.errors import InputError, StoreError
+from .._core.names import digest
 from .._core.outcome import Cause, Outcome, Status
 from .._core.text import one_line
 from .._runtime.jobs.budget import Budget
 from .._runtime.jobs.handle import JobHandle
 from .._runtime.jobs.runner import Runner
 from .._runtime.jobs.scheduler import Scheduler
-from .._runtime.jobs.spec import Job, limits_for, with_fallbacks
-from .._store import history, queries
+from .._runtime.jobs.spec import Job, building_on, limits_for, secrets_of
+from .._store import history, job_rows, queries
 from .._store.codec import storable
+from .._store.history import Listing
 from .._store.log import BRIEF_ANSWER
 from .._watchdog.nursery import open_quiet_nursery
-from .._work.plan import save_plan
+from .._work.adoption import result_of
+from .bases import Bases
 from .executor import Executor, Ticket
 from .halting import FailureStreak
 from .hooks import HOOK_SECONDS, EventHook, run_hook
 from .ledger import Entry, Ledger
 from .local import Local
-from .settings import BatchSettings
+from .settings import BatchSettings, caps_of, in_worktree
+from .staleness import check_digest
 from .summary import summarise
 from .waiting import WaitingRequests
 
@@ -36,7 +40,6 @@ REQUEST_POLL = 1.0
 NOTIFY_WHEN_STOPPING = 3.0
 HALT_NEWS_WAITS = 60.0  # The running jobs have this long to end, so that one message tells all.
 WORKERS_STOP = 30.0  # Jobs on other machines have this long to stop, when the time is up.
-COLLECT_AFTER = 8 << 20  # This counts the characters of answers.
 _SHUTTING_DOWN = "its supervisor is shutting down"
 
 
@@ -102,7 +105,10 @@ class Batch:
         self._store = services.store
         self._timer = services.watcher.timer
         self._closing = runner.closing
+        jobs = [in_worktree(j, settings) if settings.worktrees or j.worktree else j for j in jobs]
         self._jobs = jobs
+        self._bases = Bases(self.name)
+        self._supervisors_budget = runner.budget
         self._settings = settings
         self._elsewhere = elsewhere
         self._on_outcome = on_outcome
@@ -110,13 +116,12 @@ class Batch:
         self._drain = drain
         self._ledger = Ledger(self._store, self.name, jobs, only)
         self._entries = self._ledger.entries
-        self._budget = Budget(settings, self._timer, self._halt)
+        self._budget = Budget(caps_of(settings), self._timer, "batch", self._halt)
         self._hook = EventHook(settings.on_event, services, self.name, say)
         self._waiting = WaitingRequests(services, self.name)
         self._launch_failures = FailureStreak()
         self._unpriced_agents: set[str | None] = set()
         self._paused: set[str] = set()
-        self._uncollected = 0
         self._halting = trio.Event()
         self._scheduler = Scheduler(
             self._work,
@@ -128,7 +133,6 @@ class Batch:
         )
         self._local = Local(
             runner,
-            self.name,
             settings,
             aside=self._scheduler.aside,
             hold=self._hold,
@@ -140,28 +144,33 @@ class Batch:
         """Return what `run` would do with each job. This changes nothing."""
         # These are masked from the first row on, since a prompt may hold another job's secret.
         for job in self._jobs:
-            for variables in (job.env, *(each.agent.secrets for each in with_fallbacks(job))):
+            for variables in secrets_of(job):
                 self._store.secrets.add(variables)
-        worktrees = self._settings.worktrees
-        await self._ledger.read(self._budget, rerun_failed=rerun_failed, worktrees=worktrees)
+        await self._ledger.read(self._budget, rerun_failed=rerun_failed)
         return list(self._entries.values())
 
     async def check(self) -> None:
         """Raise `InputError` for a job that is to run, and could not start."""
+        jobs = [entry.job for entry in self._entries.values() if not entry.outcome]
         if not self._elsewhere:
-            await self._local.check([e.job for e in self._entries.values() if not e.outcome])
+            await self._local.check(jobs)
+        # A job that is kept may yet be retried.
+        kept = [entry.job for entry in self._entries.values() if entry.outcome]
+        await self._bases.choose(jobs, self._say, is_required=not self._elsewhere)
+        await self._bases.choose(kept, lambda warning: None, is_required=False)
 
     async def run(self, *, rerun_failed: bool = False) -> BatchResult:
         async with self._hook.running():
             async with self._ledger.locked():
                 await self.preview(rerun_failed=rerun_failed)
                 await self.check()
-                self._save_plan()
+                self._save_listing()
                 await self._ledger.write()
                 stopped = True
                 try:
                     await self._announce_kept()
-                    await self._run_the_rest()
+                    async with self._bases.kept():
+                        await self._run_the_rest()
                     stopped = False
                 finally:
                     with trio.CancelScope(shield=True):  # SQLite's busy limit bounds this.
@@ -172,13 +181,13 @@ class Batch:
             await self._notify(HOOK_SECONDS)
         return result
 
-    def _save_plan(self) -> None:
-        """Keep what `supervisor merge` must know: all the jobs, in order, with their checks."""
-        settings = self._settings
-        if settings.worktrees:
-            save_plan(
-                self._store, self.name, self._jobs, setup=settings.setup, protect=settings.protect
-            )
+    def _save_listing(self) -> None:
+        """Keep what `supervisor merge` must know: all the jobs, in order, as the file has them."""
+        if any(job.worktree for job in self._jobs):
+            jobs: dict[str, list[str] | None] = {
+                job.id or "": [digest(job.prompt), check_digest(job)] for job in self._jobs
+            }
+            history.save_listing(self._store, self.name, Listing(jobs, self._settings.base))
 
     async def _announce_kept(self) -> None:
         kept = [entry for entry in self._entries.values() if entry.outcome]
@@ -239,33 +248,38 @@ class Batch:
 
     async def _work(self, id: str) -> bool:
         entry = self._entries[id]
-        before = (self._entries[other].outcome for other in entry.job.after)
-        ticket = self.running[id] = Ticket(
-            id,
-            entry.job,
-            entry.place,
-            entry.rerun,
-            entry.earlier,
-            after={other.id: other.result for other in before if other and other.result},
-            budget=self._budget,
-        )
-        if self._elsewhere:
-            outcome = await self._elsewhere(ticket)
-            self._ledger.log(entry).finish(outcome)
-            with suppress(StoreError):
-                await self._store.flush()
-        else:
-            try:
-                outcome = await self._local(ticket)
-            except trio.ClosedResourceError:  # The shutdown began as the job was about to.
-                self._halt(_SHUTTING_DOWN)
-                return False
-        del self.running[id]
+        try:
+            outcome = await self._run_job(entry)
+        except trio.ClosedResourceError:  # The shutdown began as the job was about to.
+            self._halt(_SHUTTING_DOWN)
+            return False
+        except (InputError, StoreError) as error:  # What it goes on from could not be read.
+            failed = attrs.evolve(
+                self._unstarted(id), status="failed", cause=Cause("launch", str(error))
+            )
+            outcome = self._ledger.close(entry, failed)
+        self.running.pop(id, None)
         self._hook.job_ended(outcome)
         self._announce(outcome)
         self._warn_if_unpriced(outcome)
         self._halt_if_hopeless(entry.job, outcome)
         return outcome.status == "succeeded"
+
+    async def _run_job(self, entry: Entry) -> Outcome:
+        results = {}
+        for other in (self._entries[id] for id in entry.job.after if entry.job.worktree):
+            results[other.id] = other.outcome.result if other.outcome else None
+            if other.row:
+                results[other.id] = await result_of(other.row, other.job.cwd or os.getcwd())
+        job = building_on(self._bases.pinned(entry.job), results)
+        ticket = Ticket(entry.id, job, entry.place, entry.rerun, entry.earlier, budget=self._budget)
+        self.running[entry.id] = ticket
+        if not self._elsewhere:
+            return await self._local(ticket)
+        outcome = self._ledger.close(entry, await self._elsewhere(ticket))
+        with suppress(StoreError):
+            await self._store.flush()
+        return outcome
 
     @contextmanager
     def _watch(self, handle: JobHandle) -> Iterator[None]:
@@ -304,6 +318,8 @@ class Batch:
         has_waited = limits_for(job, self._services.limits).provider_wait > 0
         if reason := self._launch_failures.add(outcome):
             self._halt(reason)
+        elif cause and cause.kind == "cap" and outcome.status == "interrupted":
+            self._halt_if_spent()
         elif cause and cause.kind == "login":
             self._halt(f"the agent of {job.id} cannot use its account: {cause.message}")
         elif cause and cause.kind == "provider" and has_waited:
@@ -312,6 +328,8 @@ class Batch:
     def _halt_if_spent(self) -> None:
         if reason := self._budget.over_cap(reached=True):
             self._halt(reason)
+        elif (shared := self._supervisors_budget) and (reason := shared.over_cap(reached=True)):
+            self._halt(f"its supervisor halted: {reason}")
 
     async def _halt_at_shutdown(self) -> None:
         await self._closing.wait()
@@ -392,7 +410,7 @@ class Batch:
         keys = [ticket.place.key for ticket in self.running.values()]
         rows = []
         with suppress(StoreError):
-            rows = await self._store.read(lambda db: [history.find_jobs(db, k)[0] for k in keys])
+            rows = await self._store.read(lambda db: [job_rows.by_key(db, k) for k in keys])
         self.running.clear()
         ended = {row.id: row.outcome for row in rows if row.state is None}
         cut_off = {row.id: row.outcome for row in rows}
@@ -404,10 +422,12 @@ class Batch:
                 continue
             so_far = cut_off.get(id) or self._unstarted(id)
             status: Status = "interrupted" if so_far.attempts else "pending"
-            outcome = ended.get(id) or attrs.evolve(so_far, status=status, cause=cause)
-            self._ledger.log(entry).finish(outcome)
-            if id in ended:
+            if outcome := ended.get(id):
                 self._hook.job_ended(outcome)
+            else:
+                outcome = self._ledger.close(
+                    entry, attrs.evolve(so_far, status=status, cause=cause)
+                )
             rest.append(outcome)
         # These come last, since `on_outcome` may be what has raised.
         for outcome in rest:
@@ -417,24 +437,14 @@ class Batch:
         return self._entries[id].earlier or Outcome(id, "pending")
 
     def _finish(self, outcome: Outcome) -> None:
-        self._ledger.log(self._entries[outcome.id]).finish(outcome)
+        outcome = self._ledger.close(self._entries[outcome.id], outcome)
         self._hook.job_ended(outcome)
         self._announce(outcome)
 
     def _announce(self, outcome: Outcome) -> None:
-        self._entries[outcome.id].outcome = self._let_go(outcome) if self._drain else outcome
+        self._entries[outcome.id].outcome = job_rows.brief(outcome) if self._drain else outcome
         self.counts[outcome.status] += 1
         self._on_outcome(outcome)
-
-    def _let_go(self, outcome: Outcome) -> Outcome:
-        """Return an outcome without its long answer."""
-        # A finished job's objects refer to each other, and hold its answer until they are
-        # collected. Python decides when to collect by the number of objects, not by their size.
-        self._uncollected += len(outcome.text)
-        if self._uncollected > COLLECT_AFTER:
-            self._uncollected = 0
-            gc.collect()
-        return history.brief(outcome)
 
     def _so_far(self) -> BatchResult:
         outcomes = (e.outcome or Outcome(id, "pending") for id, e in self._entries.items())

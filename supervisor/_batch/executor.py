@@ -1,13 +1,11 @@
 """What a batch needs from whatever runs its jobs, here or on other machines."""
 
-from collections.abc import Mapping
 from typing import Protocol
 
 import attrs
 import trio
 
 from .._core.outcome import Outcome
-from .._core.result import Result
 from .._runtime.jobs.budget import Budget
 from .._runtime.jobs.spec import Job
 from .._store.log import JobPlace
@@ -15,7 +13,7 @@ from .._store.log import JobPlace
 
 @attrs.frozen
 class Ticket:
-    """Leave to run one job."""
+    """A slot in the scheduler, held while one job runs."""
 
     id: str
     job: Job
@@ -26,8 +24,6 @@ class Ticket:
     """How it stood when it was cut off, if it has begun before."""
     cancelled: trio.Event = attrs.Factory(trio.Event)
     """Once this is set, end the job and return its outcome."""
-    after: Mapping[str, Result] = attrs.Factory(dict)
-    """The results of the jobs that it comes after, by their ids."""
     budget: Budget | None = None
     """Where an executor of jobs on other machines reports their spend, and learns of a halt."""
 

@@ -14,7 +14,7 @@ from .._core.text import one_line
 from .._os.child import run_briefly
 from .._os.environment import child_environment
 from .._runtime.services import Services
-from .._store import history
+from .._store import job_rows
 from .._store.requests import Waiting
 from .._watchdog.nursery import open_quiet_nursery
 from .._watchdog.timer import Timer
@@ -82,7 +82,7 @@ class EventHook:
 
     def job_ended(self, outcome: Outcome) -> None:
         if self._command:
-            data = json.loads(self._store.encode(history.brief(outcome)))
+            data = json.loads(self._store.encode(job_rows.brief(outcome)))
             message = f"{outcome.id} {outcome.status}"
             if outcome.cause:
                 message += f": {outcome.cause.message}"

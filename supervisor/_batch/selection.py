@@ -29,6 +29,7 @@ def trials(by_agent: Sequence[Sequence[Job]], repeat: int) -> list[Job]:
                     # Work that another agent finished would be put down to the wrong one.
                     agent=attrs.evolve(job.agent, fallback=()),
                     labels={"task": job.id or "", "agent": agent, "repeat": str(number)},
+                    trial_of=job.id,
                 )
                 copies.append(copy)
     return copies
@@ -53,5 +54,5 @@ def select(jobs: Sequence[Job], wanted: Iterable[str]) -> set[str]:
 
 
 def _matches(job: Job, pattern: str) -> bool:
-    names = (job.id or "", job.labels.get("task", job.id or ""))
+    names = (job.id or "", job.trial_of or job.id or "")
     return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name in names)

@@ -1,31 +1,11 @@
 """The `[batch]` table of the config."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import attrs
 
-from .._core.errors import InputError
-from .._core.settings import not_negative, positive
-
-
-def is_command(value: object) -> bool:
-    words = value if isinstance(value, list | tuple) else [value]
-    usable = all(isinstance(word, str) and "\0" not in word for word in words)
-    return usable and bool(words) and bool(str(words[0]).strip())
-
-
-def _command(_: object, field: "attrs.Attribute[Any]", value: object) -> None:
-    if value is not None and not is_command(value):
-        raise InputError(f"{field.name} must be a shell command or a list of strings")
-
-
-def _globs(value: Iterable[str]) -> tuple[str, ...]:
-    # One glob on its own would otherwise be taken for a list of its characters.
-    globs = (value,) if isinstance(value, str) else tuple(value)
-    if not all(isinstance(glob, str) and glob.strip() and "\0" not in glob for glob in globs):
-        raise InputError('protect must be a list of globs, such as ["tests/*"]')
-    return globs
+from .._core.settings import Caps, not_negative, positive
+from .._runtime.jobs.spec import Job, Worktree, a_command, a_ref, as_globs
 
 
 @attrs.frozen(kw_only=True)
@@ -45,13 +25,31 @@ class BatchSettings:
     min_memory_mb: float = attrs.field(default=256, validator=not_negative)
     """No job starts while less is available. 0 turns this off, as it does `min_disk_mb`."""
     min_disk_mb: float = attrs.field(default=256, validator=not_negative)
-    notify: Any = attrs.field(default=None, validator=_command)
+    notify: Any = attrs.field(default=None, validator=a_command)
     """A shell command or an argument list, which gets the summary on its stdin."""
-    on_event: Any = attrs.field(default=None, validator=_command)
+    on_event: Any = attrs.field(default=None, validator=a_command)
     """A command that is run for each event, and gets it as one line of JSON on its stdin."""
     total: float | None = attrs.field(default=None, validator=positive)
     """How long one run of the batch may take. What is cut off goes on in the next run."""
-    setup: Any = attrs.field(default=None, validator=_command)
+    setup: Any = attrs.field(default=None, validator=a_command)
     """A command that is run in each new worktree, before the agent."""
-    protect: tuple[str, ...] = attrs.field(default=(), converter=_globs)
+    protect: tuple[str, ...] = attrs.field(default=(), converter=as_globs)
     """Globs for the files that a job in a worktree must not change."""
+    base: str | None = attrs.field(default=None, validator=a_ref)
+    """The commit that worktrees start from, by any name that git knows. By default that is HEAD."""
+
+
+def caps_of(settings: BatchSettings) -> Caps:
+    return Caps(cost=settings.cost, tokens=settings.tokens, calls=settings.calls)
+
+
+def in_worktree(job: Job, settings: BatchSettings) -> Job:
+    """Give a job a worktree. Where its own says nothing, these settings hold."""
+    own = job.worktree or Worktree()
+    worktree = attrs.evolve(
+        own,
+        base=own.base or settings.base,
+        setup=own.setup or settings.setup,
+        protect=own.protect or settings.protect,
+    )
+    return attrs.evolve(job, worktree=worktree)

@@ -74,6 +74,13 @@ def caveats(outcomes: Sequence[Outcome], most: int | None = MOST_LINES) -> list[
         if outcome.refusals
     ]
     lines = limited(refused, most)
+    lacking = [
+        f"{o.id} succeeded, but {line}"
+        for o in successes
+        if o.result
+        for line in left_out_of(o.result)
+    ]
+    lines += limited(lacking, most)
     if idle := [outcome.id for outcome in successes if changed_nothing(outcome)]:
         lines.append(f"Succeeded, but changed nothing: {_ids(idle, most)}")
     if mended := [outcome.id for outcome in successes if outcome.stops]:
@@ -115,6 +122,16 @@ def result_title(outcome: Outcome) -> str:
     if outcome.agent:
         title += f", by {agent_and_model(outcome)}"
     return title
+
+
+def left_out_of(result: Result) -> list[str]:
+    """Say which of the agent's files a result lacks."""
+    kinds = {"git ignores": result.ignored, "git could not read": result.unreadable}
+    return [
+        f"its result lacks what {why}: {one_line(', '.join(paths), 500)}"
+        for why, paths in kinds.items()
+        if paths
+    ]
 
 
 def size_of(result: Result) -> str:

@@ -9,12 +9,12 @@ import sys
 
 import click
 
-from .._core.errors import InputError, StoreError, first_of
+from .._core.errors import BusyError, InputError, StoreError, first_of
 from .._core.text import plain
 from ._streams import OutputError, discard, open_closed_streams
 
 # These are the fault of the input or of the machine, so a traceback would help nobody.
-_EXPECTED = (InputError, StoreError, OutputError, OSError, click.ClickException)
+_EXPECTED = (InputError, BusyError, StoreError, OutputError, OSError, click.ClickException)
 
 
 class _Commands(click.Group):

@@ -3,8 +3,7 @@
 import os
 import pkgutil
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, AbstractContextManager
-from sqlite3 import Connection
+from contextlib import AbstractAsyncContextManager
 from typing import Any, TypeVar
 
 import attrs
@@ -13,9 +12,9 @@ from .._core.errors import InputError
 from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry, check_mode
 from .._core.structure import check_keys, structure
 from .._core.tiebreak import Tiebreaker
+from .._runtime.jobs.stored import Supplied
 from .._runtime.pending import Ask
-from .._runtime.supervisor import Supervisor, open_supervisor
-from .._store.history import open_history
+from .._runtime.supervisor import Supervisor, open_supervisor, runner_of
 from ..agents import Agent
 from ..agents._registry import READY, agent_from, ready_agent
 from ._paths import default_config, default_store
@@ -62,6 +61,15 @@ class Config:
     def agent_names(self) -> list[str]:
         return list({**self.agents, **READY})
 
+    def supplied(self) -> Supplied:
+        """Return what a command gives a stored job: our own secrets, and the config's agents."""
+        return Supplied(secrets=os.environ, agent_named=self.agent)
+
+    def share_secrets(self, supervisor: Supervisor) -> None:
+        """A stored prompt or check may hold an agent's secret, and needs it to be read back."""
+        for agent in self.agents.values():
+            runner_of(supervisor).services.store.secrets.add(agent.secrets)
+
     def section(self, cls: type[T]) -> T:
         return next((s for s in self.sections if isinstance(s, cls)), None) or cls()
 
@@ -79,12 +87,6 @@ class Config:
             ask=ask,
         )
         return with_telemetry(block)
-
-
-def look_back(store: str | None) -> AbstractContextManager[Connection]:
-    """Until the first job there is no default store, which is no mistake of the user's."""
-    default = default_store()
-    return open_history(store or (default if os.path.exists(default) else None))
 
 
 def load_config(path: str | None) -> Config:

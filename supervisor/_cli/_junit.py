@@ -9,7 +9,7 @@ from xml.sax.saxutils import quoteattr
 from .._batch.summary import changed_nothing, comparison
 from .._core.outcome import Outcome
 from .._core.text import plain
-from .._store.history import JobRow
+from .._store.job_rows import JobRow
 from ._output import file_lines
 from ._overview import Overview, heading
 

@@ -6,6 +6,7 @@ agent = click.option("--agent", metavar="NAME", help="An agent from the config. 
 config = click.option("--config", metavar="FILE", help="[config.toml in your config folder]")
 store = click.option("--store", metavar="FILE", help="[store.db in your data folder]")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON lines on stdout.")
+base = click.option("--base", metavar="REF", help="The commit that worktrees start from. [HEAD]")
 model = click.option("--model", metavar="NAME", help="The model, if not the agent's default.")
 permissions = click.option(
     "--permissions",

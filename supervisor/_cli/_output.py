@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .._batch.summary import changed_nothing, size_of
+from .._batch.summary import changed_nothing, left_out_of, size_of
 from .._core import events
 from .._core.decision import Decision
 from .._core.figures import clock, counted
@@ -82,7 +82,8 @@ def result_lines(outcome: Outcome, most_files: int | None = None) -> list[str]:
     if result is None:
         return []
     size = "it succeeded, but changed nothing" if changed_nothing(outcome) else size_of(result)
-    return [size, f"ref {result.ref}", f"path {result.path}", *file_lines(result, most_files)]
+    where = [f"branch {result.branch}", f"ref {result.ref}", f"path {result.path}"]
+    return [size, *where, *file_lines(result, most_files), *left_out_of(result)]
 
 
 def file_lines(result: Result, most: int | None = None) -> list[str]:

@@ -9,16 +9,22 @@ import attrs
 from .._batch import summary
 from .._core.calls import CallRecord
 from .._core.figures import clock, columns, counted
+from .._core.job_phase import JobPhase
 from .._core.outcome import Outcome
-from .._core.spending import spending
 from .._core.text import one_line
-from .._store import history, requests
+from .._store import job_rows, requests
 from .._store.activity import Activity, activity
-from .._store.history import BatchRow, JobRow
+from .._store.history import BatchRow
+from .._store.job_rows import JobRow
 from .._store.requests import Waiting
 from ._output import result_lines
 
 FILES_IN_STATUS = 5
+_IN_WORDS = {
+    JobPhase.PREPARING: "its worktree is being made ready",
+    JobPhase.SAVING: "the agent has answered, and its work is being saved",
+    JobPhase.CHECKING: "the agent has answered, and the check is running",
+}
 
 
 @attrs.frozen
@@ -39,7 +45,7 @@ class Overview:
 
 
 def read_batch(db: Connection, batch: BatchRow | None) -> Overview:
-    rows = history.jobs_of(db, batch.name if batch else None, replaced=True, answers=False)
+    rows = job_rows.jobs_of(db, batch.name if batch else None, replaced=True, answers=False)
     return read_jobs(db, batch, rows)
 
 
@@ -48,20 +54,12 @@ def read_jobs(db: Connection, batch: BatchRow | None, rows: Iterable[JobRow]) ->
     earlier = []
     for row in rows:
         if row.replaced:
-            earlier.append(with_known_cost(row).outcome)
+            earlier.append(row.outcome)
         else:
-            current.append(with_known_cost(row))
+            current.append(row)
     doing = {row.key: doing_now(db, row) for row in current if row.state not in (None, "queued")}
     waiting = [request for request in requests.waiting(db) if request.job in doing]
     return Overview(batch, current, earlier, doing, waiting)
-
-
-def with_known_cost(row: JobRow) -> JobRow:
-    """In a version 1 store, only a job's tally has the part of an unknown cost that is known."""
-    known = max(row.outcome.known_cost, row.tally.cost or 0.0)
-    if known == row.outcome.known_cost:
-        return row
-    return attrs.evolve(row, outcome=attrs.evolve(row.outcome, known_cost=known))
 
 
 def doing_now(db: Connection, row: JobRow) -> str:
@@ -86,8 +84,8 @@ def _open_calls(calls: Sequence[CallRecord]) -> str:
 
 
 def _between_calls(row: JobRow, now: Activity) -> str:
-    if now.is_checking:
-        return "the agent has answered, and the check is running"
+    if row.phase in _IN_WORDS:
+        return _IN_WORDS[row.phase]
     if now.pause:
         return now.pause
     if row.state == "waiting":
@@ -111,7 +109,7 @@ def heading(overview: Overview) -> list[str]:
     lines = [summary.count(standings), summary.totals(overview.outcomes, overview.earlier)]
     batch = overview.batch
     if batch and batch.note:
-        lines.append(batch.note[0].upper() + batch.note[1:] + _until(batch.until))
+        lines.append(batch.note[0].upper() + batch.note[1:])
     for request in overview.waiting:
         lines += request_lines(request)
     return lines
@@ -139,14 +137,14 @@ def table(rows: Sequence[JobRow], doing: Mapping[str, str]) -> str:
         else:
             detail = one_line(outcome.cause.message if outcome.cause else outcome.text, 100)
         who = [row.id, row.standing, summary.agent_and_model(outcome)]
-        cells.append([*who, *numbers, clock(outcome.elapsed), _cost(outcome), detail])
+        cells.append([*who, *numbers, clock(outcome.elapsed), _cost(row), detail])
     return columns(cells, "<<<>>>>><")
 
 
-def _cost(outcome: Outcome) -> str:
-    if not outcome.attempts:
+def _cost(row: JobRow) -> str:
+    if not row.outcome.attempts:
         return ""
-    spent = spending([outcome])
+    spent = row.spent
     return spent.price() if spent.exact or spent.cost else "?"
 
 

@@ -8,7 +8,7 @@ from .._core.errors import InputError
 from .._core.text import plain
 from .._store import requests
 from . import _options
-from ._config import look_back
+from ._history import look_back
 
 PATIENCE = 30.0
 _VERDICTS = {"allow": True, "deny": False}

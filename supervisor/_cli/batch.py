@@ -15,7 +15,6 @@ from .._batch import selection
 from .._batch.batch import Batch
 from .._batch.files.reading import JobFile, check_jobs
 from .._batch.files.rows import Templates
-from .._batch.ledger import name_for_file
 from .._batch.settings import BatchSettings
 from .._batch.summary import with_masked_remarks
 from .._core.errors import InputError
@@ -24,7 +23,8 @@ from .._core.secrets import Secrets
 from .._core.text import plain
 from .._runtime.jobs.place import with_sandbox
 from .._runtime.jobs.spec import Job
-from .._runtime.supervisor import Supervisor, runner_of
+from .._runtime.supervisor import runner_of
+from .._store.history import name_for_file
 from .._watchdog.nursery import open_services
 from ..agents import Agent
 from ..agents._interface import Permissions, with_settings
@@ -55,6 +55,7 @@ class _Flags:
     repeat: int | None
     rerun_failed: bool
     worktrees: bool
+    base: str | None
     model: str | None
     permissions: Permissions | None
     sandbox: bool
@@ -109,7 +110,8 @@ class _Invocation:
     help="Run each job N times on each agent.",
 )
 @click.option("--rerun-failed", is_flag=True, help="Start again the jobs that did not succeed.")
-@click.option("--worktrees", is_flag=True, help="Give each job a git worktree and a branch.")
+@click.option("--worktrees", is_flag=True, help="Give each job a repository and a branch.")
+@_options.base
 @_options.model
 @_options.permissions
 @click.option("--sandbox", is_flag=True, help="Let each job write only to its own directory.")
@@ -139,7 +141,8 @@ def _read_invocation(flags: _Flags) -> _Invocation:
     settings = attrs.evolve(
         settings,
         jobs=flags.at_once or settings.jobs,
-        worktrees=flags.worktrees or flags.compares or settings.worktrees,
+        worktrees=flags.worktrees or flags.compares or bool(flags.base) or settings.worktrees,
+        base=flags.base or settings.base,
     )
     names: list[str | None] = list(dict.fromkeys(flags.agents or [None]))
     if flags.model and len(names) > 1:
@@ -172,12 +175,12 @@ def _read_invocation(flags: _Flags) -> _Invocation:
     )
 
 
-async def _name_of(asked: _Invocation, supervisor: Supervisor) -> str:
+def _name_of(asked: _Invocation) -> str:
     if asked.flags.name is not None:
         return asked.flags.name
     # A pipe's own path is new each time, and would make the same jobs a new batch.
     path = os.path.join(os.getcwd(), "stdin") if asked.from_pipe else asked.flags.file
-    return await runner_of(supervisor).services.store.read(lambda db: name_for_file(db, path))
+    return name_for_file(path)
 
 
 async def _run(asked: _Invocation) -> int:
@@ -185,7 +188,7 @@ async def _run(asked: _Invocation) -> int:
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         supervisor = await enter(asked.config.open(flags.store, ask=terminal_asker()))
-        name = await _name_of(asked, supervisor)
+        name = _name_of(asked)
         await enter(_ui.open_ui(supervisor, flags.ui))
         display = await enter(open_display(supervisor, as_json=flags.as_json, many=True))
         last_words = await enter(AsyncExitStack())  # These come after the submitter's own.
@@ -231,7 +234,7 @@ async def _dry_run(asked: _Invocation) -> int:
         secrets = runner.services.store.secrets
         batch = Batch(
             runner,
-            await _name_of(asked, supervisor),
+            _name_of(asked),
             asked.jobs,
             asked.settings,
             on_outcome=lambda outcome: None,

@@ -5,9 +5,10 @@ import click
 
 from .._core.errors import InputError
 from .._core.text import plain
-from .._store import history, submissions
+from .._store import history, job_rows, submissions
 from . import _options
-from ._config import load_config, look_back
+from ._config import load_config
+from ._history import look_back
 from .show import batch_option
 
 PATIENCE = 30.0
@@ -32,7 +33,7 @@ def command(job: str, batch: str | None, config: str | None, store: str | None) 
             db.execute("BEGIN IMMEDIATE")
             history.request_cancel(db, row.key)
         until = time.monotonic() + PATIENCE
-        while (row := history.find_jobs(db, row.key)[0]).state and time.monotonic() < until:
+        while (row := job_rows.by_key(db, row.key)).state and time.monotonic() < until:
             time.sleep(0.1)
     if row.state:
         click.echo(plain(f"{row.id} is still {row.state}; the request stands"), err=True)
@@ -41,9 +42,9 @@ def command(job: str, batch: str | None, config: str | None, store: str | None) 
     return 0 if row.standing == "cancelled" else 1
 
 
-def _choose(db: Connection, job: str, batch: str | None) -> history.JobRow:
-    rows = history.find_jobs(db, job, batch and history.find_batch(db, batch).name)
-    unfinished = [row for row in rows if row.outcome.status in history.UNFINISHED]
+def _choose(db: Connection, job: str, batch: str | None) -> job_rows.JobRow:
+    rows = job_rows.find_jobs(db, job, batch and history.find_batch(db, batch).name)
+    unfinished = [row for row in rows if row.outcome.status in job_rows.UNFINISHED]
     row, *others = [row for row in rows if row.state] or unfinished or rows[:1]
     if others:
         choices = ", ".join(f"{r.key} ({r.batch or 'no batch'})" for r in (row, *others))

@@ -1,41 +1,35 @@
 import os
-from contextlib import suppress
-from sqlite3 import Connection
 
-import attrs
 import click
 
 from .._core.errors import InputError
-from .._core.retry import blames_surroundings
+from .._core.figures import counted
 from .._core.text import plain
-from .._store import history
-from .._work.clean import Cleaned, clean
-from .._work.repository import Repository, find_repository, worktree_name
+from .._store import history, job_rows
+from .._work.clean import Cleaned, Cleaning
 from . import _options
-from ._config import look_back
+from ._history import look_back
 from ._signals import run_until_signal
 
 
-@attrs.define
-class _Known:
-    """What the store says about worktrees."""
-
-    folders: set[str] = attrs.Factory(set)
-    names: set[str] = attrs.Factory(set)
-    unfinished: set[str] = attrs.Factory(set)
-
-
 @click.command("clean")
-@click.option("--batch", metavar="BATCH", help="Only the worktrees of this batch.")
+@click.option("--batch", metavar="BATCH", help="Only the worktrees of this batch, wherever it ran.")
+@click.option("--all", "everywhere", is_flag=True, help="Also where the store's other jobs ran.")
+@click.option("--merged", is_flag=True, help="Delete the branches and refs of merged work too.")
+@click.option(
+    "--force", is_flag=True, help="Also what was left out, or has files that git ignores."
+)
 @click.option("--dry-run", is_flag=True, help="Only say what would go.")
 @_options.store
-def command(batch: str | None, dry_run: bool, store: str | None) -> int:
-    """Remove the worktrees whose work is in a result. Results and branches stay.
-
-    It looks in the repository that you are in, and in those where the store's jobs ran.
-    """
+def command(
+    batch: str | None, everywhere: bool, merged: bool, force: bool, dry_run: bool, store: str | None
+) -> int:
+    """Remove this repository's worktrees whose work is in a result."""
+    if batch and everywhere:
+        raise InputError("give --batch or --all, and not both")
     with look_back(store) as db:
-        known = _read(db, batch)
+        name = batch and history.find_batch(db, batch).name
+        rows = job_rows.with_worktrees(db)
     seen: list[Cleaned] = []
     verb = "Would remove" if dry_run else "Removed"
 
@@ -47,38 +41,18 @@ def command(batch: str | None, dry_run: bool, store: str | None) -> int:
             click.echo(plain(f"{verb} {cleaned.path}"))
 
     async def work() -> int:
-        only = None if batch is None else known.names
-        for repository in await _repositories({os.getcwd(), *known.folders}):
-            await clean(
-                repository, only=only, unfinished=known.unfinished, dry_run=dry_run, on_each=show
-            )
-        gone = sum(not cleaned.kept_because for cleaned in seen)
-        click.echo(f"{verb} {gone:,} of {len(seen):,} worktrees.")
+        cleaning = Cleaning(rows=rows, merged=merged, force=force, dry_run=dry_run, on_each=show)
+        if name or everywhere:
+            chosen = [row for row in rows if everywhere or row.batch == name]
+            await cleaning.clean_jobs(chosen, and_the_rest=everywhere)
+        else:
+            await cleaning.clean_folder(os.getcwd())
+        worktrees = [cleaned for cleaned in seen if not cleaned.is_branch]
+        gone = sum(not cleaned.kept_because for cleaned in worktrees)
+        branches = (
+            f", and the refs of {counted(len(seen) - len(worktrees), 'job')}" if merged else ""
+        )
+        click.echo(f"{verb} {gone:,} of {len(worktrees):,} worktrees{branches}.")
         return int(any(cleaned.has_failed for cleaned in seen))
 
     return run_until_signal(work)
-
-
-def _read(db: Connection, only: str | None) -> _Known:
-    known = _Known()
-    batches = [None, *(batch.name for batch in history.batches(db))]
-    for batch in batches if only is None else [history.find_batch(db, only).name]:
-        for row in history.jobs_of(db, batch, answers=False):
-            outcome = row.outcome
-            name = worktree_name(batch, row.id)
-            known.names.add(name)
-            if outcome.result:
-                known.folders.add(outcome.result.repository)
-            # Its batch will carry it on, and it may need files that git ignores.
-            if batch and (outcome.status in history.UNFINISHED or blames_surroundings(outcome)):
-                known.unfinished.add(name)
-    return known
-
-
-async def _repositories(folders: set[str]) -> list[Repository]:
-    found: dict[str, Repository] = {}
-    for folder in sorted(folders):
-        with suppress(InputError):  # It has been deleted, or is no repository.
-            repository = await find_repository(folder)
-            found.setdefault(repository.common_dir, repository)
-    return list(found.values())

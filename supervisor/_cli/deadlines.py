@@ -13,7 +13,8 @@ from .._core.text import one_line, plain
 from .._os.project import project_of
 from .._store import estimates
 from . import _options
-from ._config import load_config, look_back
+from ._config import load_config
+from ._history import look_back
 from ._output import figure
 
 

@@ -4,16 +4,15 @@ import sys
 from contextlib import closing
 
 import click
+import trio
 
-from .._core.errors import InputError
 from .._core.result import Result
 from .._core.secrets import Secrets
 from .._core.text import plain
-from .._store import history
-from .._store.history import JobRow
-from .._work.diff import stream_diff
+from .._store import history, job_rows
+from .._work.diff import result_to_show, stream_diff
 from . import _options
-from ._config import look_back
+from ._history import look_back
 
 
 @click.command("diff")
@@ -24,8 +23,8 @@ from ._config import look_back
 def command(job: str, batch: str | None, stat: bool, store: str | None) -> int:
     """Print what a job changed in its worktree, as a patch."""
     with look_back(store) as db:
-        row, *others = history.find_jobs(db, job, batch and history.find_batch(db, batch).name)
-    result = _result_of(row)
+        row, *others = job_rows.find_jobs(db, job, batch and history.find_batch(db, batch).name)
+    result = trio.run(result_to_show, row)
     if others:
         click.echo(f"{len(others) + 1} jobs have this id; choose with --batch.", err=True)
     if not result.changed:
@@ -37,16 +36,6 @@ def command(job: str, batch: str | None, stat: bool, store: str | None) -> int:
     else:
         _print(result, "--patch", "--binary")  # This is what `git apply` needs.
     return 0
-
-
-def _result_of(row: JobRow) -> Result:
-    if row.outcome.result:
-        return row.outcome.result
-    if row.outcome.status in history.UNFINISHED:
-        raise InputError(f"the job {row.id} has no result yet: it is {row.standing}")
-    if not row.outcome.attempts:
-        raise InputError(f"the job {row.id} has no result, since its agent never started")
-    raise InputError(f"the job {row.id} left no result; only a job that runs in a worktree does")
 
 
 def _print(result: Result, *options: str) -> None:

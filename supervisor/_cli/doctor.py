@@ -8,14 +8,13 @@ from typing import Any
 
 import attrs
 import click
-import psutil
 import trio
 
 from .._core.errors import InputError, StoreError
 from .._core.figures import columns
 from .._core.secrets import Secrets
 from .._core.text import one_line, plain
-from .._os import snapshot
+from .._os import snapshot, tree
 from .._os.child import Child, find_program, run_to_end
 from .._os.host.child import HostChild
 from .._os.host.process import LinkError
@@ -171,15 +170,11 @@ async def _processes() -> Finding:
         problem = f"cannot start a process: {error}"
     if not problem and child.returncode != 0:
         problem = f"a trial process ended with code {child.returncode}: {child.stderr}"
-    try:
-        counts_io = hasattr(psutil.Process().io_counters(), "read_chars")
-    except (AttributeError, psutil.Error, OSError):
-        counts_io = False
     descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
     return {
         "check": "processes",
         "subreaper": child.has_subreaper,
-        "io_counters": counts_io,
+        "io_counters": tree.counts_io(),
         "waits_hidden": await _why_waits_are_hidden(),
         "no_sandbox": await trio.to_thread.run_sync(_why_there_is_no_sandbox),
         "descriptors": descriptors,

@@ -9,23 +9,29 @@ import click
 
 from .._batch.settings import BatchSettings
 from .._core.errors import InputError
+from .._runtime.merging import selection
+from .._runtime.merging.candidate import MergeStep, MergeVerdict
+from .._runtime.merging.queue import MergeOptions, MergeQueue
 from .._runtime.supervisor import runner_of
 from .._store import history
-from .._work.merge import MergeOptions, MergeQueue, Step, Verdict
 from ..agents._interface import Permissions
 from . import _options
 from ._ask import terminal_asker
-from ._config import load_config, look_back
+from ._config import load_config
 from ._display import open_display
+from ._history import look_back
 from ._signals import run_until_signal
 
 OUTPUT_LINES = 10  # of each failed check, in the summary
 
 
 @click.command("merge")
-@click.option("--batch", metavar="BATCH", required=True, help="Its name, or its file.")
-@click.option("--into", metavar="BRANCH", required=True, help="If it is new, it starts at HEAD.")
-@click.option("--check", metavar="COMMAND", help="A check of the whole, run after each merge.")
+@click.argument("jobs", metavar="[JOB]...", nargs=-1)
+@click.option("--batch", metavar="BATCH", help="All the jobs of a batch, by its name or its file.")
+@click.option(
+    "--into", metavar="BRANCH", required=True, help="If it is new, it starts at the base."
+)
+@click.option("--check", metavar="COMMAND", help="A check of the whole, run at the root.")
 @click.option("--fix", is_flag=True, help="Send what conflicts or fails back to its agent.")
 @click.option("--only", metavar="ID", multiple=True, help="Only this job, and those before it.")
 @click.option("--agent", metavar="NAME", help="The agent for fixes. [each job's own]")
@@ -34,7 +40,8 @@ OUTPUT_LINES = 10  # of each failed check, in the summary
 @_options.store
 @_options.as_json
 def command(
-    batch: str,
+    jobs: tuple[str, ...],
+    batch: str | None,
     into: str,
     check: str | None,
     fix: bool,
@@ -45,7 +52,7 @@ def command(
     store: str | None,
     as_json: bool,
 ) -> int:
-    """Merge a batch's successful results into a branch, each only if its checks pass there.
+    """Merge successful results into a branch, as far as their checks pass there.
 
     It never touches your checkout, and the same command goes on after a crash.
     """
@@ -55,61 +62,62 @@ def command(
         raise InputError("--agent and --permissions are for --fix")
     if check is not None and not check.strip():
         raise InputError("--check is empty")
-    configured.agent(agent)  # A wrong name is refused before anything is merged.
+    if bool(jobs) == (batch is not None) or (only and jobs):
+        raise InputError("give either some jobs, or --batch and perhaps --only")
+    fixer = configured.agent(agent) if agent else None
     with look_back(store) as db:
-        name = history.find_batch(db, batch).name
+        if batch is None:
+            chosen = selection.of_jobs(db, jobs)
+        else:
+            chosen = selection.of_batch(db, history.find_batch(db, batch).name, only)
     options = MergeOptions(
-        batch=name,
         into=into,
         check=check,
-        only=only,
         fix=fix,
-        agent=agent,
+        agent=fixer,
         permissions=permissions,
         setup=settings.setup,
         protect=settings.protect,
+        supplied=configured.supplied(),
     )
 
     async def work() -> int:
-        async with configured.open(store, ask=terminal_asker()) as supervisor:
-            runner = runner_of(supervisor)
-            secrets = runner.services.store.secrets
-            for each in configured.agents.values():
-                secrets.add(each.secrets)
-            async with open_display(supervisor, as_json=as_json, many=True) as display:
-                queue = MergeQueue(
-                    runner,
-                    options,
-                    agent_named=configured.agent,
-                    on_step=lambda step: display.say(
-                        _label(step.verdict), step.reason, job=step.id
-                    ),
-                    say=lambda text: display.say("note", text),
-                )
-                await queue.run()
-                steps = list(queue.steps.values())
-                steps = [attrs.evolve(step, output=secrets.mask(step.output)) for step in steps]
-                display.write_masked(_summary(into, steps))
+        async with (
+            configured.open(store, ask=terminal_asker()) as supervisor,
+            open_display(supervisor, as_json=as_json, many=True) as display,
+        ):
+            configured.share_secrets(supervisor)
+            queue = MergeQueue(
+                runner_of(supervisor),
+                options,
+                on_step=lambda step: display.say(_label(step.verdict), step.reason, job=step.id),
+                say=lambda text: display.say("note", text),
+            )
+            steps = await queue.run(chosen)
+            display.write_masked(_summary(into, steps))
         for step in steps if as_json else ():
             click.echo(json.dumps(attrs.asdict(step)))
-        return int(any(step.verdict == "left_out" for step in steps))
+        verdicts = {step.verdict for step in steps}
+        return int("left_out" in verdicts or verdicts <= {"skipped"})
 
     return run_until_signal(work)
 
 
-def _label(verdict: Verdict) -> str:
+def _label(verdict: MergeVerdict) -> str:
     return verdict.replace("_", " ")
 
 
-def _line(step: Step) -> str:
+def _line(step: MergeStep) -> str:
     return f"{step.id}: {step.reason}" if step.reason else step.id
 
 
-def _summary(into: str, steps: Sequence[Step]) -> str:
+def _summary(into: str, steps: Sequence[MergeStep]) -> str:
     left_out = [step for step in steps if step.verdict == "left_out"]
     counts = Counter(step.verdict for step in steps)
-    parts = [f"{counts[each]:,} {_label(each)}" for each in get_args(Verdict) if counts[each]]
+    parts = [f"{counts[each]:,} {_label(each)}" for each in get_args(MergeVerdict) if counts[each]]
     lines = ["", f"Branch {into}: {', '.join(parts) or 'nothing to merge'}"]
+    if counts.keys() <= {"skipped"}:
+        lines.append("No job has succeeded, so nothing was merged.")
     for step in left_out:
         lines.append(f"left out {_line(step)}")
         # It is indented so that nothing which a check printed can pass for a line of ours.

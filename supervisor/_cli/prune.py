@@ -10,7 +10,7 @@ from .._core.text import plain
 from .._store import pruning
 from .._store.engine import room
 from . import _options
-from ._config import look_back
+from ._history import look_back
 from ._paths import default_store
 
 DEFAULT_DAYS = 30.0

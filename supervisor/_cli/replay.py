@@ -17,7 +17,8 @@ from .._core.settings import Profile
 from .._core.text import one_line
 from .._store.past_calls import past_calls
 from . import _options
-from ._config import load_config, look_back
+from ._config import load_config
+from ._history import look_back
 from ._output import figure
 from ._trace import Trace, as_trace, read_trace
 

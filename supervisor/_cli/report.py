@@ -11,13 +11,14 @@ import click
 from .._core.errors import InputError
 from .._core.secrets import Secrets
 from .._core.text import plain
-from .._store import history
+from .._store import history, job_rows
 from .._store.codec import to_data
-from .._store.history import BatchRow, JobRow
+from .._store.history import BatchRow
+from .._store.job_rows import JobRow
 from . import _options
-from ._config import look_back
+from ._history import look_back
 from ._output import CHECK_LINES, file_lines
-from ._overview import Overview, by_urgency, findings, heading, read_batch, table, with_known_cost
+from ._overview import Overview, by_urgency, findings, heading, read_batch, table
 
 CELL_LIMIT = 32_000  # A spreadsheet's cell holds 32,767 characters.
 # Also after a separator: a spreadsheet that splits on semicolons would begin a cell there.
@@ -60,7 +61,7 @@ def command(name: str | None, store: str | None, form: str | None, output: str |
 def _report(db: Connection, batch: BatchRow | None, form: str | None) -> Iterable[str]:
     """Return a report in pieces, which are made as they are read: one answer is held at a time."""
     name = batch.name if batch else None
-    rows = map(with_known_cost, history.jobs_of(db, name))
+    rows = job_rows.jobs_of(db, name)
     if form == "json":
         return (json.dumps(outcome_data(row), separators=(",", ":")) + "\n" for row in rows)
     if form == "csv":

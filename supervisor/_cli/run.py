@@ -1,14 +1,18 @@
+import os
+
+import attrs
 import click
 
 from .._core.errors import InputError
+from .._runtime.jobs.caller import Caller
 from .._runtime.jobs.handle import JobHandle
 from .._runtime.jobs.place import with_sandbox
-from .._runtime.jobs.spec import Job, preflight
+from .._runtime.jobs.spec import Job, Worktree, preflight
 from .._runtime.supervisor import Supervisor, runner_of
 from ..agents._interface import Permissions, with_settings
 from . import _options, _ui
 from ._ask import terminal_asker
-from ._config import Config, load_config
+from ._config import load_config
 from ._display import Display, open_display
 from ._input import text_or_stdin
 from ._signals import run_until_signal
@@ -29,6 +33,7 @@ from ._signals import run_until_signal
 @click.option("--scrub-env", is_flag=True, help="Pass on only an allowlist of variables.")
 @click.option("--sandbox", is_flag=True, help="Let the agent write only to the job's directory.")
 @click.option("--worktree", is_flag=True, help="Work in a new git worktree, and leave a result.")
+@_options.base
 @_ui.option
 def command(
     prompt: str,
@@ -45,6 +50,7 @@ def command(
     scrub_env: bool,
     sandbox: bool,
     worktree: bool,
+    base: str | None,
     ui: _ui.Address | None,
 ) -> int:
     """Run one job. With - for PROMPT, it is read from stdin."""
@@ -54,7 +60,7 @@ def command(
         chosen = with_settings(chosen, permissions=permissions)
     if sandbox:
         chosen = with_sandbox(chosen)
-    if worktree and resume:
+    if (worktree or base) and resume:
         raise InputError(
             "--resume cannot go with --worktree, since an agent keeps a conversation by its "
             "directory; give the earlier worktree as --cwd instead"
@@ -69,15 +75,23 @@ def command(
         check=check,
         scrub_env=scrub_env,
     )
+    if worktree or base:
+        from .._batch.settings import BatchSettings, in_worktree  # Most runs need not wait for it.
+
+        job = in_worktree(
+            attrs.evolve(job, worktree=Worktree(base=base)), settings.section(BatchSettings)
+        )
     preflight(job)
 
     async def work() -> int:
+        if job.worktree:  # A wrong place or base is a mistake of usage, and no job's failure.
+            from .._work.repository import find_repository
+
+            await (await find_repository(job.cwd or os.getcwd())).commit_named(job.worktree.base)
         async with (
             settings.open(store, ask=terminal_asker()) as supervisor,
             _ui.open_ui(supervisor, ui),
         ):
-            if worktree:
-                return await _run_in_worktree(supervisor, job, settings, as_json=as_json)
             return await run_and_show(supervisor, job, as_json=as_json)
 
     return run_until_signal(work)
@@ -85,31 +99,14 @@ def command(
 
 async def run_and_show(supervisor: Supervisor, job: Job, *, as_json: bool) -> int:
     async with open_display(supervisor, as_json=as_json) as display:
-        return await _follow(runner_of(supervisor).start(job), display)
+        return await follow(runner_of(supervisor).start(job, caller=shown_on(display)), display)
 
 
-async def _run_in_worktree(
-    supervisor: Supervisor, job: Job, config: Config, *, as_json: bool
-) -> int:
-    # A run in place need not wait for these imports.
-    from .._batch.settings import BatchSettings
-    from .._work.worktree import open_worktree
-
-    rules = config.section(BatchSettings)
-    async with (
-        open_display(supervisor, as_json=as_json) as display,
-        open_worktree(
-            runner_of(supervisor),
-            job,
-            setup=rules.setup,
-            protect=rules.protect,
-            say=lambda text: display.say("note", text),
-        ) as worktree,
-    ):
-        return await _follow(worktree.start(), display)
+def shown_on(display: Display) -> Caller:
+    return Caller(say=lambda text: display.say("note", text))
 
 
-async def _follow(handle: JobHandle, display: Display) -> int:
+async def follow(handle: JobHandle, display: Display) -> int:
     try:
         outcome = await handle.finish(resumable=True)
     finally:

@@ -17,13 +17,14 @@ from .._core.figures import clock
 from .._core.launch_record import LaunchRecord
 from .._core.secrets import Secrets
 from .._core.text import one_line, plain
-from .._store import history, queries
+from .._store import history, job_rows, queries
 from .._store.codec import to_data
-from .._store.history import AttemptRow, JobRow
+from .._store.history import AttemptRow
+from .._store.job_rows import JobRow
 from . import _options
-from ._config import look_back
+from ._history import look_back
 from ._output import explain, result_lines, summary
-from ._overview import Overview, read_jobs, request_lines, with_known_cost
+from ._overview import Overview, read_jobs, request_lines
 from .report import outcome_data
 
 batch_option = click.option("--batch", metavar="BATCH", help="If several have a job of this id.")
@@ -58,7 +59,7 @@ def command(job: str, batch: str | None, store: str | None, as_json: bool) -> in
     """Show a job's attempts, its calls, and each decision with its evidence."""
     with look_back(store) as db:
         db.execute("BEGIN")  # One snapshot of a job that runs.
-        row, *others = history.find_jobs(db, job, batch and history.find_batch(db, batch).name)
+        row, *others = job_rows.find_jobs(db, job, batch and history.find_batch(db, batch).name)
         story = _read(db, row)
     if others:
         click.echo(f"{len(others) + 1} jobs have this id; choose with --batch.", err=True)
@@ -68,14 +69,14 @@ def command(job: str, batch: str | None, store: str | None, as_json: bool) -> in
 
 def _read(db: Connection, row: JobRow) -> _Story:
     return _Story(
-        row=with_known_cost(row),
+        row=row,
         overview=read_jobs(db, None, [row]),
         prompt=history.prompt(db, row.key),
         text=row.outcome.text or queries.said(db, row.key),
         attempts=history.attempts(db, row.key),
         calls=queries.calls(db, row.key),
         decisions=queries.decisions(db, row.key),
-        earlier_runs=history.earlier_runs(db, row),
+        earlier_runs=job_rows.earlier_runs(db, row),
     )
 
 
@@ -86,6 +87,7 @@ def _data(story: _Story) -> dict[str, object]:
         "id": row.id,
         "key": row.key,
         "batch": row.batch,
+        "phase": row.phase,
         "prompt": story.prompt,
         "outcome": outcome_data(row) | {"text": story.text},
         "attempts": to_data(tuple(story.attempts), none),
@@ -143,8 +145,7 @@ def _indent(text: str, by: int) -> str:
 def _timeline(story: _Story) -> Iterator[_Moment]:
     """Merge the attempts, calls and decisions by time.
 
-    The store has each kind in its true order, which a merge keeps even where times are equal or
-    run backwards, as they can in the rows of an old release.
+    The store has each kind in its true order, which a merge keeps even where times are equal.
     """
     attempts = [moment for attempt in story.attempts for moment in _attempt(attempt)]
     decisions = [

@@ -8,10 +8,10 @@ from .._batch.summary import MOST_LINES, changed_nothing, left_out
 from .._core.comparison import compare
 from .._core.spending import spending
 from .._core.text import plain
-from .._store import history
-from .._store.history import JobRow
+from .._store import history, job_rows
+from .._store.job_rows import JobRow
 from . import _options
-from ._config import look_back
+from ._history import look_back
 from ._overview import Overview, by_urgency, findings, heading, read_batch, read_jobs, table
 
 _UNREMARKABLE = ("succeeded", "queued", "pending")
@@ -27,7 +27,7 @@ def command(name: str | None, store: str | None, as_json: bool) -> int:
         db.execute("BEGIN")  # One snapshot of the batches that run.
         batches = [history.find_batch(db, name)] if name else history.batches(db)
         overviews = [read_batch(db, batch) for batch in batches]
-        if not name and (others := [row for row in history.unfinished_jobs(db) if row.state]):
+        if not name and (others := [row for row in job_rows.unfinished_jobs(db) if row.state]):
             overviews.append(read_jobs(db, None, others))
     if as_json:
         for overview in overviews:

@@ -9,6 +9,7 @@ import attrs
 from .calls import CallRecord
 from .decision import Decision
 from .errors import InputError
+from .job_phase import JobPhase
 from .outcome import Tally
 from .plain import as_json_data
 
@@ -44,11 +45,19 @@ class Checkpoint:
     agent: str | None = None
     """The name of the agent whose conversation this is."""
     answer: str | None = None
-    """The agent's answer, if it has given one and only the job's check is left to run."""
+    """The agent's answer, if it has given one that has yet to be saved and checked."""
     refusals: tuple[str, ...] = ()
     """The calls that were denied, and the questions that nobody answered."""
     at: float = 0.0
     """How many seconds from its start the job had come. Unlike `elapsed`, this counts pauses."""
+    phase: JobPhase = attrs.field()
+    """The phase in which the job goes on: `attempt`, `saving` or `checking`."""
+    worktree: str | None = None
+    """Names the worktree that holds the job's files, if it has one."""
+
+    @phase.default
+    def _by_answer(self) -> JobPhase:
+        return JobPhase.ATTEMPT if self.answer is None else JobPhase.SAVING
 
     @property
     def hung(self) -> CallRecord | None:

@@ -1,6 +1,5 @@
 """Compare several agents by how their jobs went."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 
@@ -29,20 +28,14 @@ class AgentScore:
 def compare(outcomes: Iterable[Outcome]) -> list[AgentScore]:
     """Return a score for each agent, the highest share of passes first.
 
-    Only trials count: jobs whose id is `TASK@AGENT` or `TASK@AGENT.N`, as a batch names them when
-    it gives each task to several agents. Elsewhere, agents had different tasks or finished each
-    other's, and so the list is empty.
+    Only trials count. Elsewhere, agents had different tasks or finished each other's.
     """
     by_agent = defaultdict[str, list[Outcome]](list)
     for outcome in outcomes:
-        if outcome.agent and outcome.status in _JUDGED and _is_trial(outcome.id, outcome.agent):
+        if outcome.agent and outcome.status in _JUDGED and outcome.trial_of:
             by_agent[outcome.agent].append(outcome)
     scores = [_score(agent, own) for agent, own in by_agent.items()]
     return sorted(scores, key=lambda score: (-score.passed / score.jobs, score.agent))
-
-
-def _is_trial(id: str, agent: str) -> bool:
-    return re.search(rf"@{re.escape(agent)}(\.[0-9]+)?\Z", id) is not None
 
 
 def _score(agent: str, outcomes: list[Outcome]) -> AgentScore:

@@ -122,3 +122,5 @@ class Outcome:
     """The calls that were denied, and the questions that nobody answered."""
     result: Result | None = None
     """The job's work, if it ran in a worktree."""
+    trial_of: str | None = None
+    """The task, if the job was one of several tries at it."""

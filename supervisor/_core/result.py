@@ -13,7 +13,7 @@ class FileChange:
 
 @attrs.frozen
 class Result:
-    """A commit of all that was in a job's worktree when the job ended."""
+    """A change: the files as the agent left them, on top of the commit that it started from."""
 
     ref: str
     commit: str
@@ -28,6 +28,18 @@ class Result:
     added: int = 0
     removed: int = 0
     branch: str = ""
-    """The branch that the worktree began on. It has only what the agent itself committed."""
+    """The branch of your repository that holds it."""
     holds_secret: bool = False
     """Whether the changes show a secret from the `env` of the job or of its agent."""
+    origin: str = attrs.field()
+    """The commit of yours that the work began from. Unlike `base`, it has no job's work."""
+    ignored: tuple[str, ...] = ()
+    """What the agent made that looks like source, and is left out since git ignores it."""
+    unreadable: tuple[str, ...] = ()
+    """The files and folders that are left out since git could not read them."""
+    resolved: tuple[str, ...] = ()
+    """The files in which `base` has conflicts, which this job had to resolve."""
+
+    @origin.default
+    def _base(self) -> str:
+        return self.base

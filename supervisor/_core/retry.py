@@ -102,11 +102,3 @@ def should_dispatch_again(cause: Cause, dispatches: int) -> bool:
 def blames_surroundings(outcome: Outcome) -> bool:
     """Whether something round the job was broken, so that its failure says nothing of the job."""
     return outcome.cause is not None and outcome.cause.kind in SURROUNDINGS
-
-
-def attempts_to_carry(spent: int, allowed: int, earlier: Outcome) -> int:
-    """How many attempts count as spent when a later run of a batch carries a job on."""
-    if blames_surroundings(earlier):
-        spent -= 1
-    # A job that is carried on always has one attempt left.
-    return max(0, min(spent, allowed - 1))

@@ -10,7 +10,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .errors import InputError
@@ -18,6 +18,7 @@ from .errors import InputError
 MASK = "[secret]"
 # Masking a value such as "1" or "true" would ruin the text round it and hide nothing.
 MIN_LENGTH = 6
+_FEW = 200  # Up to this many values, searching for each is quicker than looking each place up.
 _MAX_DEPTH = 50
 _MAX_BITS = 2_000
 
@@ -70,7 +71,7 @@ def hide(sealed: str) -> str:
     return _MARKER.sub(lambda marker: MASK if marker[1] else _MARKER_START, sealed)
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.cache
 def _digest(secret: str) -> str:
     # A slow hash, since whoever reads the store can test guesses against it.
     data = secret.encode(errors="surrogatepass")
@@ -81,7 +82,11 @@ class Secrets:
     """The secret values that this process knows of."""
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
-        self._values: list[str] = []
+        self._values: set[str] = set()
+        self._lengths: dict[str, set[int]] = {}
+        """The lengths of the values that begin in each way."""
+        self._by_piece: dict[str, list[str]] | None = None
+        """The values that hold each piece of `MIN_LENGTH`. It is made when it is first needed."""
         self.add(environment or {})
 
     @property
@@ -96,8 +101,34 @@ class Secrets:
                 # A tool may print one line of a key, or print it inside JSON.
                 found.update((value, json.dumps(value)[1:-1], *value.splitlines()))
                 found.update(_HEADER_VALUE.findall(value))
-        if found := {value for value in found if len(value) >= MIN_LENGTH}:
-            self._values = sorted(found.union(self._values), key=len, reverse=True)
+        for value in found - self._values:
+            if len(value) >= MIN_LENGTH:
+                self._values.add(value)
+                self._lengths.setdefault(value[:MIN_LENGTH], set()).add(len(value))
+                self._by_piece = None
+
+    def _found_in(self, text: str) -> list[str]:
+        """Return the values that `text` holds, longest first."""
+        if len(self._values) <= _FEW:
+            found = {value for value in self._values if value in text}
+        else:  # A large batch may give each job a secret, and each text must not meet them all.
+            found = self._values.intersection(
+                text[start : start + length]
+                for start in range(len(text))
+                for length in self._lengths.get(text[start : start + MIN_LENGTH], ())
+            )
+        return sorted(found, key=lambda value: (-len(value), value))
+
+    def _holding(self, piece: str) -> Iterable[str]:
+        """Return at least the values that hold `piece`, which is `MIN_LENGTH` long."""
+        if len(self._values) <= _FEW:
+            return self._values
+        if self._by_piece is None:
+            self._by_piece = {}
+            for value in self._values:
+                for start in range(len(value) - MIN_LENGTH + 1):
+                    self._by_piece.setdefault(value[start : start + MIN_LENGTH], []).append(value)
+        return self._by_piece.get(piece, ())
 
     def mask(self, text: str) -> str:
         """Replace each secret, and each marker of a sealed one, with `[secret]`."""
@@ -120,11 +151,12 @@ class Secrets:
         cut = len(text) - limit
         if cut <= 0:
             return text
+        end = cut
         for value in self._values:
             start = text.find(value, max(0, cut - len(value) + 1), cut + len(value) - 1)
             if start >= 0:
-                return text[start + len(value) :]
-        return text[cut:]
+                end = max(end, start + len(value))
+        return text[end:]
 
     def mask_data(self, data: Any) -> Any:
         """A masked copy that JSON can hold. What it could not hold becomes its repr."""
@@ -132,7 +164,7 @@ class Secrets:
 
     def seal(self, text: str) -> str:
         """Replace each secret with a marker that `unseal` can turn back."""
-        present = [re.escape(value) for value in self._values if value in text]
+        present = [re.escape(value) for value in self._found_in(text)]
         if not present:
             return text.replace(_MARKER_START, f"{_MARKER_START}:")
 
@@ -181,10 +213,9 @@ class Secrets:
         return text[:cut], text[cut:]
 
     def _mask_whole_values(self, text: str) -> str:
-        for value in self._values:
-            if value in text:
-                # The password may well be "secret", and text is often masked more than once.
-                text = MASK.join(part.replace(value, MASK) for part in text.split(MASK))
+        for value in self._found_in(text):
+            # The password may well be "secret", and text is often masked more than once.
+            text = MASK.join(part.replace(value, MASK) for part in text.split(MASK))
         return text
 
     def _mask_at_cuts(self, text: str) -> str:
@@ -200,7 +231,7 @@ class Secrets:
         if len(text) < MIN_LENGTH:
             return text
         longest = 0
-        for value in self._values:
+        for value in self._holding(text[:MIN_LENGTH]):
             start = value.find(text[:MIN_LENGTH])
             while start >= 0 and not text.startswith(value[start:]):
                 start = value.find(text[:MIN_LENGTH], start + 1)

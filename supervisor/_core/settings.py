@@ -76,3 +76,13 @@ class PoolSettings:
 
     size: int = attrs.field(default=10, validator=positive)
     idle: float = attrs.field(default=1800.0, validator=positive)
+
+
+@attrs.frozen(kw_only=True)
+class Caps:
+    """What many jobs may use between them. Past a cap, they are interrupted and can be resumed."""
+
+    cost: float | None = attrs.field(default=None, validator=positive)
+    """In US dollars."""
+    tokens: int | None = attrs.field(default=None, validator=positive)
+    calls: int | None = attrs.field(default=None, validator=positive)

@@ -13,10 +13,9 @@ from .._core.errors import InputError
 from .._core.result import Result
 from .._core.secrets import Secrets
 from .._os.child import mark_for
-from .._store import history, queries
-from .._store.history import JobRow
+from .._store import history, job_rows, queries
+from .._store.job_rows import JobRow
 from .._work.diff import diff_of
-from .grant import Order
 from .jobs import ClientJobs
 from .results import PAGE, Answer, Offset, Page, answer_of, line, note, progress_of
 from .server import Tool
@@ -140,7 +139,7 @@ class JobTools:
         row = await self._jobs.find(id)
         result = row.outcome.result
         if result is None:
-            if not Order.from_labels(row.labels).worktree:
+            if not row.has_worktree:
                 raise InputError(f"{id} had no worktree, so its changes are in its directory")
             raise InputError(f"{id} has left no result: it is {row.standing}")
         page = await self._store.clock.run_blocking(
@@ -161,7 +160,7 @@ class JobTools:
 
     async def _answer(self, id: str, offset: int = 0) -> Answer:
         row = await self._jobs.find(id)
-        done = row.outcome.status not in history.UNFINISHED
+        done = row.outcome.status not in job_rows.UNFINISHED
         text = row.outcome.text
         if not done:
             text = await self._store.read(lambda db: queries.said(db, row.key))
@@ -179,12 +178,11 @@ def _page_of_patch(result: Result, secrets: Secrets, offset: int) -> Page:
 
 
 def _line_of(row: JobRow, prompt: str) -> JobLine:
-    order = Order.from_labels(row.labels)
     return JobLine(
         id=row.id,
         status=row.standing,
-        agent=row.outcome.agent or order.agent,
-        directory=order.directory,
+        agent=row.outcome.agent or row.asked_agent or "",
+        directory=row.cwd or "",
         prompt=prompt,
     )
 

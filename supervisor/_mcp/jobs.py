@@ -1,55 +1,33 @@
 """The jobs of MCP clients. They are read from the store, so a later server can answer for them."""
 
-import secrets
 from contextlib import suppress
 from functools import partial
 from sqlite3 import Connection
 
-import attrs
 import trio
 
-from .._batch.settings import BatchSettings
-from .._core.checkpoint import Checkpoint
-from .._core.errors import InputError, StoreError
-from .._core.outcome import Cause, Outcome
+from .._batch.settings import BatchSettings, in_worktree
+from .._core.errors import BusyError, InputError
 from .._runtime.jobs.handle import JobHandle
 from .._runtime.jobs.runner import Runner
 from .._runtime.jobs.spec import Job
-from .._store import history, queries
-from .._store.history import JobRow
-from .._store.log import JobLog, JobPlace
-from .._work.worktree import check_repository, open_worktree
-from .grant import LABELS, Grant, Order
+from .._store import history, job_rows, queries
+from .._store.job_rows import JobRow
+from .._store.log import JobPlace
+from .._work.repository import find_repository
+from .grant import Grant
 
 POLL_SECONDS = 0.5
 CANCEL_SECONDS = 30.0
 
 
-@attrs.define(eq=False)
-class _OwnJob:
-    """A job that this server runs. It has no `handle` while its worktree is being made."""
-
-    job: Job
-    place: JobPlace
-    so_far: Outcome
-    """What earlier servers have spent on it, which stands if no agent starts here."""
-    checkpoint: Checkpoint | None = None
-    handle: JobHandle | None = None
-    preparing: trio.CancelScope = attrs.Factory(trio.CancelScope)
-    ended: trio.Event = attrs.Factory(trio.Event)
-
-    @property
-    def id(self) -> str:
-        return self.so_far.id
-
-
 def is_cut_off(row: JobRow) -> bool:
     """Whether the job's server ended before the job did."""
-    return row.state is None and row.outcome.status in history.UNFINISHED
+    return row.state is None and row.outcome.status in job_rows.UNFINISHED
 
 
 class ClientJobs:
-    """Starts, finds and ends the jobs that a `Grant` covers. They run in the given nursery."""
+    """Starts, finds and ends the jobs that a `Grant` covers. They end with the given nursery."""
 
     def __init__(
         self, runner: Runner, nursery: trio.Nursery, grant: Grant, worktrees: BatchSettings
@@ -60,7 +38,7 @@ class ClientJobs:
         self._nursery = nursery
         self._worktrees = worktrees
         self._run_blocking = runner.services.clock.run_blocking
-        self._own: dict[str, _OwnJob] = {}
+        self._own: dict[str, JobHandle] = {}
         self._starting = trio.Lock()
         # A prompt is stored before its agent starts, and may hold one of that agent's secrets.
         for agent in grant.agents.values():
@@ -69,27 +47,19 @@ class ClientJobs:
 
     async def start(self, prompt: str, agent: str, directory: str, *, worktree: bool) -> str:
         """Return the id of the new job."""
-        id = f"job-{secrets.token_hex(4)}"
-        order = await self._run_blocking(
-            partial(self.grant.order, agent, directory, worktree=worktree)
-        )
-        job = await self._run_blocking(partial(self.grant.job, id, prompt, order))
-        if worktree:
-            await check_repository(order.directory)
+        job = await self._job(prompt, agent, directory, worktree=worktree)
+        if job.worktree:
+            await (await find_repository(job.cwd or "")).commit_named(job.worktree.base)
         async with self._starting:
             self._check_room()
-            own = _OwnJob(job, JobPlace(), Outcome(id, "pending"))
-            # The row comes before the worktree, so that the id means something from the start.
-            log = JobLog(self.store, own.place)
-            log.open(id, prompt, job.agent.kind, labels=job.labels)
+            handle = self._runner.start(job, place=JobPlace(started_by="mcp"))
+            self._follow(handle)
             try:
-                await self.store.flush()
+                await self.store.flush()  # The id must mean something to a later server.
             except BaseException:
-                # The row is still queued for the store, and must not show a job that never runs.
-                log.finish(history.cancelled(own.so_far))
+                handle.cancel()
                 raise
-            self._spawn(own)
-        return id
+        return handle.id
 
     async def see_through(self, id: str, seconds: float) -> None:
         """Wait up to `seconds` for a job to end, and resume it whenever it is found cut off."""
@@ -102,7 +72,7 @@ class ClientJobs:
 
     async def find(self, id: str) -> JobRow:
         rows = await self.store.read(
-            lambda db: list(history.select_jobs(db, id=id, labels=LABELS, single=True, limit=1))
+            lambda db: list(job_rows.select_jobs(db, id=id, started_by="mcp", single=True, limit=1))
         )
         if not rows or not self._covers(rows[0]):
             raise InputError(f"you have no job named {id!r:.80}; list_jobs shows yours")
@@ -113,7 +83,7 @@ class ClientJobs:
 
         def load(db: Connection) -> list[tuple[JobRow, str]]:
             found: list[tuple[JobRow, str]] = []
-            for row in history.select_jobs(db, labels=LABELS, single=True, answers=False):
+            for row in job_rows.select_jobs(db, started_by="mcp", single=True, answers=False):
                 if len(found) == count:
                     break
                 if self._covers(row):
@@ -124,15 +94,18 @@ class ClientJobs:
 
     async def cancel(self, id: str) -> None:
         row = await self.find(id)
-        own = self._own.get(id)
-        if own is None:
-            await self.store.transact(lambda db: history.request_cancel(db, row.key))
-        elif own.handle:
-            own.handle.cancel()
+        if own := self._own.get(id):
+            own.cancel()
         else:
-            own.preparing.cancel()
+            await self.store.transact(lambda db: history.request_cancel(db, row.key))
         with trio.move_on_after(CANCEL_SECONDS):
             await self._wait_while_live(id)
+
+    async def _job(self, prompt: str, agent: str, directory: str, *, worktree: bool) -> Job:
+        job = await self._run_blocking(
+            partial(self.grant.job, prompt, agent, directory, worktree=worktree)
+        )
+        return in_worktree(job, self._worktrees) if worktree else job
 
     async def _resume_if_cut_off(self, id: str) -> None:
         """Carry a job on from its checkpoint, with what the config gives its client now."""
@@ -143,82 +116,38 @@ class ClientJobs:
                 return
             self._check_room()
             prompt = await store.read(lambda db: queries.prompt_to_run(db, row.key, store.secrets))
-            order = Order.from_labels(row.labels)
-            job = await self._run_blocking(partial(self.grant.job, id, prompt, order))
-
-            def claim(db: Connection) -> _OwnJob | None:
-                latest = history.find_jobs(db, row.key)[0]
-                if not is_cut_off(latest):
-                    return None  # Another server has got there first.
-                history.claim_job(db, row.key, store.owner)
-                checkpoint = queries.checkpoint(db, row.key)
-                return _OwnJob(job, JobPlace(row.key), latest.outcome, checkpoint)
-
-            if own := await store.transact(claim):
-                self._spawn(own)
+            job = await self._job(
+                prompt, row.asked_agent or "", row.cwd or "", worktree=row.has_worktree
+            )
+            with suppress(BusyError):  # Another server has got there first.
+                self._follow(await self._runner.resume(row.key, job))
 
     async def _wait_while_live(self, id: str) -> JobRow:
         """Return a job's row once no server runs it, neither this one nor another."""
         if own := self._own.get(id):
-            await own.ended.wait()
+            await own.wait()
         while (row := await self.find(id)).state is not None:  # noqa: ASYNC110
             await trio.sleep(POLL_SECONDS)
         return row
 
     def _covers(self, row: JobRow) -> bool:
-        return self.grant.covers(Order.from_labels(row.labels).directory)
+        return self.grant.covers(row.cwd or "")
 
     def _check_room(self) -> None:
-        if len(self._own) >= self.grant.jobs:
+        running = [id for id, handle in self._own.items() if handle.outcome is None]
+        if len(running) >= self.grant.jobs:
             raise InputError(
                 f"the config lets you run {self.grant.jobs} jobs at once, so first wait for one of "
-                f"these, or cancel it: {', '.join(self._own)}"
+                f"these, or cancel it: {', '.join(running)}"
             )
 
-    def _spawn(self, own: _OwnJob) -> None:
-        self._own[own.id] = own
-        self._nursery.start_soon(self._run, own)
+    def _follow(self, handle: JobHandle) -> None:
+        async def follow() -> None:
+            try:
+                await handle.finish(resumable=True)
+            finally:
+                if self._own.get(handle.id) is handle:
+                    del self._own[handle.id]
 
-    async def _run(self, own: _OwnJob) -> None:
-        # This is the outcome if no agent is ever started, and so no handle gives one.
-        closed = Cause("cancelled", "its server was closed")
-        unstarted = attrs.evolve(own.so_far, status="interrupted", cause=closed)
-        try:
-            with own.preparing:
-                await self._run_in_place(own)
-            unstarted = history.cancelled(unstarted)
-        except InputError as error:
-            unstarted = attrs.evolve(own.so_far, status="failed", cause=Cause("launch", str(error)))
-        finally:
-            if own.handle is None:
-                JobLog(self.store, own.place).finish(unstarted)
-            del self._own[own.id]
-            own.ended.set()
-
-    async def _run_in_place(self, own: _OwnJob) -> None:
-        await trio.lowlevel.checkpoint_if_cancelled()
-        if not Order.from_labels(own.job.labels).worktree:
-            own.handle = self._runner.start(own.job, checkpoint=own.checkpoint, place=own.place)
-            await own.handle.finish(resumable=True)
-            return
-        self._nursery.start_soon(self._watch_for_cancel, own)
-        async with open_worktree(
-            self._runner,
-            own.job,
-            run=own.place.key,
-            resumes=own.checkpoint is not None,
-            setup=self._worktrees.setup,
-            protect=self._worktrees.protect,
-        ) as worktree:
-            await trio.lowlevel.checkpoint_if_cancelled()
-            own.handle = worktree.start(checkpoint=own.checkpoint, place=own.place)
-            await own.handle.finish(resumable=True)
-
-    async def _watch_for_cancel(self, own: _OwnJob) -> None:
-        """Obey another process's cancel while the worktree is made. After that, the runner does."""
-        while own.handle is None and not own.ended.is_set():
-            with suppress(InputError, StoreError):
-                row = await self.find(own.id)
-                if row.cancel_requested and own.handle is None:
-                    own.preparing.cancel()
-            await trio.sleep(POLL_SECONDS)
+        self._own[handle.id] = handle
+        self._nursery.start_soon(follow)

@@ -23,6 +23,13 @@ UNATTENDED = {
 # If we run inside an agent of a team, our children must not take that agent's identity.
 IDENTITY = ("SUPERVISOR_ADDRESS", "SUPERVISOR_SOCKET", "SUPERVISOR_CLI")
 
+# Git gives these to hooks and aliases, and they would lead any later git to that repository.
+GIT_LOCATIONS = (
+    "GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_IMPLICIT_WORK_TREE", "GIT_INDEX_FILE",
+    "GIT_PREFIX", "GIT_OBJECT_DIRECTORY", "GIT_ALTERNATE_OBJECT_DIRECTORIES", "GIT_NAMESPACE",
+    "GIT_QUARANTINE_PATH", "GIT_SHALLOW_FILE", "GIT_GRAFT_FILE",
+)  # fmt: skip
+
 
 def child_environment(
     extra: Mapping[str, str],

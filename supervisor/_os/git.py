@@ -1,8 +1,11 @@
-"""Run git so that none of the user's settings can hold up or alter an unattended step."""
+"""The one way to run git. None of the user's settings can hold up or alter an unattended step."""
 
 import os
 import subprocess
-from collections.abc import Mapping
+import tempfile
+import threading
+from collections.abc import Generator, Iterable, Mapping
+from typing import BinaryIO
 
 import attrs
 import trio
@@ -10,23 +13,24 @@ import trio
 from .._core.errors import InputError
 from .._core.text import one_line
 from .child import Child
-from .environment import child_environment
+from .environment import GIT_LOCATIONS, child_environment
 
 GIT_SECONDS = 600.0
+GITLINK = "160000"
+"""The mode of a submodule's entry."""
+_CHUNK = 1 << 16
 DIFF_TREES = ("diff-tree", "-r", "--no-renames", "--ignore-submodules=none")
 _SETTINGS = (
     "core.fsmonitor=false",
+    "core.hooksPath=/dev/null",
     "core.safecrlf=false",
     "core.quotePath=false",
     "gc.auto=0",
     "maintenance.auto=false",
-    "merge.autoStash=false",
-    "rerere.enabled=false",
+    "log.showSignature=false",
     "submodule.recurse=false",
     "protocol.version=2",  # Only this version can fetch a commit that no ref names.
 )
-# When we are run from a git hook, these name the hook's repository.
-_LOCATIONS = ("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_PREFIX")
 
 
 class GitError(InputError):
@@ -47,7 +51,7 @@ class Reply:
 
 
 @attrs.frozen
-class Change:
+class PathChange:
     """How a path differs between two trees. An entry is a mode and an object, or all zeros."""
 
     path: str
@@ -68,24 +72,20 @@ class Git:
     settings: tuple[str, ...] = ()
     mark: str | None = None
     """The variable by which its processes are found after a crash."""
-    with_hooks: bool = False
 
     def with_env(self, **variables: str) -> "Git":
         return attrs.evolve(self, env={**self.env, **variables})
 
-    def at(self, cwd: str) -> "Git":
-        """Return git for another repository, such as a submodule."""
-        return attrs.evolve(self, cwd=cwd, env={})
+    def with_settings(self, *settings: str) -> "Git":
+        return attrs.evolve(self, settings=(*self.settings, *settings))
 
-    def command(self, *arguments: str) -> list[str]:
+    def _command(self, *arguments: str) -> list[str]:
         settings = [*_SETTINGS, *self.settings]
-        if not self.with_hooks:
-            settings.append("core.hooksPath=/dev/null")
         options = [word for setting in settings for word in ("-c", setting)]
         return ["git", "--literal-pathspecs", *options, *arguments]
 
-    def environment(self) -> dict[str, str]:
-        return child_environment(self.env, drop=_LOCATIONS)
+    def _environment(self) -> dict[str, str]:
+        return child_environment(self.env, drop=GIT_LOCATIONS)
 
     async def run(self, *arguments: str, stdin: str = "", on_files: bool = False) -> str:
         return (await self.attempt(*arguments, stdin=stdin, on_files=on_files)).checked()
@@ -103,12 +103,50 @@ class Git:
         run = self._run_under_reaper if on_files else self._run_directly
         with trio.move_on_after(GIT_SECONDS):
             try:
-                return await run(self.command(*arguments), os.fsencode(stdin))
+                return await run(self._command(*arguments), os.fsencode(stdin))
             except OSError as error:
                 raise GitError(f"cannot run git in {self.cwd}: {error.strerror}") from None
         raise GitError(f"git {arguments[0]} did not finish in {GIT_SECONDS:g} s")
 
-    async def _run_directly(self, argv: list[str], stdin: bytes) -> Reply:
+    async def feed(self, file: BinaryIO, *arguments: str) -> None:
+        """Run a command whose input may be too large to hold in memory."""
+        (await self._run_directly(self._command(*arguments), file)).checked()
+
+    def stream(
+        self, *arguments: str, stdin: str = "", seconds: float = threading.TIMEOUT_MAX
+    ) -> Generator[str, None, None]:
+        """Yield lines as git prints them, or raise `GitError`. This blocks, and needs no Trio."""
+        with tempfile.TemporaryFile() as given, tempfile.TemporaryFile() as errors:
+            given.write(os.fsencode(stdin))
+            given.seek(0)
+            try:
+                process = subprocess.Popen(
+                    self._command(*arguments),
+                    cwd=self.cwd,
+                    env=self._environment(),
+                    stdin=given,
+                    stdout=subprocess.PIPE,
+                    stderr=errors,
+                )
+            except OSError as error:
+                raise GitError(f"cannot run git in {self.cwd}: {error.strerror}") from None
+            timer = threading.Timer(seconds, process.kill)
+            timer.daemon = True
+            with process:
+                assert process.stdout is not None
+                timer.start()
+                try:
+                    while line := process.stdout.readline(_CHUNK):
+                        yield os.fsdecode(line)
+                    process.wait()
+                finally:
+                    timer.cancel()
+                    process.kill()
+            errors.seek(0)
+            said = errors.read(_CHUNK).decode(errors="replace")
+            Reply(process.returncode, "it was stopped", said).checked()
+
+    async def _run_directly(self, argv: list[str], stdin: bytes | BinaryIO) -> Reply:
         done = await trio.run_process(
             argv,
             stdin=stdin or subprocess.DEVNULL,
@@ -116,14 +154,14 @@ class Git:
             capture_stderr=True,
             check=False,
             cwd=self.cwd,
-            env=self.environment(),
+            env=self._environment(),
             start_new_session=True,  # A terminal's Ctrl-C must reach only us.
         )
         stderr = done.stderr.decode(errors="replace")
         return Reply(done.returncode, os.fsdecode(done.stdout), stderr)
 
     async def _run_under_reaper(self, argv: list[str], stdin: bytes) -> Reply:
-        child = Child(argv, env=self.environment(), cwd=self.cwd, mark=self.mark)
+        child = Child(argv, env=self._environment(), cwd=self.cwd, mark=self.mark)
         stdout = bytearray()
         child.write(stdin)
         child.close_stdin()
@@ -149,16 +187,23 @@ class Git:
         text = message.replace("\0", "").encode(errors="replace").decode()
         return await self.run("commit-tree", "--no-gpg-sign", *options, tree, stdin=f"{text}\n")
 
+    async def tree_of(self, commit: str) -> str:
+        return await self.run("rev-parse", f"{commit}^{{tree}}")
+
+    async def set_entries(self, entries: Iterable[str]) -> None:
+        """Put lines of the form "MODE OBJECT\\tPATH" in the index. Zeros take a path out."""
+        await self.run("update-index", "--replace", "-z", "--index-info", stdin=joined(entries))
+
     async def changed_paths(self, before: str, after: str) -> list[str]:
         """A file that was moved is listed under both of its names."""
         return await self.compare(before, after, "--name-only")
 
-    async def changes(self, before: str, after: str) -> list[Change]:
+    async def changes(self, before: str, after: str) -> list[PathChange]:
         fields = await self.compare(before, after, "--raw")
         changes = []
         for details, path in zip(fields[::2], fields[1::2], strict=True):
             old_mode, new_mode, old, new, _ = details.removeprefix(":").split()
-            changes.append(Change(path, f"{old_mode} {old}", f"{new_mode} {new}"))
+            changes.append(PathChange(path, f"{old_mode} {old}", f"{new_mode} {new}"))
         return changes
 
     async def compare(self, before: str, after: str, *options: str) -> list[str]:
@@ -166,3 +211,8 @@ class Git:
         # Git would otherwise load the index, which may be large or damaged.
         git = self.with_env(GIT_INDEX_FILE="")
         return await git.fields(*DIFF_TREES, *options, "-z", before, after)
+
+
+def joined(items: Iterable[str]) -> str:
+    """Return the input for a command that is given `-z`."""
+    return "".join(f"{item}\0" for item in items)

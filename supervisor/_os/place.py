@@ -20,12 +20,16 @@ class Place:
     scrub_env: bool = False
     keep: tuple[str, ...] = ()
     """Patterns for the variables that a scrubbed environment keeps, besides the usual ones."""
+    drop: tuple[str, ...] = ()
+    """Variables of ours that no program here inherits."""
 
     def environment(self, extra: Mapping[str, str], drop: Iterable[str] = ()) -> dict[str, str]:
         """Return what to give `child` as its `env`. A host gets none of our own variables."""
         if self.host:
             return {**UNATTENDED, **extra}
-        return child_environment(extra, scrub=self.scrub_env, keep=self.keep, drop=drop)
+        return child_environment(
+            extra, scrub=self.scrub_env, keep=self.keep, drop=(*self.drop, *drop)
+        )
 
     def child(
         self,

@@ -1,24 +1,29 @@
 """Which project a directory belongs to. Calls in one project share what is learned from them."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 
-def project_of(directory: str) -> str:
-    """Return the main checkout of the repository that holds `directory`, or else `directory`.
+def checkout_of(directory: str) -> str | None:
+    """Return the top of the checkout that holds `directory`, if one does.
 
-    This blocks. It reads git's files itself, since starting git would slow the start of each job.
+    This blocks. It looks for itself, since starting git would slow the start of each job.
     """
-    try:
-        start = Path(directory).resolve()
-        for folder in (start, *start.parents):
-            entry = folder / ".git"
-            # Git passes over a `.git` folder that has no HEAD.
-            if (entry / "HEAD").is_file():
-                return str(folder)
-            if entry.is_file():
-                return str(_main_checkout(folder, entry))
-    except (OSError, ValueError):
-        pass  # A directory that we cannot read is a project of its own.
+    start = Path(os.path.realpath(directory))
+    for folder in (start, *start.parents):
+        # Git passes over a `.git` folder that has no HEAD.
+        if os.path.isfile(folder / ".git/HEAD") or os.path.isfile(folder / ".git"):
+            return str(folder)
+    return None
+
+
+def project_of(directory: str) -> str:
+    """Return the main checkout of the repository that holds `directory`, or else `directory`."""
+    with suppress(OSError, ValueError):  # A directory that we cannot read is a project of its own.
+        if top := checkout_of(directory):
+            entry = Path(top, ".git")
+            return str(_main_checkout(Path(top), entry)) if entry.is_file() else top
     return directory
 
 

@@ -15,6 +15,7 @@ import stat
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from enum import IntEnum
 
 import attrs
@@ -23,22 +24,25 @@ import trio
 from .._core.errors import InputError
 from .._core.text import one_line
 from .child import REAPER, Child
-from .git_layout import HELD_LOCKS, paths_for_commits
+from .sandbox_paths import caches, repository_paths, ssh_settings
 
 PROBE_SECONDS = 20.0
 TEMPORARY = "/tmp"
+APPARMOR_RULE = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
 
 _BASE = (
     "--unshare-user", "--cap-drop", "ALL", "--chdir", "/", "--ro-bind", "/", "/",
     "--dev", "/dev", "--proc", "/proc", "--tmpfs", TEMPORARY,
 )  # fmt: skip
 _TEMPORARY_VARIABLES = ("TMPDIR", "TMP", "TEMP", "CLAUDE_CODE_TMPDIR")
+_READ_ONLY = re.compile("[Rr]ead-only file system")
+_PATH = re.compile(r"(?<![\w.:/-])/[^\s:,'\"`\u2019)]+")
 _IN_TEMPORARY = re.compile(r"(?<![\w.-])/tmp/[^/\s:;,'\"]+")
 
 
 @attrs.frozen(kw_only=True)
 class Sandbox:
-    """What a sandbox allows, besides the job's directory, git's files and its own /tmp."""
+    """What a sandbox allows, besides the job's directory, its repository, caches and /tmp."""
 
     writable: tuple[str, ...] = ()
     """The user's paths. One that is missing is made, as a folder."""
@@ -47,16 +51,19 @@ class Sandbox:
     """Where the agent keeps its conversations and its login. Those that exist are writable."""
     settings: tuple[str, ...] = ()
     """The parts of `state` that later runs would obey, which stay read-only."""
+    worktree: str | None = None
+    """A repository that is the job's own, all of which is writable."""
+    shown: tuple[str, ...] = ()
+    """Paths that must be readable even if they lie in /tmp."""
 
 
 class Access(IntEnum):
     """If two rules name the same path, the later one here holds."""
 
     VISIBLE = 0
-    PRIVATE = 1  # What it holds is read-only, and what is added to it is seen only inside.
-    WRITABLE = 2
-    READ_ONLY = 3
-    HIDDEN = 4
+    WRITABLE = 1
+    READ_ONLY = 2
+    HIDDEN = 3
 
 
 def find_bubblewrap() -> str:
@@ -84,7 +91,35 @@ def _try_bubblewrap(program: str) -> None:
         raise InputError(f"the sandbox cannot start bubblewrap: {error}") from None
     if done.returncode:
         said = one_line(done.stderr.decode(errors="replace"), 300)
-        raise InputError(f"this machine cannot give a sandbox, which needs user namespaces: {said}")
+        raise InputError(
+            f"this machine cannot give a sandbox, which needs user namespaces: {said}"
+            + _apparmor_remedy(program)
+        )
+
+
+def _apparmor_remedy(program: str) -> str:
+    """Since 24.04, Ubuntu gives user namespaces only to the programs that have a profile."""
+    with suppress(OSError), open(APPARMOR_RULE) as file:
+        if file.read().strip() == "1":
+            profile = f"abi <abi/4.0>, profile bwrap {program} flags=(unconfined) {{ userns, }}"
+            return (
+                f". AppArmor forbids them to {program}. To allow them, run: echo '{profile}' | "
+                "sudo tee /etc/apparmor.d/bwrap && sudo apparmor_parser -r /etc/apparmor.d/bwrap"
+            )
+    return ""
+
+
+def refused_write(output: str) -> str | None:
+    """If a program in a sandbox has printed that it could not write, say where, and the remedy."""
+    found = _READ_ONLY.search(output)
+    if found is None:
+        return None
+    # A program names the path on that line or, as Cargo does, a few lines above it.
+    before = output[max(0, found.start() - 1000) : found.start()]
+    after = output[found.start() : found.start() + 1000].partition("\n")[0]
+    paths = _PATH.findall(before + after)
+    where = f"to {paths[-1].rstrip('.')}" if paths else "outside the job's directory"
+    return f"the sandbox refused a write {where}; to allow it, list it in sandbox_writable"
 
 
 class SandboxedChild(Child):
@@ -130,7 +165,7 @@ class SandboxedChild(Child):
     def _bubblewrap(self) -> list[str]:
         program = find_bubblewrap()
         _check_directory(self._cwd)
-        rules = _rules(self._sandbox, self._cwd)
+        rules = _rules(self._sandbox, self._cwd, self._env)
         # The reaper has to start, whatever is hidden.
         python = os.path.realpath(sys.executable)
         reaper = os.path.realpath(REAPER)
@@ -138,7 +173,7 @@ class SandboxedChild(Child):
         for path in map(os.path.realpath, needed):
             if _access_to(path, rules) is Access.HIDDEN:
                 rules.setdefault(path, Access.VISIBLE)
-        paths = [self._cwd, *rules, *needed]
+        paths = [self._cwd, *rules, *needed, *self._sandbox.shown]
         for text in (*self.argv, *self._env.values(), *self._sandbox.writable):
             paths += _paths_in(text)
         return [
@@ -147,6 +182,7 @@ class SandboxedChild(Child):
             *_capabilities(),
             *_entries_of_temporary(paths),
             *_mounts(rules),
+            *_own_copies(rules),
             "--",
             python,
             "-I",
@@ -167,7 +203,7 @@ def _check_directory(cwd: str) -> None:
         raise InputError(f"in a sandbox, root cannot write to {cwd}; run as the user who owns it")
 
 
-def _rules(sandbox: Sandbox, cwd: str) -> dict[str, Access]:
+def _rules(sandbox: Sandbox, cwd: str, env: Mapping[str, str]) -> dict[str, Access]:
     """Return what may be done below each path. The rule with the longest path holds."""
     rules: dict[str, Access] = {}
 
@@ -181,18 +217,17 @@ def _rules(sandbox: Sandbox, cwd: str) -> dict[str, Access]:
     for path in listed:
         if not os.path.lexists(path) and not path.startswith("/dev/"):
             os.makedirs(path, mode=0o700, exist_ok=True)
-    git = paths_for_commits(cwd)
-    add([cwd, *listed, *git.writable, *sandbox.state], Access.WRITABLE)
-    if git.shared and _access_to(str(git.shared), rules) is not Access.WRITABLE:
-        add([git.shared], Access.PRIVATE)
-        for name in HELD_LOCKS:
-            rules[str(git.shared / name)] = Access.PRIVATE
+    writable, read_only = ([sandbox.worktree], []) if sandbox.worktree else repository_paths(cwd)
+    add([cwd, *listed, *writable, *sandbox.state], Access.WRITABLE)
     for pattern in map(os.path.expanduser, sandbox.hidden):
         matches = glob.glob(pattern, root_dir=cwd, recursive=True, include_hidden=True)
         add((os.path.join(cwd, path) for path in (pattern, *matches)), Access.HIDDEN)
+    add(
+        (path for path in caches(env) if _access_to(path, rules) is Access.VISIBLE), Access.WRITABLE
+    )
     # Elsewhere such a rule would only show what is hidden, and a user may lift one by its name.
     lifted = set(map(os.path.realpath, listed))
-    for path in map(os.path.realpath, [*map(str, git.read_only), *sandbox.settings]):
+    for path in map(os.path.realpath, [*read_only, *sandbox.settings]):
         if path not in lifted and _access_to(path, rules) is Access.WRITABLE:
             add([path], Access.READ_ONLY)
     return rules
@@ -235,8 +270,6 @@ def _mounts(rules: Mapping[str, Access]) -> Iterator[str]:
     for path, access in sorted(rules.items()):
         if access is Access.WRITABLE:
             yield from ("--dev-bind" if path.startswith("/dev/") else "--bind", path, path)
-        elif access is Access.PRIVATE:
-            yield from _private_copy(path)
         elif access is not Access.HIDDEN:
             yield from ("--ro-bind", path, path)
         elif os.path.isdir(path):
@@ -249,11 +282,7 @@ def _mounts(rules: Mapping[str, Access]) -> Iterator[str]:
         yield from ("--remount-ro", path)
 
 
-def _private_copy(folder: str) -> Iterator[str]:
-    yield from ("--tmpfs", folder)
-    for name in os.listdir(folder) if os.path.isdir(folder) else ():
-        path = os.path.join(folder, name)
-        if os.path.islink(path):
-            yield from ("--symlink", os.readlink(path), path)
-        elif not name.endswith(".lock"):  # Another git's lock would stay here after it had gone.
-            yield from ("--ro-bind-try", path, path)
+def _own_copies(rules: Mapping[str, Access]) -> Iterator[str]:
+    for path, copy in ssh_settings():
+        if _access_to(path, rules) is Access.VISIBLE:
+            yield from ("--ro-bind", copy, path)

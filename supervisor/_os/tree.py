@@ -1,4 +1,7 @@
-"""Find, measure and end processes. The plain functions block, and are run through `in_thread`."""
+"""Find, measure and end processes. Nothing outside `_os` reads a process in any other way.
+
+The plain functions block, and are run through `in_thread`.
+"""
 
 import os
 import signal
@@ -89,11 +92,37 @@ def below(root: int, max_age: float = 0.0) -> list[tuple[psutil.Process, int]]:
 
 def family(pid: int, max_age: float) -> list[psutil.Process]:
     """Return a process and its descendants, or nothing unless it descends from this process."""
+    line = lineage(pid)
+    if any(parent.pid == os.getpid() for parent in line[1:]):
+        return [line[0], *(child for child, _ in below(pid, max_age))]
+    return []
+
+
+def lineage(pid: int) -> list[psutil.Process]:
+    """Return a process and its ancestors, nearest first, or nothing if it cannot be seen."""
     with suppress(*VANISHED, ValueError):
         process = psutil.Process(pid)
-        if any(parent.pid == os.getpid() for parent in process.parents()):
-            return [process, *(child for child, _ in below(pid, max_age))]
+        return [process, *process.parents()]
     return []
+
+
+def own_start_time() -> float:
+    return psutil.Process().create_time()
+
+
+def is_running(pid: int, started: float) -> bool:
+    with suppress(*VANISHED):
+        process = psutil.Process(pid)
+        # A start time is worked out from the boot time, which moves when the clock is adjusted.
+        return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def counts_io() -> bool:
+    """Whether this system says how many bytes a process has read and written."""
+    with suppress(AttributeError, *VANISHED):
+        return hasattr(psutil.Process().io_counters(), "read_chars")
+    return False
 
 
 def select(

@@ -10,8 +10,6 @@ import attrs
 import trio
 from anyio.from_thread import BlockingPortal, start_blocking_portal
 
-from .._runtime.jobs.runner import ClosedError
-
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
@@ -84,7 +82,7 @@ async def _settle(
         with scope:
             result = await work()
     except trio.Cancelled:
-        future.set_exception(ClosedError("this supervisor's block has ended"))
+        future.set_exception(trio.ClosedResourceError("this supervisor's block has ended"))
         raise
     except BaseException as error:
         # Even an agent's `SystemExit` is the caller's to raise. Here it would end the loop.

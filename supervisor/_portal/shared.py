@@ -10,7 +10,7 @@ import trio
 
 from .._core.events import Event, State
 from .._core.outcome import Outcome
-from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry
+from .._core.settings import Caps, Limits, Mode, PoolSettings, Profile, Retry
 from .._runtime.bus import Subscription
 from .._runtime.conversations.conversation import Conversation
 from .._runtime.conversations.pooled_slot import ConversationStatus
@@ -32,6 +32,7 @@ class Settings(TypedDict, total=False):
     seed: int | None
     wall_clock: Callable[[], float]
     concurrency: int | None
+    caps: Caps | None
 
 
 class Block:

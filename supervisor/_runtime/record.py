@@ -15,6 +15,7 @@ from .._core.checkpoint import Checkpoint, with_calls
 from .._core.decision import STOPS, Action, Decision
 from .._core.diagnosis.evidence import Evidence
 from .._core.errors import StoreError
+from .._core.job_phase import JobPhase, JobState, JobTrigger, advance
 from .._core.launch_record import LaunchRecord
 from .._core.outcome import Cause, Outcome, Status, Tokens
 from .._core.result import Result
@@ -26,6 +27,7 @@ from .._store.log import JobLog, JobPlace
 from .._watchdog.logs import masked_traceback
 from .._watchdog.timer import Alarm
 from .bus import JobBus
+from .job_clock import JobClock
 from .services import Services
 
 HOOK_SECONDS = 2.0
@@ -49,7 +51,12 @@ class Recorder:
     """
 
     def __init__(
-        self, services: Services, place: JobPlace, limits: Limits, start: Checkpoint
+        self,
+        services: Services,
+        place: JobPlace,
+        limits: Limits,
+        start: Checkpoint,
+        trial_of: str | None,
     ) -> None:
         """`start` says what was done before we took the job on, which is usually nothing."""
         known = services.store.secrets
@@ -88,13 +95,11 @@ class Recorder:
         self._calls = deque(sorted(start.calls + start.cut_off, key=lambda record: record.start))
         self._result_size = sum(len(record.result) for record in self._calls)
         self._all_calls_in_memory = True
-        self._offset = max(start.at, start.elapsed, *(r.start + r.duration for r in self._calls))
-        self._began: float | None = None
-        self._not_counted = self._offset - start.elapsed
-        self._paused_at: float | None = None
+        at = max(start.at, start.elapsed, *(r.start + r.duration for r in self._calls))
+        self._clock = JobClock(self._timer.now, at, start.elapsed)
+        self._job_state = JobState(goes_on_in=start.phase)
+        self._trial_of = trial_of
         self._refusals = list(start.refusals)
-        self._provider_waits = 0.0
-        self._provider_wait_ends = 0.0
         self._attempt_began = 0.0, 0, 0
         self._awaiting_price = False
         self._diagnostics = 0
@@ -107,48 +112,57 @@ class Recorder:
         return self.state == "done"
 
     @property
-    def at(self) -> float:
-        return self._at(self._timer.now())
+    def phase(self) -> JobPhase:
+        return self._job_state.phase
 
-    def _at(self, now: float) -> float:
-        began = self._began
-        # To the millisecond. `round` goes through decimal text, and is several times slower.
-        return self._offset if began is None else ((now - began) * 1000 + 0.5) // 1 / 1000
+    def advance(self, trigger: JobTrigger) -> None:
+        """Only the job's own loop calls this."""
+        self._job_state = advance(self._job_state, trigger)
+        if self._job_state.goes_on_in is JobPhase.ATTEMPT:
+            self.answer = None
+        self.changed()
+
+    @property
+    def at(self) -> float:
+        return self._clock.at(self._timer.now())
 
     @property
     def elapsed(self) -> float:
         """What counts against `total`."""
-        at = self.at if self._paused_at is None else self._paused_at
-        # A wait that the agent has announced is taken off in advance, and earned as it passes.
-        return round(max(at, self._provider_wait_ends) - self._not_counted, 3)
+        return self._clock.elapsed
 
     def wait_for_provider(self, seconds: float, reason: str) -> None:
         """The agent itself waits to try its provider again, which is not charged to `total`."""
         self.decide("pause", one_line(self._store.secrets.mask(reason), 500))
-        start = max(self.at, self._provider_wait_ends)
-        left = self.limits.provider_wait - self._provider_waits
-        excused = min(self.at + seconds - start, left)
-        if excused > 0:
-            self._provider_waits += excused
-            self._not_counted += excused
-            self._provider_wait_ends = start + excused
+        self._clock.excuse(seconds, self.limits.provider_wait)
 
     def begin(self) -> None:
-        if self._began is None:
-            self._began = self._timer.now() - self._offset
+        self._clock.begin()
 
     @contextmanager
     def paused(self, reason: str | None = None, seconds: float | None = None) -> Iterator[None]:
         """Stop charging the job's time. `seconds` is how long the pause is expected to last."""
-        self._paused_at = self.at
-        self.log.note(reason, seconds)
-        self.set_state("paused")
-        try:
-            yield
-        finally:
-            self._not_counted += self.at - self._paused_at
-            self._paused_at = None
-            self.log.note(None)
+        with self._clock.paused():
+            self.log.note(reason, seconds)
+            self.set_state("paused")
+            try:
+                yield
+            finally:
+                self.log.note(None)
+
+    @property
+    def start(self) -> Checkpoint:
+        """What the job began with, apart from its text and its calls."""
+        return self._start
+
+    def works_in(self, worktree: str, cwd: str | None, task: str) -> None:
+        """Say which worktree the job has, and what it is to do in which folder of that."""
+        self._start = attrs.evolve(self._start, worktree=worktree, cwd=cwd, task=task)
+        self.changed()
+
+    def number_after(self, resumes: int) -> None:
+        self.bus.number_after(resumes)
+        self.log.resumed(resumes)
 
     def import_history(self, start: Checkpoint) -> None:
         """Give the store the rows of work that was done elsewhere."""
@@ -169,7 +183,7 @@ class Recorder:
             self.changed()
 
     def said(self, text: str, parent: str | None, now: float) -> None:
-        at = self._at(now)
+        at = self._clock.at(now)
         self.bus.publish_text(self.id, at, text, parent)
         if parent is None:
             if self.new_paragraph:
@@ -331,6 +345,7 @@ class Recorder:
             state=self.saved,
             agent=self.agent,
             answer=self.answer,
+            phase=self._job_state.goes_on_in,
             refusals=tuple(self._refusals),
             tally=attrs.evolve(self.tally, unpriced=self.tally.unpriced or self._awaiting_price),
         )
@@ -352,8 +367,8 @@ class Recorder:
         )
 
     async def take_checkpoint(self) -> None:
-        """Store a checkpoint, and give it to the app's hook, which gets only a moment."""
-        self.log.checkpoint(self.at, self.head())
+        """Bring the row up to date, and give the app's hook a checkpoint and a moment for it."""
+        self.changed()
         hook = self._services.on_checkpoint
         if hook is None:
             return
@@ -377,6 +392,7 @@ class Recorder:
         result: Result | None,
     ) -> Outcome:
         """Close the record, and queue the outcome for the store."""
+        self.advance(JobTrigger.SUCCEEDED if status == "succeeded" else JobTrigger.ENDED)
         tally = self.tally
         exit_code = signal = None
         if returncode is not None and returncode < 0:
@@ -405,13 +421,14 @@ class Recorder:
             check_output=self.check_output,
             refusals=tuple(self._refusals),
             result=result,
+            trial_of=self._trial_of,
         )
         self.state = "done"
         self._timer.cancel(self._save_alarm)
         self._timer.cancel(self._heartbeat)
         self.log.text.save(self.at, whole=True)
         self._last_head = self.head()
-        self.log.progress(self.at, "done", self._last_head)
+        self.log.progress(self.at, "done", self.phase, self._last_head)
         self.log.finish(outcome)
         return outcome
 
@@ -428,14 +445,14 @@ class Recorder:
             self._timer.cancel(self._save_alarm)
             self._save_alarm = None
             self.log.text.save(self.at)
-            self.log.progress(self.at, self.state, self.head())
+            self.log.progress(self.at, self.state, self.phase, self.head())
             self._plan_heartbeat()
 
     def _plan_heartbeat(self) -> None:
         """Have the row's times brought up to date soon, in case we are killed."""
         self._timer.cancel(self._heartbeat)
         self._heartbeat = None
-        is_under_way = self.attempt_is_open or self.answer is not None
+        is_under_way = self.attempt_is_open or self.phase in (JobPhase.SAVING, JobPhase.CHECKING)
         if is_under_way and not self._store.inline:
             starts = [self._attempt_began[0], *(call.start for call in self.running.values())]
             period = HEARTBEAT if self.at - max(starts) < SLOW_AFTER else SLOW_HEARTBEAT

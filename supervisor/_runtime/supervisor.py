@@ -1,11 +1,14 @@
 """The object that an app holds."""
 
+import logging
 import os
 import random
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import NoReturn
+from functools import partial
+from sqlite3 import Connection
+from typing import TYPE_CHECKING, NoReturn
 
 import trio
 
@@ -15,11 +18,11 @@ from .._core.errors import InputError, StoreError, check_type
 from .._core.events import State
 from .._core.outcome import Outcome, Status
 from .._core.secrets import Secrets
-from .._core.settings import Limits, Mode, PoolSettings, Profile, Retry, check_mode
+from .._core.settings import Caps, Limits, Mode, PoolSettings, Profile, Retry, check_mode
 from .._core.tiebreak import Tiebreaker
-from .._store import estimates, queries
+from .._store import estimates, job_rows, queries
 from .._store.engine.store import open_store
-from .._store.log import JobPlace
+from .._store.job_rows import JobRow
 from .._watchdog.clock import Clock
 from .._watchdog.logs import logging_listener
 from .._watchdog.nursery import open_quiet_nursery, open_services
@@ -29,16 +32,24 @@ from .._watchdog.watch import Watcher
 from .bus import Subscription
 from .conversations.conversation import Conversation, Directory
 from .conversations.pooled_slot import ConversationStatus
-from .jobs import stored
+from .jobs import records
+from .jobs.caller import Caller
 from .jobs.handle import JobHandle
+from .jobs.records import JobRecord
 from .jobs.run import Run
-from .jobs.runner import Runner
-from .jobs.spec import AgentLike, Job, Path, as_agent
-from .jobs.stored import JobRecord
+from .jobs.runner import SINGLE, Runner
+from .jobs.spec import AgentLike, Command, Job, Path, Worktree, as_agent
+from .jobs.stored import Supplied
 from .pending import Ask, PendingRequests
 from .services import CheckpointHook, Services
 
+if TYPE_CHECKING:
+    from .._work.clean import Cleaned
+    from .merging.candidate import MergeStep
+
 CANCEL_POLL = 1.0
+
+logger = logging.getLogger("supervisor")
 
 
 class Supervisor:
@@ -79,13 +90,13 @@ class Supervisor:
             check_type("each label's name", name, str)
             check_type("each label's value", value, str)
         check_type("last", last, int, optional=True)
-        return await self._services.store.read(lambda db: stored.select(db, status, labels, last))
+        return await self._services.store.read(lambda db: records.select(db, status, labels, last))
 
     async def job(self, id: str) -> JobRecord | None:
         """The latest run of the job with this id, or None if the store has none."""
         await trio.lowlevel.checkpoint()
         check_type("id", id, str)
-        return await self._services.store.read(lambda db: stored.find(db, id))
+        return await self._services.store.read(lambda db: records.find(db, id))
 
     async def resume(
         self, id: str, *, agent: AgentLike | None = None, env: Mapping[str, str] | None = None
@@ -97,23 +108,97 @@ class Supervisor:
         await trio.lowlevel.checkpoint()
         check_type("id", id, str)
         check_type("env", env, Mapping, optional=True)
-        self._runner.check_open()
-        store = self._services.store
         given = None if agent is None else as_agent(agent)
-        # The stored prompt may hold one of these secrets, and needs it to be read back.
-        store.secrets.add(env or {})
-        store.secrets.add(given.secrets if given else {})
+        return Run(await resume_by_id(self._runner, id, Supplied(env=env or {}, agent=given)))
 
-        found = await store.transact(lambda db: stored.claim(db, store, id, given, env or {}))
-        try:
-            handle = self._runner.start(
-                found.job, checkpoint=found.checkpoint, place=JobPlace(found.key), queued=True
-            )
-        except Exception:  # It may have been shut down meanwhile, and the row must not stay ours.
-            stored.give_back(store, found)
-            raise
-        handle.record.bus.number_after(found.resumes)
-        return Run(handle)
+    async def diff(self, id: str) -> str:
+        """Return what a job changed in its worktree, as a patch in which secrets are masked.
+
+        Raises `InputError` if the job has no result.
+        """
+        await trio.lowlevel.checkpoint()
+        check_type("id", id, str)
+        from .._work import diff  # Most jobs have no worktree, and need not wait for this.
+
+        store = self._services.store
+        row = await store.read(lambda db: job_rows.find_jobs(db, id)[0])
+        result = await diff.result_to_show(row)
+        return await trio.to_thread.run_sync(diff.whole_patch, result, store.secrets)
+
+    async def merge(
+        self,
+        ids: str | Iterable[str],
+        *,
+        into: str,
+        check: Command | None = None,
+        fix: bool = False,
+        agent: AgentLike | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> "list[MergeStep]":
+        """Put these jobs' results on the branch `into`, as far as their checks pass there.
+
+        The jobs that they come after are merged too. `check` is a check of the whole. With `fix`,
+        a result that conflicts or fails goes back to its agent, or to `agent`. `env` has the jobs'
+        secret variables, which the store does not hold. This returns a step for each job.
+        """
+        await trio.lowlevel.checkpoint()
+        names = [ids] if isinstance(ids, str) else list(ids)
+        for name in names:
+            check_type("each id", name, str)
+        check_type("into", into, str)
+        check_type("env", env, Mapping, optional=True)
+        if not names:
+            return []
+        from .merging import selection
+        from .merging.queue import MergeOptions, MergeQueue
+
+        store = self._services.store
+        store.secrets.add(env or {})
+        options = MergeOptions(
+            into=into,
+            check=Worktree(check=check).check,
+            fix=fix,
+            agent=None if agent is None else as_agent(agent),
+            supplied=Supplied(secrets=env or {}),
+        )
+        chosen = await store.read(lambda db: selection.of_jobs(db, names))
+        queue = MergeQueue(self._runner, options, say=lambda text: logger.info("%s", text))
+        return await queue.run(chosen)
+
+    async def clean(
+        self,
+        ids: str | Iterable[str] | None = None,
+        *,
+        cwd: Path | None = None,
+        merged: bool = False,
+        force: bool = False,
+        dry_run: bool = False,
+    ) -> "list[Cleaned]":
+        """Remove the worktrees whose work is in a result, and say what was removed or kept.
+
+        It looks at these jobs, or else at all in the repository of `cwd`. With `merged`, the
+        branches and refs of merged work go too. `force` also removes a worktree whose result was
+        left out of a merge, or lacks files that git ignores.
+        """
+        await trio.lowlevel.checkpoint()
+        from .._work.clean import Cleaning
+
+        names = [ids] if isinstance(ids, str) else ids
+        seen: list[Cleaned] = []
+
+        def read(db: Connection) -> tuple[list[JobRow], list[JobRow] | None]:
+            chosen = None if names is None else [job_rows.find_jobs(db, id)[0] for id in names]
+            return job_rows.with_worktrees(db), chosen
+
+        rows, chosen = await self._services.store.read(read)
+        cleaning = Cleaning(
+            rows=rows, merged=merged, force=force, dry_run=dry_run, on_each=seen.append
+        )
+        if chosen is None:
+            await cleaning.clean_folder(os.path.expanduser(cwd or os.getcwd()))  # noqa: ASYNC240
+        else:
+            await cleaning.clean_jobs(chosen)
+        return seen
 
     async def shutdown(self, *, grace: float = 0.0) -> None:
         """Take no more jobs, let the running ones finish for `grace` seconds, and stop the rest.
@@ -152,7 +237,19 @@ class Supervisor:
     def _start(self, job: Job, checkpoint: Checkpoint | None) -> JobHandle:
         check_type("job", job, Job)
         check_type("checkpoint", checkpoint, Checkpoint, optional=True)
-        return self._runner.start(job, checkpoint=checkpoint, queued=True)
+        return self._runner.start(job, checkpoint=checkpoint)
+
+
+async def resume_by_id(
+    runner: Runner, id: str, supplied: Supplied, caller: Caller = SINGLE
+) -> JobHandle:
+    runner.check_open()
+    store = runner.services.store
+    # The stored prompt may hold one of these secrets, and needs it to be read back.
+    store.secrets.add(supplied.env)
+    store.secrets.add(supplied.agent.secrets if supplied.agent else {})
+    row = await store.read(lambda db: job_rows.latest_run(db, id) or job_rows.find_jobs(db, id)[0])
+    return await runner.resume(row.key, supplied, caller=caller)
 
 
 def runner_of(supervisor: Supervisor) -> Runner:
@@ -181,10 +278,12 @@ async def open_supervisor(
     seed: int | None = None,
     wall_clock: Callable[[], float] = time.time,
     concurrency: int | None = None,
+    caps: Caps | None = None,
 ) -> AsyncIterator[Supervisor]:
     """Open a supervisor. Leaving the block waits for its jobs, and an exception cancels them."""
     check_mode(mode)
     check_type("limits", limits, Limits, optional=True)
+    check_type("caps", caps, Caps, optional=True)
     check_type("retry", retry, Retry, optional=True)
     check_type("pool", pool, PoolSettings, optional=True)
     if concurrency is not None and (type(concurrency) is not int or concurrency < 1):
@@ -221,7 +320,8 @@ async def open_supervisor(
             # Conversations keep their processes in the outer nursery, so only turns are waited for.
             async with open_quiet_nursery() as kept_agents:
                 async with open_quiet_nursery() as jobs:
-                    runner = Runner(services, jobs, concurrency)
+                    runner = Runner(services, jobs, concurrency, caps)
+                    helpers.start_soon(partial(runner.queue.scheduler.run, forever=True))
                     directory = Directory(runner, kept_agents, pool or PoolSettings())
                     if not db.inline:
                         helpers.start_soon(_follow_cancel_requests, runner)

@@ -6,7 +6,6 @@ import heapq
 from collections import OrderedDict
 from typing import TYPE_CHECKING
 
-import attrs
 import trio
 
 from .._core import events
@@ -19,7 +18,7 @@ from .._runtime.jobs.handle import JobHandle, OpenCallStatus
 from .._runtime.jobs.spec import Job
 from .._runtime.pending import Answer
 from .._runtime.supervisor import Supervisor, directory_of, runner_of
-from .._store import queries, view
+from .._store import view
 from .._store.log import JobPlace
 from .._store.view import TEAM, Data
 from . import messages
@@ -31,7 +30,6 @@ MOST_CALLS = 200
 MOST_REQUESTS = 50
 REQUEST_SIZE = 100_000  # characters; a person should see all that they approve
 MOST_RETRIES = 1_000
-RETRIED = "Your last attempt did not succeed, and a person has asked for another."
 
 
 class Controls:
@@ -46,7 +44,7 @@ class Controls:
         self._unsuccessful: OrderedDict[str, tuple[Job, JobPlace]] = OrderedDict()
 
     def remember(self, event: events.Event) -> None:
-        """Keep what a retry needs. The store holds neither a job's agent nor its environment."""
+        """Keep what a retry needs. The store holds no function and no secret."""
         if isinstance(event, events.Finished) and event.outcome.status != "succeeded":
             for key, handle in self._handles.items():
                 if handle.outcome is event.outcome:
@@ -191,19 +189,16 @@ class Controls:
         return self._handles[key]
 
     async def _retry(self, key: str) -> None:
-        checkpoint = await self.store.read(lambda db: queries.checkpoint(db, key))
-        if key not in self._unsuccessful:
-            raise InputError("it has been retried already")
-        job, place = self._unsuccessful.pop(key)
+        job, place = self._unsuccessful[key]
         if place.conversation is not None:
+            del self._unsuccessful[key]
             await self._send(place.conversation, job.prompt, job.images)
             return
-        # It gets its attempts and its time again. What it has spent still counts against its caps.
-        checkpoint = checkpoint and attrs.evolve(checkpoint, attempts=0, elapsed=0.0)
         try:
-            handle = self._runner.start(job, checkpoint=checkpoint, place=place, why=RETRIED)
+            handle = await self._runner.resume(key, job, is_retry=True)
         except trio.ClosedResourceError:
             raise InputError("the supervisor has finished") from None
+        self._unsuccessful.pop(key, None)
         handle.note_decision("retry", "a person asked for that")
 
     async def _send(self, name: str, text: str, images: tuple[str, ...] = ()) -> None:

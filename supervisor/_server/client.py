@@ -146,9 +146,19 @@ class Client:
         if self._watching:
             status = {**status, "job_requests": self._source.requests_of(self._watching.key)}
         changed = {name: part for name, part in status.items() if part != self._status.get(name)}
+        if self._status and "gone" in changed:
+            await self._read_unfinished_again()
         if changed:
             self._status = status
             await self._send("status", {**changed, "now": self._source.now()})
+
+    async def _read_unfinished_again(self) -> None:
+        """How a job stands changes when its supervisor dies, although its row does not."""
+        if following := self._following:
+            first = await self._source.read(view.first_unfinished)
+            following.cursor = min(following.cursor, first)
+        if self._watching:
+            self._watching.rev = None
 
     async def _push_jobs(self) -> bool:
         if (following := self._following) is None:

@@ -101,7 +101,7 @@ def report_html(
     if batch is not None:
         recording.append({"type": "comparison", **view.comparison(db, batch)})
     room = REPORT_SIZE
-    for job in sorted(jobs, key=_interest):
+    for job in sorted((job for job in jobs if not job["replaced"]), key=_interest):
         pages, size = _pages(db, job["key"], room)
         if size <= room:
             recording += pages

@@ -12,8 +12,6 @@ from . import queries
 class Activity:
     calls: tuple[CallRecord, ...]
     """The open calls, each with its duration so far and its latest diagnosis."""
-    is_checking: bool
-    """Whether the agent has answered, so that only the job's check is left."""
     last_words: str
     """The end of what the model has said."""
     pause: str | None
@@ -21,14 +19,9 @@ class Activity:
 
 
 def activity(db: Connection, key: str) -> Activity:
-    (is_checking,) = db.execute(
-        "SELECT iif(json_valid(head), json_extract(head, '$.answer') IS NOT NULL, 0)"
-        " FROM jobs WHERE key = ?",
-        (key,),
-    ).fetchone()
     last_words = queries.said(db, key).strip().rpartition("\n")[2][-200:]
     calls = tuple(queries.open_calls(db, key))
-    return Activity(calls, bool(is_checking), last_words, _latest_pause(db, key))
+    return Activity(calls, last_words, _latest_pause(db, key))
 
 
 def _latest_pause(db: Connection, key: str) -> str | None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_origin
 import attrs
 
 from .._core.errors import StoreError
+from .._core.job_phase import JobPhase
 from .._core.secrets import Secrets
 
 if TYPE_CHECKING:
@@ -22,9 +23,9 @@ to_json = json.JSONEncoder(separators=(",", ":")).encode
 _NAMES = frozenset(
     {"id", "job", "call", "parent", "cwd", "conversation_id", "agent", "model"}
     | {"ref", "branch", "commit", "base", "repository", "path"}
+    | {"origin", "worktree", "trial_of"}
 )
-# In a batch's plan, `task` is the id that several jobs share, and never a prompt.
-_NAMES_IN_SETTINGS = _NAMES | {"after", "images", "protect", "task"}
+_NAMES_IN_SETTINGS = _NAMES | {"after", "images", "protect", "name", "kind", "secret_env"}
 
 
 class DamagedRowError(StoreError):
@@ -60,7 +61,7 @@ def _fields(cls: type) -> list[tuple[str, str]] | None:
 
 
 def _treatment(name: str, annotation: object) -> str:
-    if annotation in (int, float, bool) or get_origin(annotation) is Literal:
+    if annotation in (int, float, bool, JobPhase) or get_origin(annotation) is Literal:
         return "fixed"
     if annotation is Any:
         return "foreign"
@@ -79,6 +80,8 @@ def seal_settings(data: Any, secrets: Secrets) -> Any:
     for key, value in data.items():
         if key in _NAMES_IN_SETTINGS and _is_text_or_texts(value):
             sealed[key] = value
+        elif key == "builds_on":  # Its keys are ids.
+            sealed[key] = {id: seal_settings(each, secrets) for id, each in value.items()}
         else:
             sealed[secrets.seal(str(key))] = seal_settings(value, secrets)
     return sealed
@@ -99,6 +102,13 @@ def decode(text: str, cls: type[T]) -> T:
         return _converter().structure(json.loads(text), cls)
     except Exception as error:  # cattrs passes on whatever a bad value makes a class raise
         raise DamagedRowError(f"the store has a damaged record of a {cls.__name__}") from error
+
+
+def decode_if_sound(text: str | None, cls: type[T]) -> T | None:
+    if text is not None:
+        with suppress(DamagedRowError):
+            return decode(text, cls)
+    return None
 
 
 def decode_mapping(text: str) -> dict[str, Any]:

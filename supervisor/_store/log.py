@@ -1,9 +1,10 @@
 """Writing one job's rows."""
 
-import hashlib
+from __future__ import annotations
+
 import secrets
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
@@ -11,12 +12,16 @@ from .._core.calls import CallRecord, as_text
 from .._core.checkpoint import Checkpoint, clip
 from .._core.decision import Decision
 from .._core.events import State
+from .._core.job_phase import JobPhase
 from .._core.launch_record import LaunchRecord
+from .._core.names import digest
 from .._core.outcome import Cause, Outcome
 from .._core.secrets import Secrets
 from .codec import storable, to_data, to_json
-from .engine.store import Store
 from .text_log import TextLog
+
+if TYPE_CHECKING:  # A command that only reads need not wait for Trio.
+    from .engine.store import Store
 
 # All four are in characters.
 BRIEF_ANSWER = 4_000  # A longer answer has a row of its own.
@@ -32,11 +37,6 @@ IS_RUNNING = "iif(json_valid(record), json_extract(record, '$.status') = 'runnin
 KILLED = Cause("cancelled", "its supervisor ended without warning")
 
 
-def digest(prompt: str) -> str:
-    """Tells whether a prompt has changed. The stored one cannot, since it is masked."""
-    return hashlib.sha256(prompt.encode(errors="surrogatepass")).hexdigest()[:32]
-
-
 @attrs.frozen
 class JobPlace:
     """Where in the store a job is kept. Giving an earlier job's `key` carries its rows on."""
@@ -44,6 +44,8 @@ class JobPlace:
     key: str = attrs.Factory(lambda: secrets.token_hex(8))
     batch: str | None = None
     conversation: str | None = None
+    started_by: Literal["mcp"] | None = None
+    """Who may find it again, besides the user."""
 
 
 class JobLog:
@@ -75,23 +77,31 @@ class JobLog:
         self._close_earlier_run()
         store.write(
             "INSERT INTO jobs (key, id, batch, conversation, prompt, sealed_prompt, digest, agent,"
-            " spec, state, owner_pid, owner_started, created, updated, rev)"
-            f" VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?, ?, {NEXT_REV})"
+            " spec, started_by, state, owner_pid, owner_started, created, updated, rev)"
+            f" VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?, ?, {NEXT_REV})"
             " ON CONFLICT (key) DO UPDATE SET state = 'queued', status = NULL, outcome = NULL,"
-            " finished = NULL, note = NULL, note_until = NULL,"
+            " phase = 'queued', finished = NULL, note = NULL, note_until = NULL, verdict = NULL,"
             " cancel_requested = cancel_requested AND status IS NULL, agent = excluded.agent,"
             " spec = coalesce(excluded.spec, spec),"
             " owner_pid = excluded.owner_pid, owner_started = excluded.owner_started,"
             " updated = excluded.updated, rev = excluded.rev",
             *(self._key, storable(id), place.batch, place.conversation, shown, sealed),
             *(digest(prompt), agent, store.encode_sealed(spec) if spec else None),
-            *(*store.owner, now, now),
+            *(place.started_by, *store.owner, now, now),
         )
         for name, value in (labels or {}).items():
             store.write(
                 "INSERT OR REPLACE INTO labels VALUES (?, ?, ?)",
                 *(self._key, storable(name), storable(value)),
             )
+
+    def describe(self, spec: Mapping[str, Any]) -> None:
+        """Replace the `spec` that the row was opened with."""
+        sealed = self._store.encode_sealed(spec)
+        self._store.write("UPDATE jobs SET spec = ? WHERE key = ?", sealed, self._key)
+
+    def resumed(self, times: int) -> None:
+        self._store.write("UPDATE jobs SET resumes = ? WHERE key = ?", times, self._key)
 
     def _close_earlier_run(self) -> None:
         """End the calls and the attempt that a kill left open, when the job was last heard of."""
@@ -109,13 +119,13 @@ class JobLog:
             *(self._store.encode(KILLED), self._key),
         )
 
-    def progress(self, at: float, state: State, head: Checkpoint) -> None:
+    def progress(self, at: float, state: State, phase: JobPhase, head: Checkpoint) -> None:
         """`head` is a checkpoint without the task, text, calls and stops, which have rows."""
         self._store.write(
-            f"UPDATE jobs SET at = ?, state = ?, head = ?, updated = ?, rev = {NEXT_REV}"
-            " WHERE key = ? AND status IS NULL",
-            *(at, state, self._encode_head(head), self._store.wall_clock(), self._key),
-            expendable=state != "done",
+            "UPDATE jobs SET at = ?, state = ?, phase = ?, head = ?, updated = ?,"
+            f" rev = {NEXT_REV} WHERE key = ? AND status IS NULL",
+            *(at, state, phase.value, self._encode_head(head), self._store.wall_clock(), self._key),
+            expendable=phase not in (JobPhase.SAVING, JobPhase.DONE),
         )
 
     def time_has_passed(self, at: float, elapsed: float) -> None:
@@ -141,7 +151,8 @@ class JobLog:
         brief = attrs.evolve(outcome, text=clip(answer, BRIEF_ANSWER))
         now = store.wall_clock()
         store.write(
-            "UPDATE jobs SET state = 'done', status = ?, outcome = ?, cancel_requested = 0,"
+            "UPDATE jobs SET state = 'done', phase = 'done', status = ?, outcome = ?,"
+            " cancel_requested = 0,"
             f" note = NULL, note_until = NULL, updated = ?, finished = ?, rev = {NEXT_REV}"
             " WHERE key = ?",
             *(outcome.status, store.encode(brief), now, now, self._key),
@@ -214,12 +225,6 @@ class JobLog:
     def decision(self, decision: Decision) -> None:
         record = self._store.encode(decision)
         self._store.write("INSERT INTO decisions VALUES (?, ?)", self._key, record)
-
-    def checkpoint(self, at: float, head: Checkpoint) -> None:
-        record = self._encode_head(head)
-        self._store.write(
-            "INSERT INTO checkpoints VALUES (?, ?, ?)", self._key, at, record, expendable=True
-        )
 
     def _seal_answer(self, answer: str) -> str:
         known = self._store.secrets

@@ -9,8 +9,7 @@ from .._core.errors import InputError
 from . import history
 from .engine import owners
 from .engine.room import is_for_lack_of_room
-from .engine.schema import JOB_TABLES
-from .log import digest
+from .engine.tables import JOB_TABLES
 
 # Each step's changes must fit in the space that the store's reserve frees.
 _ROWS_A_STEP = 16
@@ -34,7 +33,7 @@ def select(db: Connection, before: float, only: str | None = None) -> Selection:
     candidates = history.batches(db) if only is None else [history.find_batch(db, only)]
     selection = Selection([], [])
     for batch in candidates:
-        if batch.pid is not None or owners.batch_is_locked(db, digest(batch.name)):
+        if batch.pid is not None:
             if only is not None:
                 raise InputError(f"the batch {batch.name} is running")
             continue
@@ -97,7 +96,7 @@ def _make_room(db: Connection, keys: list[str]) -> None:
     """Delete the jobs' bulk in small steps. Their outcomes stay, in case we get no further."""
     _empty_log(db)
     for key in keys:
-        for table in ("texts", "whole_answers", "calls", "checkpoints"):
+        for table in ("texts", "whole_answers", "calls"):
             some = f"SELECT rowid FROM {table} WHERE job = ? LIMIT {_ROWS_A_STEP}"
             while db.execute(f"DELETE FROM {table} WHERE rowid IN ({some})", (key,)).rowcount:
                 _empty_log(db)

@@ -13,7 +13,7 @@ from .._core.checkpoint import TEXT_TAIL, Checkpoint, with_calls
 from .._core.decision import STOPS, Decision
 from .._core.errors import InputError
 from .._core.outcome import Outcome, Tally
-from .._core.secrets import MASK, Secrets
+from .._core.secrets import Secrets
 from .codec import DamagedRowError, decode, decode_mapping
 from .engine.owners import is_alive
 from .log import IS_RUNNING
@@ -64,14 +64,6 @@ def _readable(rows: Iterable[Row], cls: type[T]) -> Iterator[T]:
             yield decode(record, cls)
 
 
-def diagnosis(db: Connection, key: str) -> str:
-    """Say what the latest of a job's late calls is doing, if one is open."""
-    for record in reversed(open_calls(db, key)):
-        if record.evidence:
-            return f"{record.call}: {record.evidence.reason}"
-    return ""
-
-
 def decisions(db: Connection, key: str) -> list[Decision]:
     rows = db.execute("SELECT record FROM decisions WHERE job = ? ORDER BY rowid", (key,))
     return list(_readable(rows, Decision))
@@ -82,12 +74,10 @@ def outcome(db: Connection, key: str, secrets: Secrets | None = None) -> Outcome
 
     Each of `secrets` that the answer held is put back into it.
     """
-    row = db.execute("SELECT id, outcome FROM jobs WHERE key = ?", (key,)).fetchone()
+    row = db.execute("SELECT outcome FROM jobs WHERE key = ?", (key,)).fetchone()
     if row is None or row["outcome"] is None:
         return None
-    # Version 1 masked the id inside an outcome.
-    brief = attrs.evolve(decode(row["outcome"], Outcome), id=row["id"])
-    return with_whole_answer(db, key, brief, secrets)
+    return with_whole_answer(db, key, decode(row["outcome"], Outcome), secrets)
 
 
 def with_whole_answer(
@@ -154,11 +144,9 @@ def checkpoint(db: Connection, key: str) -> Checkpoint | None:
         head = Checkpoint("", "", tally=Tally(calls=last_call or 0))
     began = db.execute("SELECT 1 FROM attempts WHERE job = ?", (key,)).fetchone()
     # A job that was given a checkpoint has work to keep, even if it never left the queue.
-    was_given_work = head.attempts or head.tally.calls or head.conversation_id
+    was_given_work = head.attempts or head.tally.calls or head.conversation_id or head.worktree
     if not (began or was_given_work or head.state is not None):
         return None
-    if head.cwd and MASK in head.cwd:
-        head = attrs.evolve(head, cwd=None)  # Version 1 masked it.
     return attrs.evolve(
         with_calls(head, calls(db, key)),
         job=row["id"],

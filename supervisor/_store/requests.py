@@ -4,16 +4,20 @@ A row's `answer` is NULL while it is open. The batch deletes a row whose answer 
 marks one that closed in any other way. So whoever answers can learn whether it was in time.
 """
 
+from __future__ import annotations
+
 import json
 from sqlite3 import Connection
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import attrs
 
 from .._core.errors import InputError
 from . import history
 from .codec import storable
-from .engine.store import Store
+
+if TYPE_CHECKING:  # A command that only reads need not wait for Trio.
+    from .engine.store import Store
 
 _CLOSED = "null"
 

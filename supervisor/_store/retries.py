@@ -2,7 +2,7 @@
 
 from sqlite3 import Connection
 
-from . import history
+from . import history, job_rows
 
 
 def has_begun(db: Connection, key: str) -> bool:
@@ -16,7 +16,7 @@ def withdraw(db: Connection, key: str) -> str | None:
     if has_begun(db, key):
         return None
     db.execute("UPDATE jobs SET retry_requested = 0 WHERE key = ?", (key,))
-    batch = history.find_batch(db, history.find_jobs(db, key)[0].batch or "")
+    batch = history.find_batch(db, job_rows.by_key(db, key).batch or "")
     if batch.pid is None:
         return "its batch has ended; run the batch again with --rerun-failed"
     if batch.hold == "halted":

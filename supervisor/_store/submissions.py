@@ -4,11 +4,16 @@ A server forgets a workflow some time after it ends. These rows tell a job that 
 from one that has been forgotten, and let a job be stopped while its submitter is away.
 """
 
+from __future__ import annotations
+
 from sqlite3 import Connection
+from typing import TYPE_CHECKING
 
 import attrs
 
-from .engine.store import Store
+if TYPE_CHECKING:  # A command that only reads need not wait for Trio.
+    from .engine.store import Store
+
 
 _SELECT = "SELECT job, address, namespace, workflow, run, submitted, ended FROM submissions"
 _MARK_ENDED = "UPDATE submissions SET ended = 1 WHERE run = ?"

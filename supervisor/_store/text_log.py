@@ -1,11 +1,15 @@
 """Writing what a job's agent says, thinks and warns of."""
 
-from typing import Literal
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
 
 import attrs
 
 from .codec import storable
-from .engine.store import Store
+
+if TYPE_CHECKING:  # A command that only reads need not wait for Trio.
+    from .engine.store import Store
 
 TextKind = Literal["text", "thinking", "diagnostic"]
 

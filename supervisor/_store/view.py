@@ -10,8 +10,10 @@ import attrs
 from .._core.calls import as_text
 from .._core.checkpoint import clip
 from .._core.comparison import compare
+from .._core.job_phase import JobPhase
 from .._core.secrets import hide
-from . import history
+from . import history, job_rows
+from .job_rows import JobRow
 from .mail import PERSON
 
 Data = dict[str, Any]
@@ -27,23 +29,6 @@ MOST_ESTIMATES = 500
 _SUMMARY_SIZE = 200
 _CALLS_SEARCHED = 10
 _READ_SIZE = 16 << 20  # of call records, most of which is never sent
-
-# Objects, not strings, are taken out of JSON: SQLite would turn "\ud800" into invalid UTF-8.
-_JOB = f"""
-    SELECT key, id, batch, conversation, agent, state, status, at, created, updated, rev,
-        replaced, owner_pid, owner_started, substr(prompt, 1, {_SUMMARY_SIZE}) AS prompt,
-        note, note_until,
-        iif(json_valid(head), json_extract(head, '$.tally'), NULL) AS tally,
-        iif(json_valid(head), json_extract(head, '$.attempts'), NULL) AS spent,
-        iif(json_valid(outcome), json_array_length(outcome, '$.stops'), NULL) AS stops,
-        iif(
-            json_valid(outcome),
-            json_remove(outcome, '$.text', '$.stops', '$.check_output', '$.result.files'),
-            NULL
-        ) AS outcome,
-        EXISTS (SELECT 1 FROM attempts WHERE job = key) AS began
-    FROM jobs
-"""
 
 
 @attrs.frozen
@@ -65,63 +50,75 @@ def owner(pid: int, started: float) -> str:
 
 def jobs(db: Connection, since: int) -> Data:
     """The jobs that changed after revision `since`."""
-    rows = db.execute(f"{_JOB} WHERE rev > ? ORDER BY rev LIMIT ?", (since, PAGE_ROWS)).fetchall()
-    if len(rows) == PAGE_ROWS:  # one statement can give many rows the same revision
-        last = rows[-1]["rev"]
-        rows = [row for row in rows if row["rev"] != last]
-        rows += db.execute(f"{_JOB} WHERE rev = ?", (last,))
-    (newest,) = db.execute("SELECT coalesce(max(rev), 0) FROM jobs").fetchone()
-    (total,) = db.execute("SELECT count(*) FROM jobs").fetchone()
-    reached = rows[-1]["rev"] if rows else newest
-    summaries = [_summary(db, row) for row in rows]
-    return {"jobs": summaries, "cursor": reached, "more": reached < newest, "total": total}
+    # One statement can give many rows the same revision, and a page ends only after them all.
+    (reached, newest, total) = db.execute(
+        "SELECT (SELECT rev FROM jobs WHERE rev > ? ORDER BY rev LIMIT 1 OFFSET ?),"
+        " (SELECT coalesce(max(rev), 0) FROM jobs), (SELECT count(*) FROM jobs)",
+        (since, PAGE_ROWS - 1),
+    ).fetchone()
+    reached = reached or newest
+    found = _summaries(db, "rev > ? AND rev <= ? ORDER BY rev", since, reached)
+    return {"jobs": found, "cursor": reached, "more": reached < newest, "total": total}
+
+
+def first_unfinished(db: Connection) -> int:
+    """Return the revision from which to read again once an owner has died, which changes no row."""
+    query = "SELECT coalesce(min(rev) - 1, (SELECT max(rev) FROM jobs), 0) FROM jobs"
+    return int(db.execute(f"{query} WHERE status IS NULL").fetchone()[0])
 
 
 def summary(db: Connection, key: str) -> Data | None:
-    row = db.execute(f"{_JOB} WHERE key = ?", (key,)).fetchone()
-    return row and _summary(db, row)
+    return next(iter(_summaries(db, "key = ?", key)), None)
 
 
 def summaries(db: Connection, batch: str | None) -> list[Data]:
-    rows = db.execute(
-        f"{_JOB} WHERE NOT replaced AND batch IS coalesce(?, batch) ORDER BY rev", (batch,)
-    )
-    return [_summary(db, row) for row in rows]
+    return _summaries(db, "batch IS coalesce(?, batch) ORDER BY rev", batch)
 
 
-def _summary(db: Connection, row: Row) -> Data:
-    tally = _load(row["tally"]) or {}
-    outcome = _load(row["outcome"]) or {}
-    cause = outcome.get("cause")
-    result = outcome.get("result")
-    # This is counted as `show` counts it, in which a pause and a restart spend no attempt.
-    attempts = outcome.get("attempts", (row["spent"] or 0) + 1 if row["began"] else 0)
-    is_turn = row["conversation"] is not None and row["state"] == "done"
-    plain = "key id batch conversation agent prompt state status at created updated rev"
+def _summaries(db: Connection, where: str, *values: object) -> list[Data]:
+    return [_summary(db, row) for row in job_rows.select(db, where, *values, answers=False)]
+
+
+def _summary(db: Connection, row: JobRow) -> Data:
+    outcome = row.outcome
+    spent = row.spent
+    is_done = row.phase is JobPhase.DONE and row.state is None
+    is_turn = row.place.conversation is not None and is_done
+    query = "SELECT substr(prompt, 1, ?), state FROM jobs WHERE key = ?"
+    prompt, last_state = db.execute(query, (_SUMMARY_SIZE, row.key)).fetchone()
     return {
-        **{name: row[name] for name in plain.split()},
-        "owner": owner(row["owner_pid"], row["owner_started"]),
-        "replaced": bool(row["replaced"]),
-        "calls": tally.get("calls", 0),
-        "tokens": sum(tally.get("tokens", {}).values()),
-        "cost": tally.get("cost"),
-        "unpriced": tally.get("unpriced", False),
-        "stops": row["stops"] or 0,
-        "cause": cause and clip(cause["message"], 2 * _SUMMARY_SIZE),
-        "attempts": attempts,
-        "agent_name": outcome.get("agent"),
-        "model": outcome.get("model"),
-        "changed": result and result["changed"],
-        "answer": _answer(db, row["key"]) if is_turn else None,
-        "call": _open_call(db, row["key"]) if row["state"] not in ("done", "queued") else None,
-        "pause": row["note"] and clip(row["note"], 2 * _SUMMARY_SIZE),
-        "pause_until": row["note_until"],
+        "key": row.key,
+        "id": row.id,
+        "batch": row.batch,
+        "conversation": row.place.conversation,
+        "agent": row.agent,
+        "prompt": prompt,
+        "standing": row.standing,
+        "live": row.state is not None,
+        "phase": row.phase,
+        "state": last_state,
+        "status": outcome.status if is_done else None,
+        "at": row.at,
+        "created": row.created,
+        "updated": row.updated,
+        "rev": row.rev,
+        "owner": owner(*row.owner),
+        "replaced": row.replaced,
+        "calls": spent.calls,
+        "tokens": spent.tokens,
+        "cost": spent.cost if spent.cost or outcome.cost is not None else None,
+        "unpriced": not spent.exact,
+        "stops": len(outcome.stops),
+        "cause": outcome.cause and clip(outcome.cause.message, 2 * _SUMMARY_SIZE),
+        "attempts": outcome.attempts,
+        "agent_name": outcome.agent,
+        "model": outcome.model,
+        "changed": outcome.result and outcome.result.changed,
+        "answer": outcome.text if is_turn else None,
+        "call": _open_call(db, row.key) if row.state not in (None, "queued") else None,
+        "pause": row.note and clip(row.note, 2 * _SUMMARY_SIZE),
+        "pause_until": row.note_until,
     }
-
-
-def _answer(db: Connection, key: str) -> str:
-    outcome = _load(_column(db, key, "outcome")) or {}
-    return clip(outcome.get("text", ""), FIELD_SIZE)
 
 
 def _open_call(db: Connection, key: str) -> Data | None:
@@ -193,7 +190,7 @@ def status(db: Connection, gone: Iterable[tuple[int, float]]) -> Data:
 
 def comparison(db: Connection, batch: str) -> Data:
     """Compare the agents that a batch gave the same tasks, as its report does."""
-    outcomes = (row.outcome for row in history.jobs_of(db, batch, answers=False))
+    outcomes = (row.outcome for row in job_rows.jobs_of(db, batch, answers=False))
     agents = [
         {
             "agent": score.agent,

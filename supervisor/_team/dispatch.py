@@ -6,12 +6,12 @@ from sqlite3 import Connection
 
 import trio
 
-from .._core.checkpoint import Checkpoint, clip
+from .._core.checkpoint import clip
 from .._core.errors import InputError
 from .._core.outcome import Outcome
 from .._core.retry import DISPATCHES, should_dispatch_again
 from .._runtime.jobs.scheduler import Scheduler
-from .._store import conversations, queries, tasks
+from .._store import conversations, job_rows, tasks
 from .._store.engine.store import Store
 from .._store.log import JobPlace
 from .._store.tasks import TaskState, TeamTask
@@ -99,17 +99,17 @@ class Dispatcher:
         state = self._state
         secrets = state.store.secrets
 
-        def begin(db: Connection) -> tuple[TeamTask, str, Outcome | None, Checkpoint | None]:
+        def begin(db: Connection) -> tuple[TeamTask, str, Outcome | None, bool]:
             tasks.begin_dispatch(db, id, JobPlace().key)
             task = tasks.get(db, id)
             key = task.job or ""
             prompt = wording.dispatch(task, earlier(db, task), tools=member.has_tools)
             outcome = conversations.outcome_of(db, key, secrets)
-            return task, prompt, outcome, queries.checkpoint(db, key)
+            return task, prompt, outcome, any(job_rows.select(db, "key = ?", key))
 
         while member.stopped:
             await state.next_change(member.address).wait()
-        task, prompt, outcome, checkpoint = await state.persist(begin)
+        task, prompt, outcome, has_begun = await state.persist(begin)
         if not task.is_open:
             return task
         if outcome is None:
@@ -120,13 +120,14 @@ class Dispatcher:
                 return await state.persist(lambda db: tasks.finish(db, id, "failed", why))
             failed, reported = await state.persist(lambda db: tasks.verdict(db, id))
             await state.hold_if_closing()
-            run = member.start(
-                secrets.unseal(prompt),
-                lambda db: tasks.get(db, id).givers,
-                id=id,
-                key=task.job,
-                checkpoint=checkpoint,
-            )
+
+            def givers(db: Connection) -> tuple[str, ...]:
+                return tasks.get(db, id).givers
+
+            if has_begun and task.job:
+                run = await member.resume(task.job, secrets.unseal(prompt), givers)
+            else:
+                run = member.start(secrets.unseal(prompt), givers, id=id, key=task.job)
             member.task = id, run
             member.reported(id, secrets.unseal(reported), failed=failed)  # from before a restart
             try:

@@ -1,10 +1,8 @@
 """Tell who is calling from the process tree that it is in. This prevents mistakes, no more."""
 
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-
-import psutil
 
 from .._core.errors import InputError
 from .._os import tree
@@ -39,26 +37,22 @@ def _agent_above(peer: int, agents: Collection[int]) -> int | None:
     roots = {pid: pid for pid in agents}
     for pid in agents:
         # An agent's orphans go to its reaper, so that is where its tree begins.
-        with suppress(*tree.VANISHED):
-            reaper = psutil.Process(pid).parent()
-            if reaper and any(above.pid == os.getpid() for above in reaper.parents()):
-                roots[reaper.pid] = pid
-    try:
-        process = psutil.Process(peer)
-        line = [process, *process.parents()]
-    except (*tree.VANISHED, ValueError):
-        raise InputError("your process cannot be seen from the server") from None
+        above = [process.pid for process in tree.lineage(pid)[1:]]
+        if os.getpid() in above[1:]:
+            roots[above[0]] = pid
+    if not (line := tree.lineage(peer)):
+        raise InputError("your process cannot be seen from the server")
     for process in line:
         if process.pid in roots:
             return roots[process.pid]
     # A job, another team's agent or a leftover of ours is no member, and is no person either.
     for process in line:
-        if process.pid != os.getpid() and _is_supervised(process):
+        if process.pid != os.getpid() and _is_supervised(process.environ):
             raise InputError("you run under an agent that is not a live member of this team")
     return None
 
 
-def _is_supervised(process: psutil.Process) -> bool:
+def _is_supervised(variables: Callable[[], Iterable[str]]) -> bool:
     with suppress(*tree.VANISHED):
-        return any(n.startswith(mark_for("")) and n not in os.environ for n in process.environ())
+        return any(n.startswith(mark_for("")) and n not in os.environ for n in variables())
     return False

@@ -9,7 +9,6 @@ from typing import NoReturn
 import attrs
 import trio
 
-from .._core.checkpoint import Checkpoint
 from .._core.errors import InputError
 from .._runtime.conversations.pooled_slot import PooledSlot
 from .._runtime.jobs.handle import JobHandle
@@ -22,14 +21,6 @@ from .settings import Member
 from .state import TeamState
 
 Forwarder = Callable[[str, Callable[[Connection], tuple[str, ...]]], Ask]
-
-
-@attrs.frozen
-class _CutOffTurn:
-    key: str
-    id: str
-    prompt: str
-    checkpoint: Checkpoint | None
 
 
 class LiveMember:
@@ -90,12 +81,25 @@ class LiveMember:
         slot: PooledSlot | None = None,
         id: str | None = None,
         key: str | None = None,
-        checkpoint: Checkpoint | None = None,
     ) -> JobHandle:
         slot = slot or self.slot
         job = attrs.evolve(slot.template, prompt=prompt, id=id)
-        forward = self._forwarder(self.address, givers)
-        handle = slot.start(job, key=key, checkpoint=checkpoint, forward=forward)
+        handle = slot.start(job, key=key, forward=self._forwarder(self.address, givers))
+        if self.stopped:
+            handle.cancel()
+        return handle
+
+    async def resume(
+        self,
+        key: str,
+        prompt: str,
+        givers: Callable[[Connection], tuple[str, ...]] = lambda db: (),
+        *,
+        slot: PooledSlot | None = None,
+    ) -> JobHandle:
+        slot = slot or self.slot
+        job = attrs.evolve(slot.template, prompt=prompt)
+        handle = await slot.resume(key, job, forward=self._forwarder(self.address, givers))
         if self.stopped:
             handle.cancel()
         return handle
@@ -190,16 +194,16 @@ class LiveMember:
                 await self.prepare_to_answer(name.removeprefix(prefix))
         pointer = None
         for slot in self.slots:
-            for turn in await store.transact(partial(self._cut_off_turns, slot.name)):
-                start = partial(self.start, id=turn.id, key=turn.key, checkpoint=turn.checkpoint)
-                if turn.key == box.job:
-                    pointer = start(turn.prompt, self._mail_givers)
+            for key, prompt in await store.transact(partial(self._cut_off_turns, slot.name)):
+                if key == box.job:
+                    pointer = await self.resume(key, prompt, self._mail_givers)
                 else:
-                    self._nursery.start_soon(self._follow_words, start(turn.prompt, slot=slot))
+                    turn = await self.resume(key, prompt, slot=slot)
+                    self._nursery.start_soon(self._follow_words, turn)
         return pointer
 
-    def _cut_off_turns(self, conversation: str, db: Connection) -> list[_CutOffTurn]:
-        """A turn whose prompt holds a secret that we no longer have is cancelled instead."""
+    def _cut_off_turns(self, conversation: str, db: Connection) -> list[tuple[str, str]]:
+        """Return keys and prompts. A turn whose prompt holds a secret that we lack is cancelled."""
         turns = []
         for key, id, _ in conversations.cut_off_turns(db, conversation):
             if tasks.is_dispatch(db, key) or key in self._state.runner.running:
@@ -211,7 +215,7 @@ class LiveMember:
                 text = f"The turn {id} of {self.address} was cut off, and cannot go on: {error}"
                 mail.post(db, mail.RUNTIME, mail.PERSON, text)
             else:
-                turns.append(_CutOffTurn(key, id, prompt, queries.checkpoint(db, key)))
+                turns.append((key, prompt))
         return turns
 
     async def _keep_pointing(self) -> NoReturn:

@@ -1,17 +1,16 @@
 """A team that is being served."""
 
-import fcntl
 import functools
-import os
 import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from sqlite3 import Connection
 from typing import Any
 
 import attrs
 
 from .._core.errors import InputError, StoreError
+from .._os.file_lock import FileLock
 from .._runtime.jobs.place import refuse_on_host
 from .._runtime.pending import PendingRequests
 from .._runtime.supervisor import Supervisor, directory_of, runner_of
@@ -64,21 +63,17 @@ def only_team(store: Store) -> Iterator[None]:
     if store in _hosts:
         raise taken
     try:
-        path = f"{store.path}-team" if store.path else os.devnull
-        fd = os.open(path, os.O_CREAT | os.O_RDONLY, 0o600)
+        lock = FileLock(f"{store.path}-team") if store.path else nullcontext()
+    except BlockingIOError:
+        raise taken from None
     except OSError as error:
         raise StoreError(f"cannot lock the store {store.path}: {error.strerror}") from None
+    _hosts.add(store)
     try:
-        try:
-            if store.path:
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise taken from None
-        _hosts.add(store)
-        yield
+        with lock:
+            yield
     finally:
         _hosts.discard(store)
-        os.close(fd)
 
 
 def _conversation_settings(address: str, member: Member, team: Mapping[str, str]) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from typing import Any
 import attrs
 import trio
 
-from .._batch.settings import BatchSettings
 from .._core import events
 from .._core.checkpoint import Checkpoint
 from .._core.errors import InputError
@@ -21,11 +20,11 @@ from .._core.outcome import Cause, Outcome
 from .._core.retry import blames_surroundings
 from .._os.lease import Lease
 from .._runtime.jobs.budget import Budget
+from .._runtime.jobs.caller import Caller
 from .._runtime.jobs.handle import Abort, JobHandle
 from .._runtime.jobs.runner import Runner
 from .._runtime.jobs.spec import Job
 from .._watchdog.nursery import open_services
-from .._work.worktree import open_worktree
 from ..agents import Agent
 from . import workspace
 from .link import LeasedJob, Unreachable, persist
@@ -37,7 +36,6 @@ from .payloads import (
     pack_completion,
     pack_progress,
     unpack,
-    unpack_order,
 )
 
 LONGEST_GAP = 5.0  # between heartbeats, whose answers also bring a cancellation
@@ -72,52 +70,43 @@ class Hold:
         self._cwd = ""
         self._news = trio.Event()
         self._handle: JobHandle | None = None
-        self._running = trio.CancelScope()
         self._abort: Abort | None = None
 
     async def serve(self) -> None:
         """Run the job, and give the server its outcome or, if it must go on, its checkpoint."""
         task = self._task
         try:
-            order = unpack_order(task.order)
+            order = unpack(task.order, Order)
             carried = task.progress or order.progress
             before = unpack(carried, Progress) if carried else None
         except InputError as error:  # A worker with a later release may be able to.
             await persist(partial(task.hand_back, None, str(error)))
             return
         try:
-            job = order.job(self._agent_named)
+            job = order.job_for(self._agent_named)
         except InputError as error:
             await self._fail_to_launch(order, before, carried, error)
             return
 
         self._cwd = order.cwd
         try:
-            failure = await self._run(order, job, before)
-            if failure:
-                await self._fail_to_launch(order, before, carried, failure)
-            else:
-                await self._conclude(order)
+            await self._run(order, job, before)
+            await self._conclude(order)
         except BaseException:
             with trio.move_on_after(PARTING_SECONDS, shield=True), suppress(InputError):
                 await self._conclude(order)
             raise
 
-    async def _run(self, order: Order, job: Job, before: Progress | None) -> InputError | None:
-        """Return why the job could not start, if it could not."""
+    async def _run(self, order: Order, job: Job, before: Progress | None) -> None:
         why = await self._claim(order, before)
         if self._abort:
-            return None
+            return
         if before:
             await self._remove(before.marker)
         checkpoint = before.checkpoint if before else None
         async with open_services(self._keep):
-            with self._running, self._processes.covering():
-                try:
-                    await self._start_and_follow(order, job, checkpoint, why)
-                except InputError as error:
-                    return None if self._processes.expired else error
-        return None
+            with self._processes.covering():
+                await self._start_and_follow(order, job, checkpoint, why)
 
     async def _claim(self, order: Order, before: Progress | None) -> str:
         """Have the server store that this attempt was made. Return what to tell the agent."""
@@ -125,10 +114,8 @@ class Hold:
         why = ""
         checkpoint = Checkpoint(order.id, "")
         found: workspace.Files = "shared"
-        run = order.worktree.run if order.worktree else None
         if before:
             checkpoint = before.checkpoint
-            run = before.run or run
             why = "Your work was cut off, and a worker has started you again."
             if left_out := checkpoint.tally.calls - len(checkpoint.calls + checkpoint.cut_off):
                 why += f" {left_out} of your earlier calls are missing from the record."
@@ -140,7 +127,7 @@ class Hold:
                 found = before.workspace if found == "shared" else found
                 why += f" {workspace.TRUTH[found]}"
             marker = await self._run_blocking(lambda: workspace.leave_marker(cwd))
-        self._progress = Progress(checkpoint=checkpoint, marker=marker, workspace=found, run=run)
+        self._progress = Progress(checkpoint=checkpoint, marker=marker, workspace=found)
 
         self._packed = await self._pack(checkpoint, checkpoint.attempts + 1)
         with trio.move_on_at(self._expires) as waiting:
@@ -152,23 +139,13 @@ class Hold:
     async def _start_and_follow(
         self, order: Order, job: Job, checkpoint: Checkpoint | None, why: str
     ) -> None:
-        rules = order.worktree
-        if rules is None:
-            await self._follow(order, self._runner.start(job, checkpoint=checkpoint, why=why))
-            return
-        async with open_worktree(
-            self._runner,
-            job,
-            batch=rules.batch,
-            run=self._progress.run,
-            resumes=checkpoint is not None,
-            # Whoever had the job before has lost it, although it may still hold the lock.
-            take_over=self._task.progress is not None,
-            after=rules.after,
-            setup=rules.setup,
-            protect=rules.protect,
-        ) as worktree:
-            await self._follow(order, worktree.start(checkpoint=checkpoint, why=why))
+        # Whoever had the job before has lost it, although it may still hold its worktree's lock.
+        caller = Caller(
+            has_admitted=True, worktree=order.worktree, takes_over=self._task.progress is not None
+        )
+        await self._follow(
+            order, self._runner.start(job, caller=caller, checkpoint=checkpoint, why=why)
+        )
 
     async def _follow(self, order: Order, handle: JobHandle) -> None:
         self._handle = handle
@@ -179,9 +156,7 @@ class Hold:
 
     def _budget(self, order: Order) -> Budget:
         """Hold the job to its batch's caps here too, since the submitter may be slow or away."""
-        most = order.allowance
-        caps = BatchSettings(calls=most.calls, tokens=most.tokens, cost=most.cost)
-        budget = Budget(caps, self._runner.services.watcher.timer, lambda reason: None)
+        budget = Budget(order.allowance, self._runner.services.watcher.timer, "batch")
         tally = self._progress.checkpoint.tally
         budget.count(tally.calls, tally.tokens.total, tally.cost)
         return budget
@@ -191,12 +166,10 @@ class Hold:
             self._news.set()
 
     def _stop(self, abort: Abort) -> None:
-        """End the job, or the making of its worktree. The first cause stands."""
+        """End the job. The first cause stands."""
         self._abort = self._abort or abort
         if self._handle:
             self._handle.abort(self._abort.cause, resumable=self._abort.resumable)
-        else:
-            self._running.cancel()
 
     def _lost(self) -> Abort:
         why = f"its worker lost Temporal for {self._term:g} s"
@@ -273,9 +246,8 @@ class Hold:
             progress = await self._pack(checkpoint, checkpoint.attempts)
             why = outcome.cause.message if outcome.cause else ""
             await persist(partial(self._task.hand_back, progress, why))
-        elif blames_surroundings(outcome) and (outcome.calls or outcome.text):
-            # The attempt is given back, as on one machine.
-            progress = await self._pack(checkpoint, max(0, checkpoint.attempts - 1))
+        elif blames_surroundings(outcome) and (outcome.calls or outcome.text or outcome.result):
+            progress = await self._pack(checkpoint, checkpoint.attempts)
             await self._complete(Completion(outcome, progress))
         elif await self._complete(Completion(outcome)):
             await self._remove(self._progress.marker)

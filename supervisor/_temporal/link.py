@@ -11,6 +11,7 @@ Say = Callable[[str, str], object]
 """Shows a label and a line to whoever runs the command."""
 
 RETRY = 1.0
+ORDER_FORM = 3
 # The reasons with which we stop a workflow. Later releases read them from its history.
 CANCELLED = "supervisor: it was cancelled"
 HALTED = "supervisor: its batch halted, and it may be carried on"
@@ -22,13 +23,15 @@ class Unreachable(Exception):
 
 @attrs.frozen
 class Memo:
-    """What a workflow was asked to do. One from the first release has only `digest`."""
+    """What a workflow was asked to do. It can be read without the order."""
 
     digest: str
     """Of the prompt."""
-    rules: str | None = None
+    rules: str = ""
     """A digest of what counts as success: the check, and whether there is a worktree."""
-    cwd: str | None = None
+    cwd: str = ""
+    form: int = 0
+    """The form of its order. No worker reads one that is not `ORDER_FORM`."""
 
 
 @attrs.frozen

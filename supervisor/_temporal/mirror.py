@@ -4,12 +4,15 @@ import attrs
 
 from .._batch.executor import Ticket
 from .._core.checkpoint import Checkpoint
+from .._core.job_phase import JobPhase
 from .._core.launch_record import LaunchRecord
+from .._core.names import run_name
 from .._core.outcome import Cause, Outcome, Status, Tally
+from .._core.settings import Caps
 from .._store.engine.store import Store
 from .._store.log import JobLog
 from .link import Execution
-from .payloads import Allowance, Progress, outcome_so_far, unpack
+from .payloads import Progress, outcome_so_far, unpack
 
 _LEFT = Cause("cancelled", "its batch was stopped, and the workers go on with it")
 
@@ -28,7 +31,7 @@ class Mirror:
         """The job's checkpoint without its text and calls, as we last saw it."""
         self._charged = attrs.evolve(self.head.tally)
 
-    def allowance(self) -> Allowance:
+    def allowance(self) -> Caps:
         def most(name: str, used: float, least: float) -> float | None:
             left = self._budget.left(name)
             return None if left is None else max(used + left, least)
@@ -36,15 +39,15 @@ class Mirror:
         charged = self._charged
         calls = most("calls", charged.calls, 1)
         tokens = most("tokens", charged.tokens.total, 1)
-        return Allowance(
+        return Caps(
             calls=int(calls) if calls else None,
             tokens=int(tokens) if tokens else None,
             cost=most("cost", charged.cost or 0.0, 1e-9),
         )
 
     def begin(self) -> None:
-        """Note that the job is about to be submitted."""
-        self._log.progress(self._at, "queued", self.head)
+        """Note that the job waits for a worker."""
+        self._log.progress(self._at, "queued", JobPhase.QUEUED, self.head)
 
     def see(self, execution: Execution) -> None:
         if execution.progress:
@@ -55,12 +58,15 @@ class Mirror:
         if execution.worker != self._worker:
             self._end_attempt(None)
             self._begin_attempt(execution)
-        self._log.progress(self._at, "working" if self._worker else "queued", self.head)
+        if self._worker:
+            self._log.progress(self._at, "working", self.head.phase, self.head)
+        else:
+            self.begin()
 
     def see_end(self, outcome: Outcome) -> None:
         self._take(_head_of(outcome))
         self._end_attempt(outcome.cause)
-        self._log.progress(self._at, "working", self.head)
+        self._log.progress(self._at, "working", self.head.phase, self.head)
 
     def leave(self) -> None:
         """Record how the job stands as its submitter stops following it."""
@@ -75,6 +81,13 @@ class Mirror:
         return max(self.head.at, self.head.elapsed)
 
     def _take(self, done: Checkpoint) -> None:
+        ticket = self._ticket
+        ours = (
+            run_name(ticket.place.batch, ticket.id, ticket.place.key)
+            if ticket.job.worktree
+            else None
+        )
+        done = attrs.evolve(done, worktree=done.worktree or self.head.worktree or ours)
         self.head = attrs.evolve(done, text="", thinking="", calls=(), cut_off=(), stops=())
         # A worker that takes over may know of less than an earlier heartbeat did.
         before = self._charged

@@ -6,13 +6,13 @@ from typing import ClassVar
 
 import attrs
 
-from .._batch.settings import BatchSettings
 from .._core.errors import InputError
+from .._core.names import digest
 from .._core.settings import Limits, Retry
 from .._runtime.jobs.spec import Job
-from .._store.log import digest
+from .._runtime.jobs.stored import to_stored
 from ..agents import Agent, AgentError, Launch, Report, Session
-from .link import Memo
+from .link import ORDER_FORM, Memo
 from .payloads import Order
 
 
@@ -21,6 +21,7 @@ class OnWorker(Agent):
     """Stands for the agent that has this name in a worker's config."""
 
     kind: ClassVar[str] = "temporal"
+    is_known_by_name: ClassVar[bool] = True
     name: str | None
     sandbox: bool = False
     """Whether the job asks for the sandbox, whatever the worker's config says."""
@@ -39,23 +40,13 @@ def order_for(job: Job, limits: Limits, retry: Retry) -> Order:
         )
     changed = attrs.asdict(limits, filter=lambda field, value: value != field.default)
     own = attrs.asdict(job.limits) if isinstance(job.limits, Limits) else job.limits
-    return Order(
-        id=job.id,
-        prompt=job.prompt,
-        agent=job.agent.name,
-        cwd=job.cwd or os.getcwd(),
-        model=job.model,
-        limits={name: value for name, value in {**changed, **own}.items() if value is not None},
-        attempts=job.attempts or (None if retry.attempts == Retry().attempts else retry.attempts),
-        check=(job.check,) if isinstance(job.check, str) else tuple(job.check or ()),
-        shell=isinstance(job.check, str),
-        sandbox=job.agent.sandbox,
-        scrub_env=job.scrub_env,
-        # In a comparison of agents, each must stand or fall by its own work.
-        no_fallback="repeat" in job.labels,
-    )
+    limits_given = {name: value for name, value in {**changed, **own}.items() if value is not None}
+    attempts = job.attempts or (None if retry.attempts == Retry().attempts else retry.attempts)
+    stored = to_stored(attrs.evolve(job, limits=limits_given, attempts=attempts, after=()))
+    return Order(id=job.id, prompt=job.prompt, job=stored)
 
 
-def memo_of(order: Order, settings: BatchSettings) -> Memo:
-    rules = json.dumps([order.check, settings.worktrees])
-    return Memo(digest(order.prompt), digest(rules), order.cwd)
+def memo_of(job: Job) -> Memo:
+    check = (job.check,) if isinstance(job.check, str) else job.check or ()
+    rules = json.dumps([check, bool(job.worktree)])
+    return Memo(digest(job.prompt), digest(rules), job.cwd or os.getcwd(), ORDER_FORM)

@@ -1,4 +1,4 @@
-"""What travels through Temporal, as JSON that fits its limits. Every later release must read it."""
+"""What travels through Temporal, as JSON that fits its limits."""
 
 import hashlib
 import json
@@ -12,11 +12,11 @@ from .._core.checkpoint import Checkpoint, clip
 from .._core.decision import Decision
 from .._core.errors import InputError
 from .._core.outcome import Cause, Outcome, Status
-from .._core.result import Result
 from .._core.secrets import Secrets
-from .._core.settings import positive
-from .._runtime.jobs.place import refuse_on_host, with_sandbox
+from .._core.settings import Caps
+from .._runtime.jobs.place import refuse_on_host
 from .._runtime.jobs.spec import Job, with_fallbacks
+from .._runtime.jobs.stored import Supplied, fenced, from_stored
 from .._store.codec import DamagedRowError, decode, to_data
 from ..agents import Agent
 from .workspace import Files
@@ -36,70 +36,38 @@ _ANSWER = 64 << 10
 # In characters of a call's input, and of its result.
 _DETAILED = 2_000
 _BRIEF = 150
-_SECOND_FORM = "order2"
-
-
-@attrs.frozen(kw_only=True)
-class Allowance:
-    """The totals past which a job alone has used up what was left under its batch's caps."""
-
-    calls: int | None = attrs.field(default=None, validator=positive)
-    tokens: int | None = attrs.field(default=None, validator=positive)
-    cost: float | None = attrs.field(default=None, validator=positive)
-
-
-@attrs.frozen(kw_only=True)
-class WorktreeOrder:
-    """How to make a job's worktree, and what to hold its work to."""
-
-    batch: str
-    run: str
-    """Names this run of the job. The worker that takes it over finds its worktree by this."""
-    setup: Any = None
-    protect: tuple[str, ...] = ()
-    after: dict[str, Result] = attrs.Factory(dict)
-    """The results of the jobs that it comes after, by their ids."""
 
 
 @attrs.frozen(kw_only=True)
 class Order:
-    """A job. It has only the name of its agent, and no variables: those are the worker's."""
+    """A job for a worker. Of its agent it has only the name, since the rest is the worker's."""
 
     id: str
     prompt: str
-    agent: str | None
-    cwd: str
-    model: str | None = None
-    limits: dict[str, float] = attrs.Factory(dict)
-    attempts: int | None = None
-    check: tuple[str, ...] = ()
-    """An argument list or, with `shell`, one command line."""
-    shell: bool = False
+    job: dict[str, Any]
+    """The job in its stored form."""
+    worktree: str | None = None
+    """The BATCH/ID/RUN of its worktree, by which a worker that takes it over finds that."""
     progress: Any = None
     """From the `Completion` of an earlier workflow, which this one carries on."""
-    allowance: Allowance = Allowance()
-    worktree: WorktreeOrder | None = None
-    sandbox: bool = False
-    scrub_env: bool = False
-    no_fallback: bool = False
+    allowance: Caps = attrs.Factory(Caps)
+    """The totals past which the job alone has used up what was left under its batch's caps."""
 
-    def job(self, agent_named: Callable[[str | None], Agent]) -> Job:
-        agent = agent_named(self.agent)
-        if self.no_fallback:
-            agent = attrs.evolve(agent, fallback=())
-        if self.sandbox:
-            agent = with_sandbox(agent)
-        job = Job(
-            self.prompt,
-            id=self.id,
-            agent=agent,
-            cwd=self.cwd,
-            model=self.model,
-            scrub_env=self.scrub_env,
-            limits=self.limits,
-            attempts=self.attempts,
-            check=self.check[0] if self.shell else self.check or None,
-        )
+    @property
+    def cwd(self) -> str:
+        return str(self.job.get("cwd"))
+
+    def job_for(self, agent_named: Callable[[str | None], Agent]) -> Job:
+        try:
+            (named,) = self.job["agents"]
+            agent = fenced(agent_named(named["name"]), named["fence"])
+            if self.job.get("trial_of"):  # Each agent must stand or fall by its own work.
+                agent = attrs.evolve(agent, fallback=())
+            job = from_stored(
+                self.job, self.prompt, Supplied(agent=agent), what=self.id, id=self.id
+            )
+        except (KeyError, TypeError) as error:
+            raise InputError(f"this release cannot read its order: {error!r}") from None
         for each in with_fallbacks(job):
             refuse_on_host(each.agent, "a Temporal worker")
         return job
@@ -113,8 +81,6 @@ class Progress:
     marker: str | None = None
     workspace: Files = "shared"
     """Once it has been gone, sharing what replaced it does not bring the files back."""
-    run: str | None = None
-    """The `run` of its worktree, which stays the same in a workflow that carries the job on."""
 
 
 @attrs.frozen
@@ -144,25 +110,12 @@ def pack_order(order: Order) -> Any:
         raise InputError(
             f"job {order.id} is over the limit of {MAX_PAYLOAD >> 10} KiB for a job on Temporal"
         )
-    if order.worktree or order.sandbox or order.scrub_env or order.no_fallback:
-        # A worker of the first release would pass over these fields, and run the job without them.
-        # It cannot read this form, and so leaves the job to another.
-        return {_SECOND_FORM: data}
     return data
-
-
-def unpack_order(data: Any) -> Order:
-    return unpack(_order_fields(data), Order)
 
 
 def carried_by(order: Any) -> Any:
     """Return the progress that a packed order carries on from, if any."""
-    return _order_fields(order).get("progress")
-
-
-def _order_fields(data: Any) -> dict[str, Any]:
-    fields = data.get(_SECOND_FORM, data) if isinstance(data, dict) else None
-    return fields if isinstance(fields, dict) else {}
+    return order.get("progress") if isinstance(order, dict) else None
 
 
 def outcome_so_far(id: str, status: Status, cause: Cause, done: Checkpoint) -> Outcome:

@@ -114,19 +114,22 @@ class RemoteJob:
                 self._note(f"{why}, so its run is cancelled")
                 await self._stop(found, CANCELLED)
             return await self._start(found)
-        if found.memo.cwd not in (None, self._memo.cwd):
+        if found.memo.cwd not in ("", self._memo.cwd):
             raise InputError(
                 f"it was submitted from another store, to run in {found.memo.cwd}; give it that "
                 "cwd to attach to it, or give the batch another --name to run it here"
             )
-        if found.memo.rules not in (None, self._memo.rules):
-            return await self._under_new_rules(found)
+        if found.memo.rules not in ("", self._memo.rules):
+            self._note("its check or its use of a worktree has changed, so it is submitted again")
+            return await self._submit_again(found, may_stand=False)
+        if found.running and found.memo.form != self._memo.form:
+            return await self._submit_again(found, may_stand=True)
         return found if found.running else await self._after_ended(found, is_ours)
 
     async def _why_stale(self, found: Execution, is_ours: bool) -> str | None:
         if found.memo.digest != self._memo.digest:
             return "its prompt has changed"
-        if is_ours and found.memo.cwd not in (None, self._memo.cwd):
+        if is_ours and found.memo.cwd not in ("", self._memo.cwd):
             return "its directory has changed"
         if self._shared.started.intersection(self._ticket.job.after):
             return "a job before it has run again"
@@ -134,13 +137,12 @@ class RemoteJob:
             return "it is to run again from the start"
         return None
 
-    async def _under_new_rules(self, found: Execution) -> Execution:
+    async def _submit_again(self, found: Execution, *, may_stand: bool) -> Execution:
         """As on one machine, a job that is not over keeps its work and gets the new check."""
-        self._note("its check or its use of a worktree has changed, so it is submitted again")
         await self._stop(found, HALTED)
         result = await result_of(self._server, found, self._ticket.id)
         if result.outcome.status != "interrupted" and not blames_surroundings(result.outcome):
-            return await self._start(found)
+            return found if may_stand else await self._start(found)
         self._mirror.see_end(result.outcome)
         return await self._start(found, result.progress)
 
@@ -153,9 +155,7 @@ class RemoteJob:
         if blames_surroundings(outcome):
             self._mirror.see_end(outcome)
             return await self._start(found, result.progress)
-        # A run from the first release does not say what its check was.
-        may_be_stale = found.memo.rules is None
-        if self._ticket.rerun and (outcome.status != "succeeded" or may_be_stale):
+        if self._ticket.rerun and outcome.status != "succeeded":
             return await self._start(found)
         if not is_ours:
             self._note(
@@ -251,8 +251,7 @@ async def result_of(server: "Server", execution: Execution, id: str) -> Completi
     """Wait for a run to end. One that was stopped by its batch's halt ends as interrupted."""
     ending = await persist(lambda: server.ending(execution))
     result = _without_result(id, ending) if ending.why else unpack(ending.result, Completion)
-    # A worker of the first release masks an id that looks like one of its secrets.
-    outcome = attrs.evolve(result.outcome, id=id)
+    outcome = result.outcome
     if outcome.status == "cancelled":
         reason = await persist(lambda: server.why_stopped(execution))
         if reason == HALTED:

@@ -119,7 +119,12 @@ class Server:
         except NotFound:
             return None
         fields = await self.request(found.memo())
-        memo = Memo(fields.get("digest", ""), fields.get("rules"), fields.get("cwd"))
+        memo = Memo(
+            fields.get("digest", ""),
+            fields.get("rules", ""),
+            fields.get("cwd", ""),
+            fields.get("form", 0),
+        )
         if found.status != WorkflowExecutionStatus.RUNNING:
             closed_at = found.close_time or found.start_time
             return Execution(id, found.run_id, memo, closed_at=closed_at.timestamp())

@@ -9,13 +9,14 @@ import trio
 from .._batch.executor import Ticket
 from .._batch.settings import BatchSettings
 from .._core.errors import InputError, StoreError
+from .._core.names import run_name
 from .._core.outcome import Cause, Outcome
 from .._runtime.services import Services
 from .._store import queries, submissions
 from .link import CANCELLED, Say, Unreachable
 from .mirror import Mirror
 from .orders import memo_of, order_for
-from .payloads import Order, WorktreeOrder, outcome_so_far
+from .payloads import Order, outcome_so_far
 from .remote_job import RemoteJob, Shared
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class Submitter:
         self.unfinished += 1
         try:
             order = self._order(ticket)
-            memo = memo_of(order, self._settings)
+            memo = memo_of(ticket.job)
             outcome = await RemoteJob(self._shared, ticket, order, memo, mirror).run()
         except (InputError, StoreError) as error:
             outcome = outcome_so_far(ticket.id, "failed", Cause("launch", str(error)), mirror.head)
@@ -67,16 +68,8 @@ class Submitter:
 
     def _order(self, ticket: Ticket) -> Order:
         order = order_for(ticket.job, self._services.limits, self._services.retry)
-        if not self._settings.worktrees:
-            return order
-        worktree = WorktreeOrder(
-            batch=ticket.place.batch or "",
-            run=ticket.place.key,
-            setup=self._settings.setup,
-            protect=tuple(self._settings.protect),
-            after={id: attrs.evolve(result, files=()) for id, result in ticket.after.items()},
-        )
-        return attrs.evolve(order, worktree=worktree)
+        name = run_name(ticket.place.batch, ticket.id, ticket.place.key)
+        return attrs.evolve(order, worktree=name if ticket.job.worktree else None)
 
     def _look_every(self) -> float:
         settings = self._settings

@@ -1,1 +1,1 @@
-"""A job's work in git: its worktree, its result, and the queue that merges results."""
+"""A job's work in git: the repository that it works in, and the result that it leaves."""

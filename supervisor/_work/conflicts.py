@@ -1,105 +1,57 @@
-"""Bring earlier results into a worktree, and hand what conflicts to the agent."""
+"""Hand a conflict between earlier results to an agent, and tell whether it has been resolved."""
 
-from collections.abc import Callable, Mapping, Sequence
-
-import attrs
-import trio
+from collections.abc import Sequence
 
 from .._core.checkpoint import quote_output
+from .._os.git import Git
+from .changes import Conflict
 from .checkout import Checkout
 
 _MARKER = "^(<{7,}|>{7,}) "
 _MOST_NAMED = 50
 
 
-@attrs.frozen
-class Conflict:
-    """A merge that was left in a worktree for its agent to finish."""
-
-    ours: str
-    """The commit that the others are being merged into."""
-    commits: tuple[str, ...]
-    jobs: tuple[str, ...]
-    """The ids of the jobs whose results those are."""
-    files: tuple[str, ...]
-    marked: str
-    """A commit of the files as the agent got them, with git's conflict markers."""
-
-    @property
-    def task(self) -> str:
-        """What to put before the agent's prompt."""
-        return (
-            "Your first task is to resolve a merge conflict. The work of the earlier jobs "
-            f"{quote_names(self.jobs)} is being merged into your directory, and git found "
-            f"conflicts in these files, named from the repository's root: "
-            f"{quote_names(self.files)}. Edit each so that it keeps the intent of both sides and "
-            "has no conflict markers, and `git add` it if you can. Do not abort the merge. You "
-            "need not commit. Then do this:"
-        )
+def as_task(conflict: Conflict) -> str:
+    """Return what to put before the agent's prompt."""
+    return (
+        "Your first task is to resolve a merge conflict. The work of the earlier jobs "
+        f"{quote_names(conflict.jobs)} has been merged into your directory, and git found "
+        f"conflicts in these files, named from the repository's root: "
+        f"{quote_names(conflict.files)}. Edit each so that it keeps the intent of both sides and "
+        "has no conflict markers, and `git add` it if you can. You need not commit. Then do this:"
+    )
 
 
-async def merge_results(
-    checkout: Checkout, results: Mapping[str, str], say: Callable[[str], object]
-) -> Conflict | None:
-    """Merge commits, which are given by their jobs' ids. Those that conflict stay uncommitted."""
-    git = checkout.git
-    conflicting = {}
-    for id, commit in results.items():
-        if await checkout.merge(commit, merge_message(id)):
-            conflicting[id] = commit
-            await checkout.reset("HEAD")
-    if not conflicting:
-        return None
-
-    # Git merges nothing more while there is a conflict, so each is committed with its markers.
-    ours = marked = await git.run("rev-parse", "HEAD")
-    files: list[str] = []
-    for id, commit in conflicting.items():
-        await checkout.reset(marked)
-        files += await checkout.merge(commit, merge_message(id))
-        await checkout.fill_submodules(say)
-        tree = await checkout.snapshot(marked)
-        marked = await git.commit(tree, [marked, commit], merge_message(id))
-    if not files:
-        return None  # A result that came later has settled it.
-
-    # Those commits are taken back, so that no branch ever has the markers in its history.
-    commits = tuple(conflicting.values())
-    await git.run("update-ref", "HEAD", ours)
-    await trio.Path(checkout.git_dir, "MERGE_HEAD").write_text("\n".join(commits) + "\n")
-    return Conflict(ours, commits, tuple(conflicting), tuple(dict.fromkeys(files)), marked)
+async def show_in_index(checkout: Checkout, conflict: Conflict) -> None:
+    """With these entries, `git status` and `git checkout --ours` work as after any merge."""
+    nothing = "0" * len(conflict.sides[0])
+    removals = [f"0 {nothing}\t{path}" for path in conflict.files]
+    await checkout.own_git.set_entries([*removals, *conflict.stages])
 
 
-async def what_is_unresolved(checkout: Checkout, conflict: Conflict, tree: str) -> str | None:
-    """Say what is left to do about a conflict, given the worktree's present `tree`."""
-    git = checkout.git
-    merging = await checkout.merging()
-    for id, commit in zip(conflict.jobs, conflict.commits, strict=True):
-        if commit not in merging and not await git.contains("HEAD", commit):
-            return (
-                f"the merge of the job {quote_names([id])} was abandoned; "
-                f"run `git merge --ff {commit}` and resolve its conflicts"
-            )
-
-    markers = await _markers(checkout, tree, conflict.files)
-    for side in (conflict.ours, *conflict.commits):
-        markers -= await _markers(checkout, side, conflict.files)  # A page about git may have some.
+async def what_is_unresolved(
+    checkout: Checkout, conflict: Conflict, base: str, commit: str
+) -> str | None:
+    """Say what is left to do about a conflict. `base` has it, and `commit` has the files now."""
+    git = checkout.repository.git
+    markers = await _markers(git, commit, conflict.files)
+    for side in conflict.sides if markers else ():
+        markers -= await _markers(git, side, conflict.files)  # A page about git may have some.
     if markers:
         files = sorted({path for path, _ in markers})
         return f"these files still have conflict markers: {quote_names(files)}"
 
     # A conflict over a binary or a deleted file has no markers.
-    edited = await git.changed_paths(conflict.marked, tree)
-    if untouched := [path for path in await checkout.unmerged() if path not in edited]:
+    edited = await git.changed_paths(base, commit)
+    agents_index = checkout.view.with_env(GIT_INDEX_FILE=f"{checkout.path}/.git/index")
+    entries = (await agents_index.attempt("ls-files", "-z", "--unmerged")).stdout.split("\0")[:-1]
+    unmerged = dict.fromkeys(entry.partition("\t")[2] for entry in entries)
+    if untouched := [path for path in unmerged if path not in edited]:
         return (
             f"these files are still in conflict: {quote_names(untouched)}; "
             "settle each with `git add` or `git rm`"
         )
     return None
-
-
-def merge_message(id: str) -> str:
-    return f"Merge the result of {id}"
 
 
 def quote_names(names: Sequence[str]) -> str:
@@ -115,9 +67,9 @@ def printable(path: str) -> str:
     return path.encode(errors="replace").decode()
 
 
-async def _markers(checkout: Checkout, tree: str, files: Sequence[str]) -> set[tuple[str, str]]:
+async def _markers(git: Git, tree: str, files: Sequence[str]) -> set[tuple[str, str]]:
     options = ("-I", "-z", "-E", "--no-color", "--no-line-number", "--no-column", "--no-textconv")
-    reply = await checkout.git.attempt("grep", *options, _MARKER, tree, "--", *files)
+    reply = await git.attempt("grep", *options, _MARKER, tree, "--", *files)
     if reply.code == 1:
         return set()
     lines = (line.removeprefix(f"{tree}:").partition("\0") for line in reply.checked().split("\n"))

@@ -1,7 +1,6 @@
-"""A result as a patch. Everything here blocks."""
+"""A result as a patch. The plain functions block."""
 
-import subprocess
-import tempfile
+import os
 import threading
 from collections.abc import Generator
 from contextlib import closing
@@ -11,11 +10,12 @@ import attrs
 from .._core.errors import InputError
 from .._core.result import Result
 from .._core.secrets import Secrets
-from .._core.text import one_line
-from .._os.git import DIFF_TREES, Git
+from .._os.git import DIFF_TREES, Git, GitError
+from .._store.job_rows import UNFINISHED, JobRow
+from .adoption import result_of
+from .results import repository_of, with_persons_commits
 
 DIFF_SECONDS = 30.0
-_CHUNK = 1 << 16
 
 
 @attrs.frozen
@@ -23,6 +23,23 @@ class Diff:
     text: str
     is_cut: bool
     """Whether the patch goes on beyond `text`."""
+
+
+async def result_to_show(row: JobRow) -> Result:
+    """Return a job's result with any commits that a person has added, or raise `InputError`."""
+    if result := await result_of(row, row.cwd):
+        repository = await repository_of(result)
+        result = await with_persons_commits(repository, result)
+        return attrs.evolve(result, repository=repository.root)
+    if row.outcome.status in UNFINISHED:
+        raise InputError(f"the job {row.id} has no result yet: it is {row.standing}")
+    if not row.outcome.attempts:
+        raise InputError(f"the job {row.id} has no result, since its agent never started")
+    raise InputError(f"the job {row.id} left no result; only a job that runs in a worktree does")
+
+
+def whole_patch(result: Result, secrets: Secrets) -> str:
+    return secrets.mask("".join(stream_diff(result, "--patch", "--binary")))
 
 
 def diff_of(result: Result, secrets: Secrets, limit: int = 200_000) -> Diff:
@@ -50,34 +67,11 @@ def stream_diff(
     result: Result, *options: str, seconds: float = threading.TIMEOUT_MAX
 ) -> Generator[str, None, None]:
     """Yield the difference from a result's base. Bytes that are not UTF-8 come as surrogates."""
-    git = Git(result.repository)
+    # A checkout that has been renamed may be the one that we are in.
+    git = Git(result.repository if os.path.isdir(result.repository) else os.getcwd())
+    plain = ("--no-ext-diff", "--no-textconv", "--no-relative")
     commits = ("--end-of-options", result.base, result.commit, "--")
-    argv = git.command(*DIFF_TREES, "--no-ext-diff", "--no-textconv", *options, *commits)
-    with tempfile.TemporaryFile() as errors:
-        try:
-            process = subprocess.Popen(
-                argv,
-                cwd=git.cwd,
-                env=git.environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=errors,
-            )
-        except OSError as error:
-            raise InputError(f"cannot run git in {git.cwd}: {error.strerror}") from None
-        timer = threading.Timer(seconds, process.kill)
-        timer.daemon = True
-        with process:
-            assert process.stdout is not None
-            timer.start()
-            try:
-                while line := process.stdout.readline(_CHUNK):
-                    yield line.decode(errors="surrogateescape")
-                process.wait()
-            finally:
-                timer.cancel()
-                process.kill()
-        if process.returncode:
-            errors.seek(0)
-            said = one_line(errors.read(_CHUNK).decode(errors="replace"), 300)
-            raise InputError(f"cannot read {result.ref} in {git.cwd}: {said or 'git was stopped'}")
+    try:
+        yield from git.stream(*DIFF_TREES, *plain, *options, *commits, seconds=seconds)
+    except GitError as error:
+        raise InputError(f"cannot read {result.ref} in {git.cwd}; {error}") from None

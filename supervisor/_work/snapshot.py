@@ -1,111 +1,157 @@
-"""Write all that is in a worktree as a git tree, and leave its files, index and HEAD alone."""
+"""Write all that is in a worktree as a tree, as `git add --all` would. It changes nothing there."""
 
+import filecmp
 import os
-import secrets
+import re
 import shutil
-import tempfile
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
+import attrs
 import trio
 
-from .._os.git import Change, Git
-from .repository import Repository
-from .submodules import GITLINK, declared_submodules, is_checked_out, keep_commit
+from .._os.git import GITLINK, Git, PathChange, joined
+from . import borrowing, submodules
+from .checkout import Checkout, on_disk
 
 _LIST_FILES = ("ls-files", "-z", "-v", "--stage", "--others", "--exclude-standard")
 # These are the tags with which that command begins an entry.
 _UNTRACKED = "?"
 _SKIPPED = "Ss"
+_CANNOT_READ = re.compile(
+    r"^(?:error: unable to (?:index file|add|stat) '(.+)'|warning: could not open directory '(.+)':"
+    r"|error: invalid path '(.+)'|error: '(.+)' does not have a commit)",
+    re.MULTILINE,
+)
 
 
-async def snapshot(repository: Repository, git: Git, git_dir: str, original: str, base: str) -> str:
-    """Return the tree of everything in `git.cwd` that git does not ignore.
+@attrs.frozen
+class FileTree:
+    tree: str
+    unreadable: tuple[str, ...] = ()
+    """The paths that the tree lacks, or has as they were before, since git could not read them."""
 
-    `original` is the folder of the user's checkout that matches `git.cwd`, and `base` is the
-    commit at which the work began.
+
+async def take(checkout: Checkout, base: str, not_work: Sequence[PathChange] = ()) -> FileTree:
+    """Return the tree of everything that git does not ignore, and note the files in the view.
+
+    `base` is the commit at which the work began. A change that is `not_work` is left out, unless
+    the agent has staged it.
     """
-    async with _temporary_index(git, git_dir) as indexed:
-        entries = await _start_from_index(indexed, git_dir)
-        is_sparse = await _is_sparse(git, entries)
-        await _reveal_hidden_changes(indexed, entries, is_sparse)
-        declared = await declared_submodules(git)
-        opened: set[str] = set()
-        inner = _repositories(entries)
-        while inner:
-            opened.update(inner)
-            others = []
-            for path in inner:
-                if not await is_checked_out(os.path.join(git.cwd, path)):
-                    continue
-                if path in declared:
-                    await _add_submodule(repository, indexed, path, original, base)
-                else:
-                    others.append(path)
-            inner = [path for path in await _open_up(indexed, others) if path not in opened]
-        options = ["--all", "--sparse"] if is_sparse else ["--all"]
-        await indexed.run("add", *options, on_files=True)
-        return await indexed.run("write-tree")
+    await checkout.connect(base)
+    await checkout.exclude()
+    index = checkout.view_dir / "next"
+    git = checkout.view.with_env(GIT_INDEX_FILE=str(index), LC_ALL="C")
+    entries = await _start_from_index(checkout, git)
+    staged = {
+        _path(entry): " ".join(entry.split()[1:3]) for entry in entries if entry[0] != _UNTRACKED
+    }
+    await _reveal_hidden_changes(checkout, git, entries)
+    inner, unreadable = await _add_inner_repositories(checkout, git, entries, base)
+
+    added = await git.attempt("add", "--all", "--ignore-errors", on_files=True)
+    unreadable += ["".join(groups) for groups in _CANNOT_READ.findall(added.stderr)]
+    if added.code != 1 or not unreadable:
+        added.checked()
+    await _flag(git, "--no-assume-unchanged", inner)
+    whole = await git.run("write-tree")
+    await on_disk(lambda: index.replace(checkout.view_dir / "index"))
+
+    changes = await git.changes(base, whole)
+    present = {change.path: change.new for change in changes}
+    undone = [c for c in not_work if present.get(c.path) == c.new != staged.get(c.path, _absent(c))]
+    undone += await _untouched(checkout, changes, staged)
+    tree = await _without(checkout, whole, undone) if undone else whole
+    return FileTree(tree, tuple(dict.fromkeys(unreadable)))
 
 
-async def without_changes(git: Git, git_dir: str, tree: str, changes: Iterable[Change]) -> str:
-    """Undo `changes` in `tree`, except where a file has since been changed again or committed."""
-    head = await git.resolve("HEAD") or await git.run("mktree")
-    uncommitted = {change.path: change.new for change in await git.changes(head, tree)}
-    entries = [f"{c.old}\t{c.path}" for c in changes if uncommitted.get(c.path) == c.new]
-    async with _temporary_index(git, git_dir) as indexed:
-        await indexed.run("read-tree", tree)
-        await _set_entries(indexed, entries)
-        return await indexed.run("write-tree")
+def _absent(change: PathChange) -> str:
+    """Return the entry that git shows for a path that is not there."""
+    return re.sub(r"\S", "0", change.new)
 
 
-@asynccontextmanager
-async def _temporary_index(git: Git, git_dir: str) -> AsyncIterator[Git]:
-    # With a new name each time, the lock that a killed git leaves is never in the way.
-    path = os.path.join(git_dir, f"supervisor-index-{secrets.token_hex(4)}")
-    try:
-        yield git.with_env(GIT_INDEX_FILE=path)
-    finally:
-        with trio.CancelScope(shield=True), suppress(OSError):
-            await trio.Path(path).unlink()
+async def _start_from_index(checkout: Checkout, git: Git) -> list[str]:
+    """Copy the agent's index, and list the files.
 
-
-async def _start_from_index(indexed: Git, git_dir: str) -> list[str]:
-    """Copy the real index, which spares git from reading every file, and list the files."""
-    copy = indexed.env["GIT_INDEX_FILE"]
+    It spares git from reading every file, and says which ignored files the agent has added, and
+    which it has stopped tracking. If the agent has ruined it, our own will do.
+    """
+    copy = git.env["GIT_INDEX_FILE"]
+    await trio.Path(f"{copy}.lock").unlink(missing_ok=True)
     with suppress(OSError):
         # The copy keeps the time of the original, by which git knows which entries to distrust.
-        await trio.to_thread.run_sync(shutil.copy2, os.path.join(git_dir, "index"), copy)
-        listed = await indexed.attempt(*_LIST_FILES)
+        await trio.to_thread.run_sync(
+            lambda: shutil.copy2(borrowing.git_dir_of(checkout.path) / "index", copy)
+        )
+        listed = await git.attempt(*_LIST_FILES)
         if not listed.code:
             return listed.stdout.split("\0")[:-1]
     await trio.Path(copy).unlink(missing_ok=True)
-    await indexed.run("read-tree", "HEAD")
-    return await indexed.fields(*_LIST_FILES)
+    with suppress(FileNotFoundError):
+        await trio.to_thread.run_sync(shutil.copy2, checkout.view_dir / "index", copy)
+    return await git.fields(*_LIST_FILES)
 
 
-async def _is_sparse(git: Git, entries: list[str]) -> bool:
-    if not any(entry[0] in _SKIPPED for entry in entries):
-        return False
-    return (await git.attempt("config", "--bool", "core.sparseCheckout")).stdout.strip() == "true"
-
-
-async def _reveal_hidden_changes(indexed: Git, entries: list[str], is_sparse: bool) -> None:
+async def _reveal_hidden_changes(checkout: Checkout, git: Git, entries: list[str]) -> None:
     """Git overlooks a file that is flagged as unchanged, or as outside a sparse checkout."""
-    assumed = [_path(entry) for entry in entries if entry[0].islower()]
+    await _flag(git, "--no-assume-unchanged", [_path(e) for e in entries if e[0].islower()])
     skipped = [_path(entry) for entry in entries if entry[0] in _SKIPPED]
-    if is_sparse:
 
-        def present() -> list[str]:
-            return [path for path in skipped if os.path.lexists(os.path.join(indexed.cwd, path))]
+    def not_left_out() -> list[str]:
+        if not (borrowing.git_dir_of(checkout.path) / "info/sparse-checkout").exists():
+            return [] if checkout.repository.is_sparse else skipped
+        return [path for path in skipped if os.path.lexists(os.path.join(checkout.path, path))]
 
-        skipped = await trio.to_thread.run_sync(present)
-    for flag, paths in (("--no-assume-unchanged", assumed), ("--no-skip-worktree", skipped)):
-        if paths:
-            await indexed.run("update-index", flag, "-z", "--stdin", stdin=_joined(paths))
+    if skipped:
+        await _flag(git, "--no-skip-worktree", await on_disk(not_left_out))
 
 
-async def _open_up(indexed: Git, folders: list[str]) -> list[str]:
+async def _flag(git: Git, flag: str, paths: Sequence[str]) -> None:
+    if paths:
+        await git.run("update-index", flag, "-z", "--stdin", stdin=joined(paths))
+
+
+async def _add_inner_repositories(
+    checkout: Checkout, git: Git, entries: list[str], base: str
+) -> tuple[list[str], list[str]]:
+    """Return the paths of the submodules, and of what could not be read in them."""
+    found = _repositories(entries)
+    modules = await submodules.checked_out(checkout) if found else {}
+    paths, unreadable, seen = [], [], set(found)
+    while found:
+        others = []
+        for path in found:
+            if path in modules and (head := await modules[path].head()):
+                inner_base = await submodules.commit_at(git, base, path)
+                commit, missed = await _commit_submodule(modules[path], inner_base, head)
+                await git.set_entries([f"{GITLINK} {commit}\t{path}"])
+                paths.append(path)
+                unreadable += [f"{path}/{name}" for name in missed]
+            elif await submodules.is_checked_out(os.path.join(checkout.path, path)):
+                others.append(path)
+        found = [path for path in await _open_up(git, others) if path not in seen]
+        seen.update(found)
+    # Without this flag, `git add` would run `git status` in each, and so obey its config.
+    await _flag(git, "--assume-unchanged", paths)
+    return paths, unreadable
+
+
+async def _commit_submodule(
+    inner: Checkout, base: str | None, head: str
+) -> tuple[str, tuple[str, ...]]:
+    """Return a commit of all that a submodule holds, and what could not be read in it."""
+    await inner.connect(head)
+    git = inner.view
+    files = await take(inner, base if base and await git.resolve(base) else head)
+    if files.tree == await git.tree_of(head):
+        return head, files.unreadable
+    # With its parent's date, the same files always give the same commit.
+    date = await git.run("log", "-1", "--format=%cI", head)
+    dated = git.with_env(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+    return await dated.commit(files.tree, [head], "Keep a job's uncommitted work"), files.unreadable
+
+
+async def _open_up(git: Git, folders: list[str]) -> list[str]:
     """Have git take the files of repositories that were made inside, as `cargo new` makes one.
 
     It would record only the id of their commit. But it treats a folder as an ordinary one once the
@@ -114,50 +160,53 @@ async def _open_up(indexed: Git, folders: list[str]) -> list[str]:
     """
     if not folders:
         return []
-    empty = await indexed.run("hash-object", "-w", "--stdin")
-    entries = [f"100644 {empty}\t{folder}/.supervisor-placeholder" for folder in folders]
-    await _set_entries(indexed, entries)
-    return _repositories(await indexed.fields(*_LIST_FILES, "--", *folders))
+    empty = await git.run("hash-object", "-w", "--stdin")
+    await git.set_entries(f"100644 {empty}\t{folder}/.supervisor-placeholder" for folder in folders)
+    return _repositories(await git.fields(*_LIST_FILES, "--", *folders))
 
 
-async def _add_submodule(
-    repository: Repository, indexed: Git, path: str, original: str, base: str
-) -> None:
-    """Commit what a submodule holds, and put that commit in the index."""
-    folder = os.path.join(indexed.cwd, path)
-    source = os.path.join(original, path)
-    inner_base = (await indexed.attempt("rev-parse", "-q", "--verify", f"{base}:{path}")).stdout
-    async with _without_its_config(indexed.at(folder)) as (git, git_dir):
-        commit, committed_tree = (await git.run("rev-parse", "HEAD", "HEAD^{tree}")).split()
-        tree = await snapshot(repository, git, git_dir, source, inner_base.strip())
-        if tree != committed_tree:
-            # With its parent's date, the same files always give the same commit.
-            date = await git.run("log", "-1", "--no-show-signature", "--format=%cI")
-            dated = git.with_env(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
-            commit = await dated.commit(tree, [commit], "Keep a job's uncommitted work")
-    if commit != inner_base.strip():
-        await keep_commit(repository, folder, source, commit)
-    await _set_entries(indexed, [f"{GITLINK} {commit}\t{path}"])
-    # Without this flag, `git add` would run `git status` in it, and so obey its config after all.
-    await indexed.run("update-index", "--assume-unchanged", "--", path)
+async def _untouched(
+    checkout: Checkout, changes: Sequence[PathChange], staged: dict[str, str]
+) -> list[PathChange]:
+    """Return the files that git takes for changed, although they are as we checked them out.
 
-
-@asynccontextmanager
-async def _without_its_config(git: Git) -> AsyncIterator[tuple[Git, str]]:
-    """Yield git for a submodule's files and objects, and the submodule's own `.git` folder.
-
-    An agent in a sandbox can write that folder's config, and a config can name commands to run.
+    That befalls a file which was committed before its attributes were, as with old line ends.
     """
-    git_dir, head = (await git.run("rev-parse", "--absolute-git-dir", "HEAD")).split("\n")
-    with tempfile.TemporaryDirectory(prefix="supervisor-") as scratch:
-        hashes = "sha1" if len(head) == 40 else "sha256"
-        await git.at(scratch).run("init", "-q", "--bare", f"--object-format={hashes}")
+    edited = [c for c in changes if c.old[:6] == c.new[:6] and c.old.startswith("100")]
+    if not edited:
+        return []
+    folder = checkout.view_dir / "originals"
+    git = await _scratch_index(checkout)
+    await git.set_entries(f"{change.old}\t{change.path}" for change in edited)
+
+    def is_same(change: PathChange) -> bool:
         with suppress(OSError):
-            await trio.to_thread.run_sync(shutil.copy, os.path.join(git_dir, "shallow"), scratch)
-        objects = os.path.join(git_dir, "objects")
-        plain = git.with_env(GIT_DIR=scratch, GIT_WORK_TREE=git.cwd, GIT_OBJECT_DIRECTORY=objects)
-        await plain.run("update-ref", "HEAD", head)
-        yield plain, git_dir
+            return filecmp.cmp(
+                folder / change.path, f"{checkout.path}/{change.path}", shallow=False
+            )
+        return False
+
+    await git.attempt("checkout-index", "--all", "--force", f"--prefix={folder}/", on_files=True)
+    same = await on_disk(lambda: list(filter(is_same, edited)))
+    await on_disk(lambda: borrowing.remove_path(folder))
+    # To mend such files may be the task, and then the agent has staged them.
+    has_new_attributes = any(change.path.endswith(".gitattributes") for change in changes)
+    if has_new_attributes or len(same) == len(changes):
+        return [change for change in same if staged.get(change.path) != change.new]
+    return same
+
+
+async def _without(checkout: Checkout, tree: str, changes: Iterable[PathChange]) -> str:
+    git = await _scratch_index(checkout)
+    await git.run("read-tree", tree)
+    await git.set_entries(f"{change.old}\t{change.path}" for change in changes)
+    return await git.run("write-tree")
+
+
+async def _scratch_index(checkout: Checkout) -> Git:
+    for name in ("scratch", "scratch.lock"):
+        await trio.Path(checkout.view_dir, name).unlink(missing_ok=True)
+    return checkout.view.with_env(GIT_INDEX_FILE=str(checkout.view_dir / "scratch"))
 
 
 def _repositories(entries: list[str]) -> list[str]:
@@ -167,13 +216,5 @@ def _repositories(entries: list[str]) -> list[str]:
     return list(dict.fromkeys(untracked + tracked))
 
 
-async def _set_entries(indexed: Git, entries: list[str]) -> None:
-    await indexed.run("update-index", "--replace", "-z", "--index-info", stdin=_joined(entries))
-
-
 def _path(entry: str) -> str:
     return entry.partition("\t")[2]
-
-
-def _joined(items: Iterable[str]) -> str:
-    return "".join(f"{item}\0" for item in items)

@@ -1,16 +1,19 @@
-"""Fill a worktree's submodules, and keep the commits that are made in them."""
+"""A worktree's submodules. Each is a checkout in its turn, which borrows from the user's copy.
+
+Where the user has no copy, a bare repository among our records stands in for one.
+"""
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 
 import attrs
 import trio
 
-from .._os.git import Git, GitError
-from .repository import Repository
-
-GITLINK = "160000"
+from .._core.names import slug
+from .._os.git import GITLINK, Git, GitError
+from .checkout import Checkout
+from .repository import Repository, open_repository
 
 
 @attrs.frozen
@@ -24,11 +27,11 @@ class Submodule:
     """Whether it has `update = none`, so that git leaves it empty unless asked."""
 
 
-async def declared_submodules(git: Git) -> dict[str, Submodule]:
+async def declared(checkout: Checkout) -> dict[str, Submodule]:
     """Return the submodules that `.gitmodules` lists, by their paths."""
-    if not await trio.Path(git.cwd, ".gitmodules").is_file():
+    if not await trio.Path(checkout.path, ".gitmodules").is_file():
         return {}
-    reply = await git.attempt("config", "-z", "--file", ".gitmodules", "--list")
+    reply = await checkout.view.attempt("config", "-z", "--file", ".gitmodules", "--list")
     sections: dict[str, dict[str, str]] = {}
     for entry in reply.stdout.split("\0"):
         key, _, value = entry.partition("\n")
@@ -37,7 +40,7 @@ async def declared_submodules(git: Git) -> dict[str, Submodule]:
     return {
         path: Submodule(name, path, fields.get("url", ""), fields.get("update") == "none")
         for name, fields in sections.items()
-        if (path := fields.get("path"))
+        if (path := fields.get("path")) and ".." not in path.split("/") and path[0] != "/"
     }
 
 
@@ -45,64 +48,130 @@ async def is_checked_out(folder: str) -> bool:
     return await trio.Path(folder, ".git").exists()
 
 
-async def fill_submodules(
-    repository: Repository, git: Git, original: str, say: Callable[[str], object]
-) -> None:
-    """Check out each submodule at the commit in the index, and likewise the ones inside it.
+async def checked_out(checkout: Checkout) -> dict[str, Checkout]:
+    """Return the submodules that have files in a worktree, by their paths."""
+    return {
+        path: await _inner(checkout, submodule)
+        for path, submodule in (await declared(checkout)).items()
+        if await is_checked_out(os.path.join(checkout.path, path))
+    }
 
-    `original` is the folder of the user's checkout that matches `git.cwd`.
-    """
-    if not (declared := await declared_submodules(git)):
-        return
-    for entry in await git.fields("ls-files", "-z", "--stage", "--", *sorted(declared)):
-        details, _, path = entry.partition("\t")
-        mode, commit, stage = details.split()
-        # In a conflict, stage 2 is our side.
-        if mode != GITLINK or stage not in ("0", "2") or path not in declared:
+
+async def walk(checkout: Checkout) -> AsyncIterator[tuple[Checkout, list[str]]]:
+    """Yield a worktree and each submodule in it that we have seen, with the paths of its own."""
+    inner = await checked_out(checkout)
+    yield checkout, list(await declared(checkout))
+    for each in inner.values():
+        if await trio.Path(each.view_dir, "index").is_file():
+            async for found in walk(each):
+                yield found
+
+
+async def commit_at(git: Git, tree: str, path: str) -> str | None:
+    """Return the commit at which a tree has a submodule, if it has one there."""
+    mode, _, commit, *_ = (await git.run("ls-tree", tree, "--", path)).split() or ["", "", ""]
+    return commit if mode == GITLINK else None
+
+
+async def fill(checkout: Checkout, commit: str, say: Callable[[str], object]) -> None:
+    """Check out each submodule as `commit` has it, and likewise the ones inside it."""
+    outer = checkout.repository
+    for path, submodule in (await declared(checkout)).items():
+        user_has_it = await is_checked_out(os.path.join(outer.root, path))
+        wanted = await commit_at(checkout.view, commit, path)
+        is_shown = await trio.Path(checkout.path, path).is_dir()  # A sparse checkout may omit it.
+        if not (wanted and is_shown) or (submodule.is_optional and not user_has_it):
             continue
-        inner = git.at(os.path.join(git.cwd, path))
-        source = os.path.join(original, path)
+        inner = await _inner(checkout, submodule)
         try:
-            if not await is_checked_out(inner.cwd):
-                await _clone(git, declared[path], original)
-            if await is_checked_out(inner.cwd):
-                await _check_out(repository, inner, source, commit)
-                await fill_submodules(repository, inner, source, say)
+            await _fetch(inner.repository, outer, wanted)
         except GitError as error:
-            if await is_checked_out(source) or await is_checked_out(inner.cwd):
+            if user_has_it:
                 raise GitError(f"cannot check out the submodule {path}: {error}") from None
             # The user works without it too, perhaps because they have no access to it.
             say(f"the submodule {path} stays empty: {error}")
+            continue
+        await inner.create(wanted)
+        await fill(inner, wanted, say)
 
 
-async def keep_commit(repository: Repository, folder: str, source: str, commit: str) -> None:
-    """Copy a commit of the submodule in `folder` to where it outlives the worktree."""
-    keeper = repository.git.at(await _keeper(repository, source))
-    ref = f"refs/supervisor/submodules/{commit}"
-    if not await keeper.resolve(ref):
-        await _fetch(keeper, folder, f"{commit}:{ref}")
+async def source_of(outer: Repository, path: str) -> Repository | None:
+    """Return the repository that keeps the commits of a submodule, if there is one yet."""
+    if await is_checked_out(os.path.join(outer.root, path)):
+        return await open_repository(os.path.join(outer.root, path))
+    if await trio.Path(_stand_in(outer, path), "HEAD").is_file():
+        return await open_repository(_stand_in(outer, path))
+    return None
 
 
-async def _clone(git: Git, submodule: Submodule, original: str) -> None:
-    """`git submodule update --init` would write to the config that the user's checkout shares."""
-    outer = git.at(git.cwd)
+async def changed_files(repository: Repository, before: str, after: str) -> list[str]:
+    """Return the paths that differ between two commits, with those inside submodules."""
+    paths = []
+    for change in await repository.git.changes(before, after):
+        paths.append(change.path)
+        (old_mode, old), (new_mode, new) = change.old.split(), change.new.split()
+        if GITLINK in (old_mode, new_mode) and (source := await source_of(repository, change.path)):
+            nothing = await source.git.run("mktree")
+            old, new = (
+                (old if old_mode == GITLINK else nothing),
+                (new if new_mode == GITLINK else nothing),
+            )
+            paths += [f"{change.path}/{path}" for path in await changed_files(source, old, new)]
+    return paths
+
+
+def keeping_ref(commit: str) -> str:
+    return f"refs/supervisor/submodules/{commit}"
+
+
+def _stand_in(outer: Repository, path: str) -> str:
+    return os.path.join(outer.records_folder, ".modules", slug(path))
+
+
+async def _inner(checkout: Checkout, submodule: Submodule) -> Checkout:
+    outer = checkout.repository
     path = submodule.path
-    source = os.path.join(original, path)
-    clone = ("clone", "--quiet", "--no-checkout", "--")
-    if await is_checked_out(source):
-        # The user's own copy needs no network, and has the commits that were never pushed.
-        await outer.run(*clone, source, path, on_files=True)
-        if url := await _setting(git.at(source), "remote.origin.url"):
-            await git.at(os.path.join(git.cwd, path)).run("config", "remote.origin.url", url)
-    elif not submodule.is_optional:
-        url = await _setting(git, f"submodule.{submodule.name}.url") or submodule.url
-        url = _resolve(url, await _setting(git, "remote.origin.url") or original)
-        # The variable makes git as wary of this address as it is of any in `.gitmodules`.
-        await outer.with_env(GIT_PROTOCOL_FROM_USER="0").run(*clone, url, path, on_files=True)
+    source = await source_of(outer, path)
+    if source is None:
+        folder = _stand_in(outer, path)
+        url = outer.settings.get(f"submodule.{submodule.name}.url") or submodule.url
+        url = _resolve(url, outer.settings.get("remote.origin.url") or outer.root)
+        with await outer.lock(".modules/making", wait=60):
+            draft = f"{folder}.new"
+            hashes = f"--object-format={outer.object_format}"
+            await outer.git.run("init", "--quiet", "--bare", "--template=", hashes, draft)
+            await Git(draft).run("config", "remote.origin.url", url)
+            await Git(draft).run(
+                "config", "remote.origin.fetch", "+refs/heads/*:refs/remotes/origin/*"
+            )
+            if not await trio.Path(folder).exists():
+                await trio.Path(draft).rename(folder)
+        source = await open_repository(folder)
+    view_dir = checkout.view_dir / "modules" / slug(path)
+    return Checkout(source, os.path.join(checkout.path, path), view_dir, checkout.mark)
 
 
-async def _setting(git: Git, key: str) -> str:
-    return (await git.attempt("config", "--get", key)).stdout.strip()
+async def _fetch(source: Repository, outer: Repository, commit: str) -> None:
+    """See that a submodule's repository has a commit, and keeps it."""
+    with await source.lock("fetching", wait=600):
+        if not await source.git.resolve(commit):
+            # The variable makes git as wary of an address as it is of any in `.gitmodules`.
+            git = source.git.with_env(GIT_PROTOCOL_FROM_USER="0")
+            fetch = (
+                "fetch",
+                "--quiet",
+                "--no-tags",
+                "--no-recurse-submodules",
+                "--refmap=",
+                "--no-write-fetch-head",
+            )
+            if await outer.git.resolve(commit):
+                await source.git.run(*fetch, outer.common_dir, commit, on_files=True)
+            elif (await git.attempt(*fetch, "origin", commit, on_files=True)).code:
+                # Some servers give only the commits that a branch names.
+                branches = "+refs/heads/*:refs/supervisor/fetched/*"
+                await git.run(*fetch, "origin", branches, on_files=True)
+        await source.set_ref(keeping_ref(commit), commit)
 
 
 def _resolve(url: str, outer_url: str) -> str:
@@ -115,24 +184,3 @@ def _resolve(url: str, outer_url: str) -> str:
         if step == "..":
             folder = re.sub(r"[^/:]+/$", "", folder)
     return folder + url
-
-
-async def _check_out(repository: Repository, inner: Git, source: str, commit: str) -> None:
-    if not await inner.resolve(commit):
-        try:
-            await _fetch(inner, await _keeper(repository, source), commit)
-        except GitError:
-            await _fetch(inner, "origin", commit)
-    await inner.run("checkout", "--quiet", "--force", "--detach", commit, on_files=True)
-
-
-async def _keeper(repository: Repository, source: str) -> str:
-    """The user's copy of a submodule is where `git submodule update` will look for a commit."""
-    if await is_checked_out(source):
-        return source
-    return repository.root
-
-
-async def _fetch(git: Git, remote: str, refspec: str) -> None:
-    options = ("--quiet", "--no-tags", "--no-recurse-submodules")
-    await git.run("fetch", *options, "--", remote, refspec, on_files=True)

@@ -6,13 +6,12 @@ import itertools
 import math
 import warnings
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import attrs
-import psutil
 import trio
 
 from .._core.calls import CallStatus, Kind, ToolCall, as_text
@@ -360,10 +359,10 @@ class FunctionSession(InProcessSession):
         # Any other call could report progress, so the lack of any is evidence.
         return await measure(await self._find(id, TABLE_AGE)) or ()
 
-    async def processes(self, id: str) -> list[psutil.Process]:
+    async def processes(self, id: str) -> Sequence[tree.Process]:
         return await self._find(id, 0.0)
 
-    async def _find(self, id: str | None, max_age: float) -> list[psutil.Process]:
+    async def _find(self, id: str | None, max_age: float) -> Sequence[tree.Process]:
         body = self._calls.get(id or "")
         if body is None or (pid := body.pid) is None:
             return []

@@ -33,6 +33,16 @@ class AgentError(Exception):
         self.cause = Cause(kind, message, resets_at=resets_at)
 
 
+@attrs.frozen
+class WorktreePaths:
+    """Where a job's worktree is, and the user's checkout that it stands for."""
+
+    path: str
+    checkout: str
+    borrowed_from: str
+    """The user's `.git` folder, whose objects it reads."""
+
+
 @attrs.frozen(kw_only=True)
 class Launch:
     """How one session is to be started."""
@@ -53,6 +63,8 @@ class Launch:
     """The environment variable by which this session's processes are found after a crash."""
     clock_jumps: bool = False
     """Whether Trio's clock is a mock that leaps ahead, which nothing real could keep up with."""
+    worktree: WorktreePaths | None = None
+    """Set if `cwd` is in a worktree that was made for the job."""
 
 
 @attrs.frozen

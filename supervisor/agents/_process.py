@@ -18,6 +18,7 @@ from .._core.errors import InputError
 from .._core.text import one_line
 from .._os import tree
 from .._os.child import Child, find_program
+from .._os.environment import GIT_LOCATIONS
 from .._os.host.process import HostProcess, LinkError
 from .._os.lines import MAX_LINE, LineSplitter
 from .._os.place import Place
@@ -220,7 +221,7 @@ class ProcessAgent(Agent):
 
     def _own_place(self, launch: Launch) -> Place:
         """Unlike a check, the agent needs its own state and the variables that reach its model."""
-        place = self.place
+        place = place_for(self, launch)
         sandbox = place.sandbox
         if sandbox:
             paths = state_paths(self.kind, self.command, {**os.environ, **self.env, **launch.env})
@@ -228,9 +229,19 @@ class ProcessAgent(Agent):
             sandbox = attrs.evolve(
                 sandbox, writable=writable, state=paths.others, settings=paths.settings
             )
-        scrub_env = self.scrub_env or launch.scrub_env
-        keep = self.variables_to_keep(launch)
-        return attrs.evolve(place, sandbox=sandbox, scrub_env=scrub_env, keep=keep)
+        return attrs.evolve(place, sandbox=sandbox, keep=self.variables_to_keep(launch))
+
+
+def place_for(agent: Agent, launch: Launch) -> Place:
+    """Return where a job's programs run, whatever kind of agent it has."""
+    place = agent.place if isinstance(agent, ProcessAgent) else Place()
+    place = attrs.evolve(place, scrub_env=place.scrub_env or launch.scrub_env)
+    if (worktree := launch.worktree) is None:
+        return place
+    sandbox = place.sandbox and attrs.evolve(
+        place.sandbox, worktree=worktree.path, shown=(worktree.checkout, worktree.borrowed_from)
+    )
+    return attrs.evolve(place, sandbox=sandbox, drop=GIT_LOCATIONS)
 
 
 class ChildSession(Session):

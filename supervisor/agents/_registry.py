@@ -59,6 +59,8 @@ def agent_from(table: Mapping[str, Any], where: str = "agent") -> Agent:
 def settings_of(agent: Agent) -> dict[str, Any] | None:
     """What `agent_from` needs, without secrets. None if data cannot describe the agent."""
     cls = type(agent)
+    if getattr(cls, "is_known_by_name", False):
+        return None
     is_ours = cls.kind in KINDS and class_of(cls.kind) is cls
     kind = cls.kind if is_ours else f"{cls.__module__}:{cls.__qualname__}"
     table: dict[str, Any] = {"kind": kind}

@@ -145,7 +145,7 @@ async def _hung_call(supervisor: Supervisor, job: Job) -> None:
 
 async def _stall(supervisor: Supervisor, job: Job) -> None:
     outcome = await supervisor.run(job)
-    if 2 in job.agent.rungs:
+    if job.agent.can_interrupt:
         _expect_pong(outcome, stops={"interrupt"})
     else:
         _expect_pong(outcome, stops={"end_process"}, attempts=2)

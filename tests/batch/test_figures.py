@@ -83,13 +83,13 @@ def test_show_keeps_calls_in_order_over_a_rerun(store, look):
 
 def test_agents_are_compared_only_by_trials_that_were_judged():
     stop = Decision("", 0, "stop", "")
-    used = {"attempts": 1, "tokens": Tokens(10), "cost": 1.0}
+    used = {"attempts": 1, "tokens": Tokens(10), "cost": 1.0, "trial_of": "x"}
     outcomes = [
         Outcome("x@slow", "failed", agent="slow", elapsed=30, stops=(stop,), **used),
         Outcome("x@slow.2", "succeeded", agent="slow", elapsed=10, **used),
         Outcome("x@quick", "succeeded", agent="quick", elapsed=5, **used),
         Outcome("x@quick.2", "cancelled", agent="quick", elapsed=99, **used),
-        Outcome("fell-back", "succeeded", agent="other", **used),
+        Outcome("mail-to@other", "succeeded", agent="other", attempts=1),
     ]
     figures = [
         (s.agent, s.passed, s.jobs, s.seconds, s.spent.tokens, s.spent.cost, s.stops)

@@ -125,10 +125,10 @@ REFUSED = [
     (".csv", "id,prompt\na,x\nb,Café\n".encode("cp1252"), "line 3: it is not UTF-8"),
     (".csv", CSV.encode("utf-16-le"), "it is not UTF-8"),
     (".toml", TOML + '[[jobs]]\nid = 2\nprompt = "x"', "line 15: duplicate id 2, first on line 6"),
-    (".toml", TOML.replace("and say", "[[jobs]]\n") + "[[jobs]]", "line 16: id is missing"),
-    (".toml", 'jobs = [\n{id = 1, prompt = "x"},\n{id = 2}]', "line 3: job 2: prompt is missing"),
+    (".toml", TOML.replace("and say", "[[jobs]]\n") + "[[jobs]]", "entry 3: id is missing"),
+    (".toml", 'jobs = [\n{id = 1, prompt = "x"},\n{id = 2}]', "entry 2: job 2: prompt is missing"),
     (".toml", TOML + '[[jobs]]\nid = "cut', "line 16"),
-    (".toml", TOML + "x = " + DEEP, "line 15: it is nested too deeply"),
+    (".toml", TOML + "x = " + DEEP, "it is nested too deeply"),
     (".toml", TOML + "x." * 100_000 + "x = 1", "line 15: it is nested too deeply"),
     (".toml", 'id = "a"', "begin each with a line [[jobs]]"),
     (".xlsx", "", "must end in .jsonl, .json, .csv, .toml or .md"),
@@ -203,10 +203,8 @@ def test_any_value_of_any_field_gives_a_job_or_a_message(fields):
         gives_jobs_or_a_message(".jsonl", lines({**A, name: value}))
 
 
-def test_a_column_of_ones_own_is_still_ignored_if_a_newer_field_has_a_name_like_it(
-    tmp_path, caplog
-):
-    (path := tmp_path / "jobs.csv").write_text("id,prompt,env,arg,memory\na,x,staging,-v,high\n")
+def test_a_column_that_names_an_environment_sets_no_variable(tmp_path, caplog):
+    (path := tmp_path / "jobs.csv").write_text("id,prompt,env\na,x,staging\n")
     [job] = read_jobs(path)
     assert (job.env, job.args) == ({}, ())
-    assert "are ignored: ['env', 'arg', 'memory']" in caplog.text
+    assert "are ignored: ['env']" in caplog.text

@@ -13,7 +13,7 @@ from supervisor._batch import hooks
 from supervisor._batch.batch import Batch
 from supervisor._core.calls import ToolCall
 from supervisor._runtime.supervisor import runner_of
-from supervisor._store import history, requests, retries
+from supervisor._store import history, job_rows, requests, retries
 from supervisor.batch import BatchSettings, run_batch
 from supervisor.testing import Scripted, call, fail, say
 from tests.batch.support import Worker, batch, numbered, statuses
@@ -209,7 +209,7 @@ async def test_long_answers_are_freed_without_waiting_for_the_collector(autojump
 def ask_for_retry(store, id):
     """Do as the live view does, and return the key of the job's row."""
     with history.open_history(store) as db:
-        key = history.find_jobs(db, id)[0].key
+        key = job_rows.find_jobs(db, id)[0].key
         history.request_retry(db, key)
     return key
 

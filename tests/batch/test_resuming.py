@@ -5,7 +5,7 @@ import pytest
 import trio
 
 from supervisor import InputError, Job, open_supervisor
-from supervisor._store import history
+from supervisor._store import history, job_rows
 from supervisor.agents import Command
 from supervisor.batch import run_batch
 from supervisor.testing import Scripted, call, say
@@ -155,5 +155,7 @@ async def test_a_callback_that_raises_loses_no_work(store, autojump_clock):
     with pytest.raises(KeyError):
         await batch(jobs, store=store, settings={"jobs": 1}, on_outcome=broken)
     with history.open_history(store) as db:
-        assert [row.standing for row in history.jobs_of(db, "b")] == ["succeeded"] + ["pending"] * 2
+        assert [row.standing for row in job_rows.jobs_of(db, "b")] == ["succeeded"] + [
+            "pending"
+        ] * 2
     assert (await batch(jobs, store=store)).succeeded and set(worker.runs.values()) == {1}

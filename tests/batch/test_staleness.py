@@ -10,7 +10,6 @@ import pytest
 import trio
 
 from supervisor import InputError, Job
-from supervisor._batch.ledger import name_for_file
 from supervisor._batch.staleness import Surroundings
 from supervisor._store import history
 from supervisor.agents import Remote
@@ -107,10 +106,10 @@ async def test_in_another_directory_a_failure_is_kept_and_a_new_prompt_runs(
 def test_the_directory_of_a_remote_agents_job_matters_only_to_a_check(tmp_path, monkeypatch):
     job = Job("x", id="a", agent=Remote(url="ws://127.0.0.1:1"))
     monkeypatch.chdir(tmp_path)
-    old = Surroundings([job], {}, False).terms(job, {})
+    old = Surroundings([job], {}).basis(job, {})
     (tmp_path / "other").mkdir()
     monkeypatch.chdir(tmp_path / "other")
-    now = Surroundings([job], {}, False)
+    now = Surroundings([job], {})
     assert not now.slip(job, old) and not now.what_changed(job, old, is_over=True)
     assert now.slip(attrs.evolve(job, check="true"), old)
 
@@ -168,48 +167,33 @@ async def test_a_cancelled_job_stays_so_while_the_one_before_it_goes_on(
     assert statuses(await batch(jobs, store=store))[:3] == ["skipped", "cancelled", "succeeded"]
 
 
-async def test_jobs_that_have_no_terms_stay_finished_and_then_get_some(
-    store, tmp_path, autojump_clock
-):
-    """Those are the rows that version 1 of the store holds."""
+async def test_a_job_whose_basis_is_damaged_stays_finished(store, autojump_clock):
     jobs = chain(worker := Worker())
     await batch(jobs, store=store)
     with closing(sqlite3.connect(store)) as db, db:
-        db.execute("UPDATE jobs SET terms = NULL")
-    for _ in range(2):
-        assert (await batch(jobs, store=store)).succeeded
+        db.execute("UPDATE jobs SET basis = '{'")
+    assert (await batch(jobs, store=store)).succeeded
     assert set(worker.runs.values()) == {1}
-    (tmp_path / "new").mkdir()
-    await batch([attrs.evolve(jobs[3], cwd=tmp_path / "new")], store=store)
-    assert worker.runs["apart"] == 2
 
 
-async def test_a_slip_does_not_become_the_place_of_a_job_that_has_no_terms(
-    store, tmp_path, monkeypatch, autojump_clock
+@pytest.mark.parametrize(("is_shallow", "runs"), [(True, 1), (False, 2)])
+async def test_a_fresh_shallow_clone_is_no_other_repository(
+    is_shallow, runs, store, tmp_path, autojump_clock
 ):
-    jobs = numbered(1, worker := Worker())
-    (tmp_path / "other").mkdir()
-    monkeypatch.chdir(tmp_path)
-    await batch(jobs, store=store)
-    with closing(sqlite3.connect(store)) as db, db:
-        db.execute("UPDATE jobs SET terms = NULL")
-    for folder in (tmp_path / "other", tmp_path):
-        monkeypatch.chdir(folder)
-        assert (await batch(jobs, store=store)).succeeded
-    assert worker.runs == {"task 0": 1}
+    make_repository(origin := tmp_path / "origin", "first")
+    jobs = numbered(1, worker := Worker(), cwd=tmp_path / "r")
+    for _ in range(2):
+        shutil.rmtree(tmp_path / "r", ignore_errors=True)
+        git(tmp_path, "clone", *["--depth=1"] * is_shallow, f"file://{origin}", "r")
+        await batch(jobs, store=store)
+        git(origin, "commit", "--allow-empty", "-m", "next", *["--amend"] * (not is_shallow))
+    assert worker.runs == {"task 0": runs}
 
 
-@pytest.mark.parametrize("stored_as", ["real", "link"])
-async def test_a_file_is_one_batch_by_any_path(stored_as, store, tmp_path, autojump_clock):
-    """Version 1 stored the path as it was typed."""
+def test_a_file_is_one_batch_by_any_path(tmp_path):
     (tmp_path / "real").mkdir()
     (tmp_path / "link").symlink_to("real")
-    name = str(tmp_path / stored_as / "jobs.csv")
-    await batch(numbered(1, Worker()), store=store, name=name)
-    with history.open_history(store) as db:
-        for folder in ("real", "link"):
-            assert name_for_file(db, str(tmp_path / folder / "jobs.csv")) == name
-        assert name_for_file(db, str(tmp_path / "link/new.csv")) == str(tmp_path / "real/new.csv")
+    assert history.name_for_file(f"{tmp_path}/link/jobs.csv") == f"{tmp_path}/real/jobs.csv"
 
 
 async def test_the_totals_keep_what_earlier_runs_spent(store, autojump_clock):

@@ -102,7 +102,9 @@ def test_a_signal_checkpoints_ends_the_processes_and_exits(number):
     assert (process.returncode, outcome["status"]) == (128 + number, "interrupted")
     assert is_gone(shell)
     with closing(sqlite3.connect("store.db")) as db:
-        assert db.execute("SELECT count(*) FROM checkpoints").fetchone() == (1,)
+        assert db.execute("SELECT status, json_extract(head, '$.phase') FROM jobs").fetchall() == [
+            ("interrupted", "attempt")
+        ]
 
 
 def test_a_reader_that_goes_away_does_not_cost_the_job():
@@ -164,7 +166,7 @@ def test_a_worktree_leaves_a_result_and_the_checkout_as_it_was():
     with open("config.toml", "a") as config:
         config.write('[batch]\nsetup = "echo ready > $HOME/ready"\n')
     done = run("$ cp ~/ready new", "--worktree", "--cwd", "repo")
-    size, ref, _, file = [
+    size, _, ref, _, file = [
         line.split(maxsplit=2)[2] for line in done.stdout.splitlines() if " result " in line
     ]
     assert (done.returncode, size, file) == (0, "1 file, +1 -0", "new (+1 -0)")

@@ -107,8 +107,10 @@ async def test_the_launch_command_is_stored_and_secrets_are_not(autojump_clock, 
         await sup.conversation("chat", agent=agent, env=env, limits={"total": 50})
         await sup.conversation("function", agent=echo)
     async with open_supervisor(store=tmp_path / "s.db") as sup:
-        job = (await sup.conversation("chat"))._slot.template
-        assert (job.agent, job.env, job.limits) == (agent, {"B": "2"}, {"total": 50})
+        with pytest.raises(InputError, match="give API_KEY of chat again"):
+            await sup.conversation("chat")
+        job = (await sup.conversation("chat", env=env))._slot.template
+        assert (job.agent, job.env, job.limits) == (agent, env, {"total": 50})
         with pytest.raises(InputError, match="pass it again"):
             await sup.conversation("function")
     with closing(sqlite3.connect(tmp_path / "s.db")) as db:

@@ -77,9 +77,8 @@ async def test_a_running_id_is_refused_until_it_has_ended(autojump_clock):
     async with open_supervisor() as supervisor:
         job = Job("Build", id="a", agent=SLOW)
         run = supervisor.start(job)
-        for error in (BusyError, InputError):
-            with pytest.raises(error, match="a is already running"):
-                supervisor.start(job)
+        with pytest.raises(BusyError, match="a is already running"):
+            supervisor.start(job)
         with pytest.raises(BusyError):
             await supervisor.resume("a", agent=SLOW)
         assert (await run.wait()).status == "succeeded"
@@ -113,7 +112,7 @@ async def test_a_resumed_job_has_its_settings_and_its_secrets_are_passed_again(
     )
 
     async with open_supervisor(store=tmp_path / "db") as supervisor:
-        with pytest.raises(InputError, match="pass API_TOKEN of a again in `env`"):
+        with pytest.raises(InputError, match="give API_TOKEN of a again"):
             await supervisor.resume("a", agent=crawl)
         secret = {"API_TOKEN": env["API_TOKEN"]}
         with pytest.raises(InputError, match="cannot hold the agent of a"):

@@ -134,32 +134,15 @@ async def test_in_a_checkout_it_can_commit_but_not_change_hooks_or_config(reposi
     assert await possible(repository, allowed + refused) == allowed
 
 
-@pytest.mark.parametrize("is_packed", [False, True])
-async def test_in_a_worktree_it_can_commit_and_the_main_checkout_is_safe(repository, is_packed):
-    if is_packed:
-        await trio.run_process(["git", "pack-refs", "--all"], cwd=repository)
-    allowed = [
-        COMMIT,
-        "git rebase -qf main && ! git rev-parse -q --verify CHERRY_PICK_HEAD",
-        "git branch jobs/b",
-        "touch ../project/.git/only-inside",
-        "mkdir -p ../project/.git/lfs/objects",
-    ]
+async def test_in_the_users_own_linked_worktree_it_can_commit_and_the_checkout_is_safe(repository):
+    allowed = [COMMIT, "git rebase -qf main", "git branch other"]
     refused = [
         *SETTINGS,
-        "echo x >../project/f",
-        "git -C ../project commit -q --allow-empty -m x",
-        "git update-ref refs/heads/main HEAD",
-        "git update-ref refs/supervisor/other HEAD",
-        "git pack-refs --all",
-        "git gc",
+        "touch ../project/x",
         "git -C ../project rm -q --cached f",
         "echo x >.git",
-        "echo x >../project/.git/worktrees/tree/commondir",
     ]
     assert await possible(repository.parent / "tree", allowed + refused) == allowed
-    assert not (repository / ".git/only-inside").exists()
-    assert (repository / ".git/lfs/objects").exists()
 
 
 async def test_a_submodule_takes_commits_and_keeps_its_hooks_and_config(repository):

@@ -18,9 +18,8 @@ async def test_leaving_the_block_waits_for_started_jobs(autojump_clock):
     async with open_supervisor() as supervisor:
         run = supervisor.start(slow_job())
     assert (run.outcome.status, trio.current_time()) == ("succeeded", 101)
-    for error in (trio.ClosedResourceError, RuntimeError):
-        with pytest.raises(error):
-            supervisor.start(slow_job())
+    with pytest.raises(trio.ClosedResourceError):
+        supervisor.start(slow_job())
 
 
 async def test_receiving_an_event_is_always_a_checkpoint(autojump_clock):

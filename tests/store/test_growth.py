@@ -3,7 +3,7 @@
 import trio
 
 from supervisor import Job, open_supervisor
-from supervisor._store import history, log, queries
+from supervisor._store import history, job_rows, log, queries
 from supervisor._store.engine import backlog, room
 from supervisor._store.engine.store import open_store
 from supervisor._store.text_log import KEPT_TEXT
@@ -93,9 +93,9 @@ async def test_a_listing_can_leave_long_answers_in_the_store(path, autojump_cloc
         await supervisor.run(Job("Work", agent=agent))
         await supervisor.run(Job("Work", agent=Scripted(say("Short."))))
     with history.open_history(str(path)) as db:
-        long, short = history.jobs_of(db, None, answers=False)
-        assert [row.outcome.text for row in history.jobs_of(db, None)] == [answer, "Short."]
+        long, short = job_rows.jobs_of(db, None, answers=False)
+        assert [row.outcome.text for row in job_rows.jobs_of(db, None)] == [answer, "Short."]
         assert queries.answer(db, long.key) == answer
     assert len(long.outcome.text) < 5_000
-    assert history.brief(long.outcome) == long.outcome
+    assert job_rows.brief(long.outcome) == long.outcome
     assert short.outcome.text == "Short."

@@ -10,7 +10,7 @@ import trio
 
 from supervisor import Job, StoreError, open_supervisor
 from supervisor._runtime.supervisor import runner_of
-from supervisor._store import history
+from supervisor._store import history, job_rows
 from supervisor._store.engine import set_aside
 from supervisor._store.engine.store import open_store
 from supervisor.batch import run_batch
@@ -56,7 +56,7 @@ async def test_a_store_that_is_locked_to_the_end_gets_its_outcomes_next_time(
     assert ("store.db-locks/unsaved" in caplog.text) == has_room_beside_it
 
     with history.open_history(str(path)) as db:  # A reader sees them while it is still locked.
-        assert [row.standing for row in history.jobs_of(db, "night")] == ["succeeded"] * 2
+        assert [row.standing for row in job_rows.jobs_of(db, "night")] == ["succeeded"] * 2
     other.rollback()
     assert await night(path, jobs) == [("succeeded", "Done.")] * 2
     assert len(runs) == 1
@@ -155,7 +155,7 @@ async def test_two_writers_and_a_reader_all_follow_a_store_that_was_deleted(
         delete_folder(path)
         await first.run(job("c"))
         await second.run(job("d"))
-        seen = await reader.read(lambda db: [row.id for row in history.jobs_of(db, None)])
+        seen = await reader.read(lambda db: [row.id for row in job_rows.jobs_of(db, None)])
     assert sorted(seen) == ["a", "b", "c", "d"]
     assert ask("SELECT count(*), min(status) FROM jobs") == [(4, "succeeded")]
 
@@ -185,7 +185,7 @@ async def test_text_that_does_not_fit_does_not_hold_back_an_outcome(path, ask, a
     assert ask("SELECT sum(length(text)) FROM texts") == [(500_000,)]
     assert ask("SELECT length(record) > 500000 FROM calls") == [(True,)]
     with history.open_history(str(path)) as db:
-        assert [row.outcome.text for row in history.jobs_of(db, None)] == ["x" * 500_000]
+        assert [row.outcome.text for row in job_rows.jobs_of(db, None)] == ["x" * 500_000]
 
 
 async def test_one_record_that_the_store_refuses_costs_no_other(path, ask, autojump_clock, caplog):

@@ -11,9 +11,10 @@ import trio
 
 from supervisor import InputError, Job, StoreError, open_supervisor
 from supervisor._core.launch_record import LaunchRecord
+from supervisor._os import tree
 from supervisor._runtime import record
 from supervisor._runtime.supervisor import runner_of
-from supervisor._store import history, queries
+from supervisor._store import history, job_rows, queries
 from supervisor._store.engine import owners, schema
 from supervisor._store.engine.store import open_store
 from supervisor.batch import run_batch
@@ -24,7 +25,7 @@ from tests.store import sample
 @pytest.fixture
 def pids_are_hidden(monkeypatch):
     """This is how it is in another container."""
-    monkeypatch.setattr(locks, "process_exists", lambda pid, started: False)
+    monkeypatch.setattr(tree, "is_running", lambda pid, started: False)
 
 
 async def test_prune_spares_what_runs_where_its_pid_cannot_be_seen(
@@ -36,8 +37,6 @@ async def test_prune_spares_what_runs_where_its_pid_cannot_be_seen(
         supervisor.start(attrs.evolve(jobs[0], id="single"))
         await trio.sleep(10)
         assert look("prune", "--older-than", "0") == "Deleted 0 jobs.\n"
-        # Version 1 holds no lock but the batch's own.
-        shutil.rmtree(f"{path}-locks/owners")
         with pytest.raises(InputError, match="is running"):
             look("prune", "night")
     assert look("prune", "--older-than", "0").startswith("Deleted 2 jobs.")
@@ -84,7 +83,7 @@ async def test_a_call_that_a_kill_cut_off_has_its_length_and_does_not_run_for_ev
     killed = tmp_path / "killed.db"  # a copy, which has no owner
 
     def only_call(db):
-        (row,) = history.jobs_of(db, "night")
+        (row,) = job_rows.jobs_of(db, "night")
         return queries.calls(db, row.key)[0]
 
     def last_heard(db):
@@ -111,14 +110,14 @@ async def test_a_call_that_a_kill_cut_off_has_its_length_and_does_not_run_for_ev
     with history.open_history(str(killed)) as db:
         db.execute("UPDATE batches SET owner_started = 1")  # or we would be taken for its owner
         cut_off = only_call(db)
-        assert history.find_jobs(db, "a")[0].outcome.elapsed >= 0.29
+        assert job_rows.find_jobs(db, "a")[0].outcome.elapsed >= 0.29
     assert (cut_off.status, cut_off.duration >= 0.29) == ("cut_off", True)
 
     async with open_supervisor(store=killed) as supervisor:
         await run_batch(supervisor, jobs(say("Skipped."), say("Done.")), name="night")
     with history.open_history(str(killed)) as db:
         assert only_call(db) == cut_off
-        first, second = history.attempts(db, history.find_jobs(db, "a")[0].key)
+        first, second = history.attempts(db, job_rows.find_jobs(db, "a")[0].key)
     assert "without warning" in first.cause.message
     assert cut_off.start + 0.29 <= first.ended_at <= second.at
 
@@ -155,7 +154,7 @@ async def test_an_attempt_has_its_launch_masked_and_its_wall_clock_times(
         await handle.wait()
         read = runner.services.store.read
         (attempt,) = await read(lambda db: history.attempts(db, handle.place.key))
-        (row,) = await read(lambda db: history.find_jobs(db, handle.id))
+        (row,) = await read(lambda db: job_rows.find_jobs(db, handle.id))
     assert attempt.launch == attrs.evolve(launch, command=("agent", "--key=[secret]"))
     times = attempt.started, attempt.ended, row.started, row.finished
     assert times == pytest.approx((1000, 1010, 1000, 1010), abs=0.5)

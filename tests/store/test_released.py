@@ -12,8 +12,9 @@ from click.testing import CliRunner
 from supervisor import Job, Tokens, open_supervisor
 from supervisor._cli import cli
 from supervisor._core.secrets import Secrets
-from supervisor._store import history, queries
-from supervisor._store.engine.schema import MIGRATIONS, connect
+from supervisor._store import history, job_rows, queries
+from supervisor._store.engine.schema import connect
+from supervisor._store.engine.tables import MIGRATIONS
 from supervisor.agents import Codex
 from supervisor.batch import run_batch
 from supervisor.team import open_team
@@ -53,13 +54,14 @@ def test_the_latest_fixture_has_the_tables_that_a_new_store_gets(tmp_path):
 
 def test_version_2_keeps_labels_long_answers_and_sealed_prompts(tmp_path):
     with history.open_history(shutil.copy(sample.FIXTURES / "v2.db", tmp_path)) as db:
-        (row,) = history.select_jobs(db, labels=sample.LABELS)
+        (row,) = job_rows.select_jobs(db, labels=sample.LABELS)
         assert row.outcome.text == sample.LONG_ANSWER
         assert queries.prompt_to_run(db, row.key, Secrets(sample.SECRETS)) == sample.SEALED_PROMPT
 
 
 def test_no_row_is_lost_and_every_job_can_be_read(store):
     before = rows(store)
+    before.pop("checkpoints", None)  # Nothing ever read these copies of a job's own row.
     assert all(before.values())
     assert look(store, "report", "--html").count("it waits for a password") > 0
     assert rows(store).items() >= before.items()

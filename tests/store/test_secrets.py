@@ -8,8 +8,9 @@ from hypothesis import strategies as st
 from supervisor import CallTooSlowError, InputError, Job, Verdict, open_supervisor
 from supervisor._core.checkpoint import TEXT_TAIL, clip
 from supervisor._core.secrets import MASK, Secrets, hide, looks_secret
-from supervisor._store import history, queries
+from supervisor._store import history, job_rows, queries
 from supervisor._store.engine.store import open_store
+from supervisor._store.log import JobLog, JobPlace
 from supervisor.agents import Codex
 from supervisor.batch import run_batch
 from supervisor.testing import Scripted, call, say
@@ -133,7 +134,7 @@ async def test_the_part_of_a_secret_in_an_answer_is_not_stored(path, monkeypatch
     monkeypatch.setenv("API_KEY", SECRET)
     await play(say(f"The key is {SECRET[:10]}…"), store=path)
     with history.open_history(str(path)) as db:
-        assert [row.outcome.text for row in history.jobs_of(db, None)] == [f"The key is {MASK}…"]
+        assert [row.outcome.text for row in job_rows.jobs_of(db, None)] == [f"The key is {MASK}…"]
     assert SECRET[:10].encode() not in path.read_bytes()
 
 
@@ -198,7 +199,7 @@ async def test_a_job_that_is_named_like_a_secret_resumes_whole_and_stays_finishe
 
     known = Secrets({"OTHER_PASSWORD": "postgres"})
     with history.open_history(str(path)) as db:
-        (row,) = history.find_jobs(db, "upgrade-postgres")
+        (row,) = job_rows.find_jobs(db, "upgrade-postgres")
         assert history.prompt(db, row.key) == f"Upgrade {MASK}"
         assert queries.prompt_to_run(db, row.key, known) == "Upgrade postgres"
         assert row.outcome.text == queries.answer(db, row.key) == f"{MASK} is upgraded"
@@ -221,21 +222,16 @@ async def test_estimates_and_conversations_are_found_again_under_such_names(
     assert b"make postgres" not in path.read_bytes()
 
 
-async def test_the_names_in_a_batch_s_plan_are_found_without_the_secret(
-    path, folder, autojump_clock
-):
-    plan = {
-        "jobs": [{"id": "postgres@a", "task": "postgres", "cwd": folder, "after": ["postgres"]}]
-    }
+async def test_the_names_in_a_stored_job_are_found_without_the_secret(path, folder, autojump_clock):
+    names = {"cwd": folder, "after": ["postgres"], "trial_of": "postgres"}
     async with open_store(path) as store:
-        for name, settings in (("names", plan), ("command", {"setup": "psql -U postgres"})):
-            await store.transact(lambda db, name=name: history.claim_batch(db, name, (0, 0), 0))
-            history.plan_batch(store, name, settings)
+        for key, spec in (("names", names), ("command", {"check": "psql -U postgres"})):
+            JobLog(store, JobPlace(key)).open(key, "Go", "function", spec=spec)
     with history.open_history(str(path)) as db:
-        assert history.batch_plan(db, "names", Secrets()) == plan
-        assert history.batch_plan(db, "command", store.secrets) == {"setup": "psql -U postgres"}
+        assert queries.spec(db, "names", Secrets()) == names
+        assert queries.spec(db, "command", store.secrets) == {"check": "psql -U postgres"}
         with pytest.raises(InputError, match="set the secret variables"):
-            history.batch_plan(db, "command", Secrets())
+            queries.spec(db, "command", Secrets())
 
 
 async def test_an_agent_s_own_secret_in_a_queued_prompt_is_not_stored(path, autojump_clock):

@@ -40,7 +40,6 @@ async def test_all_that_a_job_did_can_be_read_back(path, autojump_clock):
     assert [*checkpoint.calls, *checkpoint.cut_off] == played.records
     assert (checkpoint.text, checkpoint.thinking) == ("Hi ?\n\nDone.", "hmm ")
     assert ask(path, "SELECT number, resumed FROM attempts") == [(1, None), (2, "scripted")]
-    assert ask(path, "SELECT count(*) FROM checkpoints") == [(2,)]
 
 
 async def test_estimates_outlive_the_supervisor(path, autojump_clock):

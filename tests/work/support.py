@@ -89,7 +89,7 @@ class Lab:
         code = self.cli(*self.merge_words(*more))
         self.steps = {id: step for id, step in self._by_id().items() if "verdict" in step}
         verdicts = {id: step["verdict"] for id, step in self.steps.items()}
-        assert code == ("left_out" in verdicts.values())
+        assert code == ("left_out" in verdicts.values() or set(verdicts.values()) == {"skipped"})
         return verdicts
 
     def _by_id(self):

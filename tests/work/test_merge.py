@@ -27,9 +27,9 @@ def test_what_conflicts_or_fails_is_left_out_and_the_checkout_is_untouched(lab):
     }  # fmt: skip
     assert '"f"' in lab.steps["conflicts"]["reason"] and lab.steps["breaks"]["output"] == "late"
     subjects = lab.sh("git log --first-parent --format=%s morning").splitlines()
-    assert subjects == ["Merge the result of late", "Merge the result of first", "base"]
+    assert subjects == ["Echo 1 >late", "Echo first >f", "base"]
     assert lab.sh("git status -sb") == "## main\nM  f"
-    assert "merge.queue" not in lab.sh("git worktree list")
+    assert not (lab.folder / "repo.worktrees/merge.queue").exists()
 
 
 @slow
@@ -58,8 +58,8 @@ def test_a_fix_gets_the_conflict_or_the_output(lab):
         b=WHEN_FIXING.format("echo b >f", "grep -q '<<<' f && echo both >f"),
         c=(WHEN_FIXING.format("touch c", "mv clash moved"), {"check": "! ls -i clash"}),
         resets=(
-            WHEN_FIXING.format("touch r", "git reset --hard morning"),
-            {"check": "! ls moved r"},
+            WHEN_FIXING.format("touch r", "rm r"),
+            {"check": "! ls f r"},
         ),
         gives_up=WHEN_FIXING.format("echo d >f", "true"),
         cheats=WHEN_FIXING.format("echo e >f", "echo e >f; touch guarded"),
@@ -117,7 +117,12 @@ def test_each_repository_gets_the_branch(lab):
 
 @slow
 def test_a_branch_that_cannot_be_moved_safely_is_refused(lab):
-    lab.batch(a=("touch a", {"check": "git branch -f morning $(git commit-tree -m x @^{tree})"}))
+    lab.batch(
+        a=(
+            "touch a",
+            {"check": "cd $T/repo; git branch -f morning $(git commit-tree -m x @^{tree})"},
+        )
+    )
     for into, message in (
         ("main", "is checked out in"),
         ("a..b", "does not allow"),
@@ -132,10 +137,13 @@ def test_a_branch_that_cannot_be_moved_safely_is_refused(lab):
 
 
 @slow
-def test_a_protected_file_that_was_changed_during_the_check_is_not_merged(lab):
+def test_what_a_check_does_to_a_protected_file_is_undone(lab):
     lab.configure(protect=["f"])
     lab.batch(a=("echo 'echo gutted >f' >run", {"check": "sh run"}))
-    assert lab.merge() == {"a": "left_out"} and "protected" in lab.steps["a"]["reason"]
+    assert lab.merge() == {"a": "merged"} and lab.sh("git show morning:f") == "base"
+    lab.configure(protect=["run"])
+    assert lab.merge("--into=other") == {"a": "left_out"}
+    assert "protected" in lab.steps["a"]["reason"]
 
 
 @pytest.mark.slow
@@ -148,7 +156,7 @@ def test_an_id_that_is_spelt_like_a_secret_stays_whole_and_the_secret_does_not(l
     assert "login:postgres" not in lab.err and "up-[secret] " not in lab.err
     lab.merge()
     assert "up-[secret]" not in lab.err
-    assert lab.sh("git log -1 --format=%s morning") == "Merge the result of up-postgres"
+    assert "Supervisor-Task: up-postgres " in lab.sh("git log -1 --format=%b morning")
 
 
 @pytest.mark.slow

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from supervisor import Job
-from supervisor._work.warnings import shared_checkouts
+from supervisor._batch.warnings import shared_checkouts
 from tests.work.support import files, statuses
 
 slow = pytest.mark.slow
@@ -136,11 +136,8 @@ def test_a_batch_that_is_killed_at_any_step_goes_on(lab, step):
 
 @slow
 def test_what_a_power_cut_leaves_in_git_is_cleared(lab):
-    lab.sh("git config extensions.worktreeConfig true")  # With this, git makes the entries.
     lab.batch(a="false")
-    lab.sh(
-        ": >.git/worktrees/a/commondir; touch -t 202001010000 .git/refs/heads/supervisor/n/b.lock"
-    )
+    lab.sh("touch -t 202001010000 .git/refs/heads/supervisor/n/b.lock")
     assert lab.batch(a="false", b="true")["b"]["status"] == "succeeded"
 
 
@@ -203,7 +200,6 @@ def test_clean_removes_only_what_is_in_a_result(lab):
     assert lab.worktree("a").exists() and "Would remove 1 of 2" in lab.out
     lab.cli("clean", "--batch=n")
     assert not lab.worktree("a").exists() and "has changed since" in lab.out
-    assert len(lab.sh("git worktree list").splitlines()) == 2
     lab.sh("git gc -q --prune=now")
     assert lab.show(outcomes["a"], "a") == "1"
 
@@ -214,13 +210,3 @@ def test_a_sparse_checkout_loses_no_file(lab):
     lab.sh("git sparse-checkout set in && echo changed >f")
     assert files(lab.batch(a="mkdir -p out; echo 1 >out/new")["a"]) == ["out/new"]
     assert "without the uncommitted changes" in lab.err
-
-
-def test_git_takes_a_worktree_of_ours_for_one_of_its_own(lab):
-    lab.sh(f"git worktree add -q --detach ../a; git worktree add -q -d {lab.worktree('a')}")
-    shutil.rmtree(lab.worktree("a"))
-    lab.batch(a="git commit -q --allow-empty -m empty")
-    assert lab.sh("git worktree prune -v 2>&1; git worktree repair 2>&1; ls .git/worktrees") == (
-        "a\na1"
-    )
-    lab.sh(f"git fsck --no-dangling && git worktree remove {lab.worktree('a')}")

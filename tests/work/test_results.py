@@ -14,11 +14,11 @@ slow = pytest.mark.slow
 RESOLVE = 'case $PROMPT in "Your first task"*\\"f\\"*) echo both >f;; esac'
 
 
-def test_a_result_has_all_the_work_and_the_worktree_stays_as_it_was(lab):
+def test_a_result_is_one_commit_of_all_the_work_and_its_branch_holds_that_in_both_places(lab):
     lab.commit("echo '*.log' >.gitignore && echo old >gone")
     work = (
         "echo 1 >done; git add done; git commit -qm done; echo 2 >staged; git add staged; "
-        "echo 3 >>f; rm gone; printf '\\0' >binary; echo 4 >x.log; git status -s >$T/left"
+        "echo 3 >>f; rm gone; printf '\\0' >binary; echo 4 >x.log"
     )
     outcome = lab.batch(a=work)["a"]
     result = outcome["result"]
@@ -27,8 +27,10 @@ def test_a_result_has_all_the_work_and_the_worktree_stays_as_it_was(lab):
         "binary": (None, None), "done": (1, 0), "f": (1, 0), "gone": (0, 1), "staged": (1, 0),
     }  # fmt: skip
     assert (result["changed"], result["added"], result["removed"]) == (5, 3, 1)
-    assert lab.sh(f"git rev-parse {result['ref']}^") == lab.sh("git rev-parse supervisor/n/a")
-    assert lab.sh("git status -s", lab.worktree("a")) == lab.sh("cat $T/left")
+    assert lab.sh(f"git rev-parse {result['ref']}^@") == lab.sh("git rev-parse HEAD")
+    for place in (lab.repo, lab.worktree("a")):
+        assert lab.sh("git rev-parse supervisor/n/a", place) == result["commit"]
+    assert lab.sh("git status -sb", lab.worktree("a")) == "## supervisor/n/a"
     assert lab.sh("git status -s") == ""
 
     lab.cli("diff", "a")
@@ -85,16 +87,15 @@ def test_a_conflict_that_is_not_resolved_fails_the_job(lab):
         c="echo c >f; echo c >g",
         d="rm f",
         three=(f"grep -q c f && grep -q b f && {RESOLVE}", {"after": ["a", "b", "c"]}),
-        ignores=("git commit -qam markers", two),
-        aborts=("git merge --abort", two),
+        ignores=("git add f", two),
+        aborts=("git reset -q --hard", two),
         unmarked=("true", {"after": ["a", "d"]}),
         settled=("git rm -q f", {"after": ["a", "d"]}),
     )
     causes = {id: each["cause"]["message"] for id, each in outcomes.items() if each["cause"]}
     assert causes.keys() == {"ignores", "aborts", "unmarked"}
-    assert "conflict markers" in causes["ignores"] and "abandoned" in causes["aborts"]
+    assert "conflict markers" in causes["ignores"] and "conflict markers" in causes["aborts"]
     assert "still in conflict" in causes["unmarked"]
-    assert len(lab.sh(f"git rev-parse {outcomes['three']['result']['ref']}^@").split()) == 3
 
 
 @slow
@@ -146,16 +147,18 @@ def test_a_diff_is_bounded_and_masked(lab, monkeypatch):
 
 
 @slow
-def test_the_files_that_a_check_makes_are_no_part_of_a_result(lab):
+def test_whatever_a_check_writes_is_undone(lab):
     lab.configure(protect=["tests/*"])
-    litter = "mkdir -p tests; echo $$ >tests/cache; echo $$ >log; echo tidy >f; touch notes"
-    second_try = "if test -e log; then echo mine >notes; fi"
+    litter = "mkdir -p tests; echo $$ >tests/cache; echo $$ >log; echo tidy >f; rm -f own"
+    second_try = (
+        "test ! -e log && grep base f && if test -e own; then echo mine >notes; fi; touch own"
+    )
     outcomes = lab.batch(
         a=(second_try, {"check": f"{litter}; test -s notes", "attempts": 2}),
         b=("true", {"check": "echo $$ >log"}),
     )
     assert set(statuses(outcomes).values()) == {"succeeded"}
-    assert files(outcomes["a"]) == ["f", "notes"] and files(outcomes["b"]) == []
+    assert files(outcomes["a"]) == ["notes", "own"] and files(outcomes["b"]) == []
     lab.cli("clean")
     assert "Removed 2 of 2" in lab.out
 

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from ..._core.errors import InputError
-from ..._store.log import digest
+from ..._core.names import digest
 
 BOX = re.compile(
     r"^(?P<indent>[ \t]*)(?:[-*+]|\d{1,9}[.)])\s*\[(?P<mark>[\sxX]?)\](?![(\[])(?P<title>.*)",

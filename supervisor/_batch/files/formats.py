@@ -22,18 +22,12 @@ ID_COLUMNS = ("id", "instance_id", "number")
 _LIST_NAMES = ("jobs", "tasks", "issues", "stories", "userstories", "user_stories")
 _JSON_START = re.compile(r"\s*(\{|\[\s*[{\]])")
 _TOML_START = re.compile(r"^[ \t]*(\[\[ *jobs? *\]\]|jobs? *= *\[)", re.IGNORECASE | re.MULTILINE)
+_TOML_JOB = re.compile(r"\s*\[\[\s*jobs?\s*\]\]", re.IGNORECASE)
+_ENDLESS_KEY = re.compile(r"""[\s[]*+(?:[\w"'-]++\s*+\.\s*+){1000}""")
 _OPENS_A_CELL = re.compile(r'[,;\t]"[^"]*\Z')
 _NOT_SPACE = re.compile(r"[^\s\ufeff]")
-MAX_NESTING = 32
 _HEADER_WITHIN = 20  # lines; a spreadsheet may have a title above it
 _JSON_ID = re.compile(r'"id"\s*:\s*"?([^",}]{1,80})', re.IGNORECASE)
-# Whatever has opened may run to the end, so that time stays linear.
-_TOML_TOKEN = re.compile(
-    r'''"""(?:[^"\\]|\\.|"(?!""))*+"{0,5} | \'\'\'(?:[^']|'(?!\'\'))*+'{0,5}
-    | "(?:[^"\\\n]|\\.)*+"? | '[^'\n]*+'? | \#[^\n]*+
-    | (?P<job> ^[ \t]*+ \[\[[ \t]*+ jobs? [ \t]*+\]\] ) | (?P<mark> [][{}.,=\n] )''',
-    re.VERBOSE | re.MULTILINE | re.DOTALL | re.IGNORECASE,
-)
 
 
 def column_name(key: str) -> str:
@@ -223,9 +217,18 @@ def _split_rows(text: str, above: int, delimiter: str) -> Iterator[tuple[int, li
 
 
 def toml_tables(text: str) -> Iterator[Record]:
-    lines = _toml_job_lines(text)
+    # tomllib does not say where a table begins. A prompt could hold such a line too, but then
+    # there are more of them than tables, and we count entries instead.
+    lines = []
+    for number, line in enumerate(text.split("\n"), 1):
+        if _TOML_JOB.match(line):
+            lines.append(number)
+        elif _ENDLESS_KEY.match(line):  # tomllib would take quadratic time over it.
+            raise InputError(f"line {number}: it is nested too deeply")
     try:
         document = tomllib.loads(text)
+    except RecursionError:
+        raise InputError("it is nested too deeply") from None
     except ValueError as error:
         last = text.rstrip("\n").count("\n") + 1
         raise InputError(str(error).replace("end of document", f"line {last}, the last")) from None
@@ -241,21 +244,3 @@ def toml_tables(text: str) -> Iterator[Record]:
             yield place, list(table.items())
     if len(document) > 1:
         raise InputError(f"it mixes {' and '.join(document)}; begin each job with [[jobs]]")
-
-
-def _toml_job_lines(text: str) -> list[int]:
-    """Where each job begins, which tomllib does not say.
-
-    This also refuses the nesting that would have it recurse, or take quadratic time over a key.
-    """
-    starts, line, depth, dots = [], 1, 0, 0
-    for token in _TOML_TOKEN.finditer(text):
-        if token["job"] or (token["mark"] == "{" and depth == 1):
-            starts.append(line)
-        line += token[0].count("\n")
-        if mark := token["mark"]:
-            depth += (mark in "[{") - (mark in "]}")
-            dots = dots + 1 if mark == "." else 0
-            if max(depth, dots) > MAX_NESTING:
-                raise InputError(f"line {line}: it is nested too deeply")
-    return starts

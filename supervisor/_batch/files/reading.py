@@ -18,10 +18,9 @@ from ..._core.errors import InputError, check_type
 from ..._core.settings import Limits
 from ..._core.structure import structure
 from ..._runtime.jobs.place import with_sandbox
-from ..._runtime.jobs.spec import Job, Path
+from ..._runtime.jobs.spec import Job, Path, is_command
 from ...agents import Agent
 from ...agents._interface import with_settings
-from ..settings import is_command
 from .formats import column_name, parse_json, read_records
 from .rows import READ_COLUMNS, Row, Templates, is_blank
 from .templates import as_text
@@ -46,9 +45,6 @@ _MEANT = {
     **dict.fromkeys(("dir", "directory", "workdir"), "cwd"),
     "timeout": "limits.total",
 }
-# These became fields after the first release, when a file may have had such a column of its own.
-_NEWER_FIELDS = ("permissions", "env", "args", "scrub_env", "sandbox", "memory_mb")
-_SWITCHES = ("true", "yes", "allow", "deny", "ask")
 _AMBIGUOUS = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 
 logger = logging.getLogger("supervisor")
@@ -174,20 +170,20 @@ class _RowReader:
             if name == "env" and _is_a_name(value):
                 self.ignored[key] = None
             elif name not in _FIELDS and not name.startswith(("limits.", "env.")):
-                self._pass_over(key, value, row)
+                self._pass_over(key, row)
             elif not is_blank(value):
                 if name in fields:
                     raise InputError(f"{name:.60} is given twice")
                 fields[name] = value
         return fields
 
-    def _pass_over(self, key: str, value: Any, row: Row) -> None:
+    def _pass_over(self, key: str, row: Row) -> None:
         name = column_name(key)
         is_read = (
             name in self._used or name == "passes" or (name in READ_COLUMNS and not row.is_ours)
         )
         if not is_read:
-            _refuse_near_miss(name, value)
+            _refuse_near_miss(name)
             self.ignored[key] = None
 
 
@@ -248,12 +244,8 @@ def _is_a_name(env: Any) -> bool:
     return isinstance(env, str) and re.fullmatch(r"\s*\w[^=]*", env) is not None
 
 
-def _refuse_near_miss(name: str, value: Any) -> None:
-    meant = _field_like(name)
-    # A misspelt switch is still refused, or the job would run with more freedom than was meant.
-    if meant in _NEWER_FIELDS and as_text(value).strip().lower() not in _SWITCHES:
-        return
-    if meant:
+def _refuse_near_miss(name: str) -> None:
+    if meant := _field_like(name):
         raise InputError(f"unknown field {name:.60}; did you mean {meant}?")
 
 

@@ -9,15 +9,15 @@ import trio
 
 from ..._core.errors import BusyError, InputError
 from ..._core.outcome import Outcome
-from ..._core.secrets import MASK, looks_secret
-from ..._core.settings import Limits, PoolSettings
+from ..._core.secrets import MASK
+from ..._core.settings import PoolSettings
 from ..._store import conversations
 from ..._store.codec import storable
 from ..._store.engine.store import Store
-from ...agents._registry import agent_from, settings_of
 from ..jobs.run import Run
 from ..jobs.runner import Runner
-from ..jobs.spec import Job, Path, launch_for
+from ..jobs.spec import Job, Path, as_agent, launch_for
+from ..jobs.stored import Supplied, from_stored, to_stored
 from .pool import Pool
 from .pooled_slot import UNPROMPTED, ConversationStatus, PooledSlot
 
@@ -91,8 +91,10 @@ class Directory:
     async def _claim(self, name: str, given: dict[str, Any]) -> PooledSlot:
         store = self._store
         stored = await store.read(lambda db: conversations.load(db, name))
-        settings = _restore(name, store.secrets.unseal_data(stored or {}), given)
-        template, record = self._record(Job(UNPROMPTED, **settings, **given))
+        job = (
+            _restore(name, store.secrets.unseal_data(stored), given) if stored else Job(UNPROMPTED)
+        )
+        template, record = self._record(attrs.evolve(job, **given))
         conversation_id = await store.transact(
             lambda db: conversations.claim(db, name, record, store.wall_clock(), store.owner)
         )
@@ -114,7 +116,13 @@ class Directory:
         job = attrs.evolve(job, cwd=launch_for(job).cwd)
         for variables in (job.env, job.agent.secrets):
             self._store.secrets.add(variables)
-        return job, self._store.encode_sealed(_settings(job))
+        # A conversation stays with the agent that has its history, so it needs no fallback.
+        alone = (
+            attrs.evolve(job, agent=attrs.evolve(job.agent, fallback=()))
+            if job.agent.fallback
+            else job
+        )
+        return job, self._store.encode_sealed(to_stored(alone))
 
     async def _hold(self, slot: PooledSlot) -> None:
         try:
@@ -140,18 +148,18 @@ def _escape(part: str) -> str:
     return part.replace("%", "%25").replace("/", "%2F")
 
 
-def _settings(job: Job) -> dict[str, Any]:
-    limits = attrs.asdict(job.limits) if isinstance(job.limits, Limits) else dict(job.limits)
-    env = {name: value for name, value in job.env.items() if not looks_secret(name, value)}
-    agent = settings_of(job.agent)
-    return {"agent": agent, "cwd": job.cwd, "model": job.model, "env": env, "limits": limits}
-
-
-def _restore(name: str, stored: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
-    settings = {key: value for key, value in stored.items() if key not in given}
-    for key, value in settings.items():
-        if MASK in repr(value) or (key == "agent" and value is None):
+def _restore(name: str, stored: dict[str, Any], given: dict[str, Any]) -> Job:
+    """Return what is stored of the settings that are not given."""
+    replaced = {
+        *given,
+        *(["secret_env"] if "env" in given else []),
+        *(["agents"] if "agent" in given else []),
+    }
+    kept = {key: value for key, value in stored.items() if key not in replaced}
+    for key, value in kept.items():
+        if MASK in repr(value):
             raise InputError(f"the store cannot hold the {key} of {name}, so pass it again")
-    if "agent" in settings:
-        settings["agent"] = agent_from(settings["agent"])
-    return settings
+    agent = as_agent(given["agent"]) if "agent" in given else None
+    return from_stored(
+        kept, UNPROMPTED, Supplied(agent=agent, secrets=given.get("env", {})), what=name
+    )

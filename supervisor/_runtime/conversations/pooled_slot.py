@@ -9,7 +9,7 @@ from typing import Literal
 import attrs
 import trio
 
-from ..._core.checkpoint import Checkpoint, quote_output
+from ..._core.checkpoint import quote_output
 from ..._core.events import State
 from ..._core.loops import LoopDetector
 from ..._core.outcome import Outcome
@@ -19,9 +19,9 @@ from ..._store.log import JobPlace
 from ..._watchdog.context import run_in_context
 from ..._watchdog.timer import Countdown
 from ...agents import Agent, Launch
+from ..jobs.caller import Caller
 from ..jobs.handle import JobHandle
-from ..jobs.loop import JobLoop
-from ..jobs.runner import RESTARTED, Runner
+from ..jobs.runner import Runner
 from ..jobs.slot import AgentSlot
 from ..jobs.spec import Job, launch_for, preflight
 from ..live.agent import Assignment, LiveAgent
@@ -89,17 +89,19 @@ class PooledSlot(AgentSlot):
         job: Job,
         *,
         key: str | None = None,
-        checkpoint: Checkpoint | None = None,
         forward: Ask | None = None,
         unprompted: bool = False,
     ) -> JobHandle:
-        """Queue a job. With the `key` and `checkpoint` of one that was cut off, carry that on."""
+        """Queue a job. `key` is for one whose row is named before it is made."""
         place = JobPlace(key or JobPlace().key, conversation=self.name)
-        handle = self._runner.prepare(job, place, checkpoint, forward=forward)
-        why = RESTARTED if checkpoint else ""
-        loop = JobLoop(self._services, self, handle, why, unprompted=unprompted)
-        self._runner.spawn(handle, loop.run)
-        self.queue.append(handle)
+        caller = Caller(has_admitted=True, slot=self, forward=forward, unprompted=unprompted)
+        self.queue.append(handle := self._runner.start(job, place=place, caller=caller))
+        return handle
+
+    async def resume(self, key: str, job: Job, *, forward: Ask | None = None) -> JobHandle:
+        """Queue a job again that was cut off."""
+        caller = Caller(has_admitted=True, slot=self, forward=forward)
+        self.queue.append(handle := await self._runner.resume(key, job, caller=caller))
         return handle
 
     async def wake(self) -> None:
@@ -113,7 +115,7 @@ class PooledSlot(AgentSlot):
         if self.queue or self.live:
             return
         # This job is over before it begins. It holds the slot, and nothing of it is stored.
-        placeholder = self._runner.prepare(attrs.evolve(job, id=self.name), JobPlace())
+        placeholder = self._runner.handle_for(attrs.evolve(job, id=self.name), JobPlace(), Caller())
         placeholder.record.state = "done"
         self.queue.append(placeholder)
         try:

@@ -9,6 +9,10 @@ from ..record import Recorder
 from .spec import Job
 
 _FRESH = " Your earlier conversation could not be resumed, so you start without its history."
+_FILES_LOST = (
+    " Your working directory is a new one, without the changes that you had made to files. "
+    "Make them again, even where the record below says that a call finished."
+)
 
 
 class Briefing:
@@ -38,6 +42,10 @@ class Briefing:
         # An agent that never took the prompt has nothing to carry on from.
         if has_begun or self._why or self._record.accepted:
             self._why = why
+
+    def files_are_lost(self) -> None:
+        if self._why:
+            self._why += _FILES_LOST
 
     def hand_to(self, job: Job) -> None:
         """Another agent takes over. It has no history of its own to resume or abandon."""

@@ -1,15 +1,16 @@
-"""What a whole batch has used, and holding its running jobs to its caps."""
+"""What many jobs have used between them, and holding them to the caps that they share."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+import attrs
 import trio
 
-from ..._batch.settings import BatchSettings
 from ..._core import events
 from ..._core.decision import Decision
 from ..._core.outcome import Cause
+from ..._core.settings import Caps
 from ..._watchdog.timer import Timer
 from .handle import JobHandle
 
@@ -18,13 +19,17 @@ GRACE = 5.0
 
 
 class Budget:
-    """The calls, tokens and cost of one batch, over all its runs. The `Batch` owns it.
+    """The calls, tokens and cost of a supervisor, or of a batch over all its runs.
 
-    When a cap is passed, the batch halts and its running jobs are interrupted, to go on later.
+    When a cap is passed, `halt` is told, and the running jobs are interrupted, to go on later.
     """
 
-    def __init__(self, settings: BatchSettings, timer: Timer, halt: Callable[[str], None]) -> None:
-        self._caps = {"cost": settings.cost, "tokens": settings.tokens, "calls": settings.calls}
+    def __init__(
+        self, caps: Caps, timer: Timer, owner: str, halt: Callable[[str], None] = lambda why: None
+    ) -> None:
+        """`owner` is what a cause calls whoever has the caps."""
+        self._caps: dict[str, float | None] = attrs.asdict(caps)
+        self._owner = owner
         self._used = dict.fromkeys(self._caps, 0.0)
         self._timer = timer
         self._halt = halt
@@ -40,7 +45,7 @@ class Budget:
         self._used["cost"] = round(self._used["cost"] + (cost or 0.0), 9)
 
     def spend(self, calls: int = 0, tokens: int = 0, cost: float | None = None) -> None:
-        """Note what a running job has used, and halt the batch if that passes a cap."""
+        """Note what a running job has used, and halt if that passes a cap."""
         self.count(calls, tokens, cost)
         if self._cause is None and (reason := self.over_cap()):
             self._exhaust("cap", reason)
@@ -53,6 +58,11 @@ class Budget:
             if cap is not None and (used > cap or (reached and used == cap)):
                 return f"it reached its cap on {name}: {used:,.12g} of {cap:,.12g}"
         return None
+
+    def refuse_if_spent(self, handle: JobHandle) -> None:
+        """Interrupt a job that is about to begin, if nothing is left for it."""
+        if reason := self.over_cap(reached=True):
+            handle.abort(Cause("cap", f"its {self._owner} halted: {reason}"), resumable=True)
 
     def left(self, name: str) -> float | None:
         """Return what remains of "calls", "tokens" or "cost", or None if that has no cap."""
@@ -73,7 +83,7 @@ class Budget:
     @contextmanager
     def watch(self, handle: JobHandle) -> Iterator[None]:
         """Count what a job on this machine uses, and interrupt it when nothing is left."""
-        handle.metered = self._caps["cost"] is not None
+        handle.metered |= self._caps["cost"] is not None
         if self._cause:
             handle.abort(self._cause, resumable=True)
         self._handles.add(handle)
@@ -108,7 +118,7 @@ class Budget:
         return sum(max(0.0, self._used[name] - cap) for name, cap in self._caps.items() if cap)
 
     def _exhaust(self, kind: Literal["cap", "total"], reason: str) -> Cause:
-        self._cause = Cause(kind, f"its batch halted: {reason}")
+        self._cause = Cause(kind, f"its {self._owner} halted: {reason}")
         self._exhausted.set()
         self._halt(reason)
         return self._cause

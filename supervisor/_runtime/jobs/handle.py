@@ -1,8 +1,7 @@
 """All that batches, teams, workers and the live view may do to a running job."""
 
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
-from typing import Protocol
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 
 import attrs
 import trio
@@ -15,34 +14,16 @@ from ..._core.decision import Action
 from ..._core.diagnosis.evidence import Evidence
 from ..._core.errors import InputError
 from ..._core.outcome import Cause, Outcome
-from ..._core.result import Result
 from ..bus import Subscription
 from ..live.agent import LiveAgent
 from ..live.call import CallWatch
 from ..pending import Ask
 from ..record import Recorder
-from .check import CheckResult
 from .spec import Job
 
 TELL_SECONDS = 5.0
 
 WhilePaused = Callable[[], AbstractAsyncContextManager[object]]
-
-
-class Workspace(Protocol):
-    """A directory that was made for one job, and from which the job's work is collected."""
-
-    async def check(self) -> CheckResult | None:
-        """Return a failure if the work so far breaks a rule. This runs before the job's check."""
-
-    async def after_check(self) -> None:
-        """Called once the checks are over, before the agent can change another file."""
-
-    async def collect(self) -> Result:
-        """Save the work, once the job's processes are gone, or raise `InputError`.
-
-        This is shielded from cancellation, so it must bound itself.
-        """
 
 
 @attrs.frozen
@@ -73,23 +54,12 @@ class JobHandle:
     An app holds a `Run`, which is the public part of this.
     """
 
-    def __init__(
-        self,
-        job: Job,
-        record: Recorder,
-        *,
-        forward: Ask | None = None,
-        while_paused: WhilePaused = nullcontext,
-        workspace: Workspace | None = None,
-    ) -> None:
-        """`while_paused` is entered while the job waits for its provider."""
+    def __init__(self, job: Job, record: Recorder, forward: Ask | None = None) -> None:
         self.id = record.id
         self.job = job
         self.place = record.log.place
         self.record = record
         self.forward = forward
-        self.while_paused = while_paused
-        self.workspace = workspace
         self.outcome: Outcome | None = None
         self.scope = trio.CancelScope()
         """The scope round the job's attempts, which `abort` cancels."""

@@ -1,30 +1,42 @@
-"""The attempts of one job, from its prompt to its outcome. `JobLoop._make_attempts` is the loop."""
+"""One job, from its queue to its outcome, by the table in `_core/job_phase.py`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import TYPE_CHECKING
 
 import attrs
 import trio
 
-from ..._core import retry
+from ..._core import events, retry
 from ..._core.agent_state import Phase
-from ..._core.errors import InputError
+from ..._core.errors import BusyError, InputError
+from ..._core.job_phase import JobPhase, JobTrigger
+from ..._core.names import run_name
 from ..._core.outcome import Cause, Status
+from ..._core.result import Result
 from ..._core.text import one_line
 from ..._os.project import project_of
+from ..._os.sandbox import refused_write
 from ..._watchdog.timer import Countdown
 from ...agents import Function, Message
 from ..live.agent import Assignment, LiveAgent
 from ..providers import ProviderUse
 from ..services import Services
 from .briefing import Briefing
-from .check import CheckResult, run_check
+from .caller import Caller
+from .check import CheckResult, SetupError, run_check
 from .handle import JobHandle
 from .place import describe_launch
+from .queue import SHUT_DOWN
 from .slot import AgentSlot
-from .spec import Job, launch_for, preflight, with_fallbacks
+from .spec import Job, launch_for, name_of, preflight, with_fallbacks
 
-_SHUT_DOWN = Cause("cancelled", "the supervisor was shut down")
+if TYPE_CHECKING:
+    from .worktree import JobWorktree
+
+SAVE_WHEN_STOPPING = 4.0  # The files stay in the worktree, so the next run loses nothing.
+_NOT_SAVED = "its work could not be saved as a result"
 
 
 @attrs.frozen
@@ -53,29 +65,23 @@ class JobLoop:
     """
 
     def __init__(
-        self,
-        services: Services,
-        slot: AgentSlot,
-        handle: JobHandle,
-        why: str = "",
-        *,
-        unprompted: bool = False,
+        self, services: Services, slot: AgentSlot, handle: JobHandle, caller: Caller, why: str
     ) -> None:
-        """`why` explains a start from a checkpoint. An `unprompted` job has begun already."""
+        """`why` explains a start from a checkpoint."""
         self._services = services
         self._timer = services.watcher.timer
         self._slot = slot
         self._handle = handle
-        # A conversation stays with the agent that has its history.
-        self._job, *self._fallbacks = (
-            [handle.job] if slot.keeps_process else with_fallbacks(handle.job)
-        )
+        self._caller = caller
+        self._job = handle.job
+        self._fallbacks: list[Job] = []
+        self._worktree: JobWorktree | None = None
         self._record = handle.record
         self._briefing = Briefing(handle.job, handle.record, why)
         self._total = Countdown(self._timer, self._out_of_time)
         self._attempts_each = handle.job.attempts or services.retry.attempts
         self._allowed = self._attempts_each
-        self._unprompted = unprompted
+        self._unprompted = caller.unprompted
         self._is_retry = bool(why)
         self._project = ""
         self._dead_resumes = 0
@@ -85,22 +91,31 @@ class JobLoop:
         self._check_report = ""
         self._setback: Setback | None = None
 
-    async def run(self) -> None:
+    async def run(self, admit: Callable[[], Awaitable[None]]) -> None:
         """Whatever happens, the job ends with an outcome, and its waiters are woken."""
         handle = self._handle
-        cause: Cause | None = _SHUT_DOWN
+        cause: Cause | None = SHUT_DOWN
         interrupted = True
         try:
-            with handle.scope:
+            listening = (
+                handle.observe(self._note_refused_write) if self._is_fenced else nullcontext()
+            )
+            with handle.scope, listening:
+                await admit()
                 await self._slot.claim(handle)
+                await trio.lowlevel.checkpoint_if_cancelled()
+                self._record.advance(JobTrigger.ADMITTED)
                 await self._prepare()
+                self._record.advance(JobTrigger.PREPARED)
                 cause = await self._make_attempts()
                 interrupted = False
             if handle.scope.cancelled_caught and handle.aborted:
                 cause = handle.aborted.cause
                 interrupted = handle.aborted.resumable
-        except InputError as error:
+        except (InputError, BusyError) as error:
             cause = Cause("launch", str(error))
+            if isinstance(error, SetupError):
+                self._record.check_output = error.output
             interrupted = False
         except Exception as error:
             cause = Cause("error", f"supervision failed: {error!r}")
@@ -112,16 +127,21 @@ class JobLoop:
                 await self._conclude(cause, interrupted)
 
     async def _prepare(self) -> None:
-        job = self._job
+        asked = job = self._handle.job
         record = self._record
+        await self._slot.end_leftovers(job.agent)
+        if job.worktree:
+            job = await self._prepare_worktree(job)
+        # A conversation stays with the agent that has its history.
+        self._job, *self._fallbacks = [job] if self._slot.keeps_process else with_fallbacks(job)
+        self._briefing.hand_to(self._job)
 
         def look_at_disk() -> None:
             self._briefing.images = preflight(job)
-            self._project = project_of(launch_for(job).cwd)
+            self._project = project_of(launch_for(asked).cwd)
 
         if not self._unprompted:
             await self._services.clock.run_blocking(look_at_disk)
-        await self._slot.end_leftovers(job.agent)
         if job.agent.needs_history:
             self._briefing.history = await self._slot.history()
         # A job that had fallen back is carried on by the agent whose conversation it has.
@@ -134,14 +154,40 @@ class JobLoop:
         record.begin()
         self._total.start(record.limits.total - record.elapsed)
 
+    async def _prepare_worktree(self, job: Job) -> Job:
+        from .worktree import JobWorktree  # A job without one need not wait for this import.
+
+        record = self._record
+        place = self._handle.place
+        before = record.start
+        name = (
+            before.worktree or self._caller.worktree or run_name(place.batch, record.id, place.key)
+        )
+        say = self._caller.say or record.diagnostic
+        worktree = self._worktree = JobWorktree(self._services, job, name, say)
+        record.works_in(name, before.cwd, before.task)
+        record.set_state("working")
+        job = await worktree.prepare(takes_over=self._caller.takes_over)
+        if worktree.is_new:
+            record.advance(JobTrigger.FILES_LOST)
+            if before.cwd is None:  # It was stopped before any agent had the job.
+                self._briefing = Briefing(job, record, "")
+            self._briefing.files_are_lost()
+        if before.cwd not in (None, job.cwd):
+            # An agent keeps its conversations by directory. The hand-over note is whole anyway.
+            self._slot.conversation_id = None
+        record.works_in(name, job.cwd, job.prompt)
+        return job
+
     async def _make_attempts(self) -> Cause | None:
         """Return why the job did not succeed, or None if it did."""
         while True:
             attempt = None
-            if self._record.answer is not None:
-                # We were stopped while the check ran, so the attempt needs only that.
+            if self._record.phase is not JobPhase.ATTEMPT:
+                # The agent had answered when we were stopped, so it is not needed again for that.
                 self._record.attempt = self._record.spent + 1
-                cause = await self._check(self._record.answer)
+                self._record.set_state("working")
+                cause = await self._save_and_check()
             elif cause := self._nothing_left() or await self._wait_for_provider():
                 return cause
             else:
@@ -155,7 +201,9 @@ class JobLoop:
                 self._pause_provider(attempt.provider_use, cause)
             keep_process = cause.kind == "check" and plan.action != "fall_back"
             await self._end_attempt(cause, keep_process=keep_process)
-            if plan.spends_attempt:
+            # A job that is stopped by its surroundings has not been judged, and may go on later.
+            is_unjudged = plan.action == "give_up" and cause.kind in retry.SURROUNDINGS
+            if plan.spends_attempt and not is_unjudged:
                 self._record.spent += 1
             if plan.action == "give_up":
                 return cause
@@ -189,7 +237,7 @@ class JobLoop:
         reason = f"its provider is next tried in {seconds:.0f} s: {provider.reason}"
         self._record.decide("pause", reason)
         with self._paused(provider.reason, seconds):
-            async with self._handle.while_paused():
+            async with self._caller.while_paused():
                 with self._timer.move_on_after(limit - self._paused_for):
                     await provider.admit()
                     return None
@@ -201,8 +249,10 @@ class JobLoop:
         record = self._record
         began = self._timer.now()
         self._total.stop()
+        record.advance(JobTrigger.PROVIDER_OUT)
         with record.paused(reason, seconds):
             yield
+        record.advance(JobTrigger.PROVIDER_BACK)
         self._paused_for += self._timer.now() - began
         self._total.start(record.limits.total - record.elapsed)
 
@@ -215,8 +265,12 @@ class JobLoop:
         briefing = self._briefing
         provider_use = ProviderUse(self._services.provider(job.agent.provider))
         calls_before = record.tally.calls
+        paths = None
+        if worktree := self._worktree:
+            await worktree.hand_to_agent(is_new_process=not slot.live)
+            paths = worktree.commands(job).paths
         launch = attrs.evolve(
-            launch_for(job),
+            launch_for(job, paths),
             resume=briefing.to_resume(slot.conversation_id),
             budget=self._budget(),
             metered=self._handle.metered,
@@ -271,40 +325,51 @@ class JobLoop:
                 return Cause("empty", "the resumed conversation came back empty")
             cause = self._unmended_setback()
         if job.check or not (cause or denied):
-            cause = await self._check(turn.answer)
+            self._record.answer = turn.answer
+            self._record.advance(JobTrigger.ANSWERED)
+            cause = await self._save_and_check()
         if denied and (cause or not job.check):
             return Cause("denied", f"{denied.call} was denied, and no later call succeeded")
         return cause
 
-    async def _check(self, answer: str) -> Cause | None:
+    async def _save_and_check(self) -> Cause | None:
         """Return why the agent's work does not pass, if it does not."""
         record = self._record
-        workspace = self._handle.workspace
-        self._answer = answer
-        result = None
-        if workspace or self._job.check:
-            # This is stored first, so that a stop in the check does not throw the turn away.
-            record.answer = answer
-            record.changed()
-            await self._services.store.try_flush()
-        if workspace:
-            result = await workspace.check()
-        if result is None and self._job.check:
-            launch = attrs.evolve(launch_for(self._job), mark=self._slot.mark)
-            limits = record.limits
-            result = await run_check(
-                self._job, launch, self._timer, limits.check, memory_mb=limits.memory_mb
-            )
-        if workspace:
-            await workspace.after_check()
-        result = result or CheckResult()
+        job = self._job
+        worktree = self._worktree
+        self._answer = record.answer or ""
+        if record.phase is JobPhase.SAVING:
+            if worktree or job.check:
+                # The answer is stored first, so that a stop from here on does not throw it away.
+                await self._services.store.try_flush()
+            try:
+                if worktree:
+                    await worktree.save()
+            except InputError as error:
+                raise InputError(f"{_NOT_SAVED}: {error}") from None
+            record.advance(JobTrigger.SAVED)
+        result = CheckResult()
+        if worktree:
+            result = await worktree.check(job)
+        elif job.check:
+            launch = attrs.evolve(launch_for(job), mark=self._slot.mark)
+            result = await run_check(self._services, job, job.check, launch)
         record.check_output = result.output
         self._check_report = result.report
         # A check that could not start has judged nothing, so a later run still needs only that.
-        if result.cause is None or result.cause.kind != "launch":
-            record.answer = None
-            record.changed()
+        if result.cause and result.cause.kind != "launch":
+            record.advance(JobTrigger.CHECK_FAILED)
         return result.cause
+
+    @property
+    def _is_fenced(self) -> bool:
+        agent = self._handle.job.agent
+        return any(getattr(each, "sandbox", False) for each in (agent, *agent.fallback))
+
+    def _note_refused_write(self, event: events.Event) -> None:
+        """A program says only that the file system is read-only, which hides the cause."""
+        if isinstance(event, events.CallEnded) and (refusal := refused_write(event.record.result)):
+            self._record.refused(refusal)
 
     def _was_fruitless(self, attempt: Attempt | None) -> bool:
         if attempt is None:
@@ -420,10 +485,13 @@ class JobLoop:
         handle = self._handle
         record = self._record
         agent = handle.agent
-        is_unchecked = self._job.check or handle.workspace
+        is_unchecked = self._job.check or self._worktree
         was_only_lingering = handle.has_answered and record.attempt_is_open and not is_unchecked
         if cause and cause.kind == "total" and was_only_lingering:
             cause = None
+            if record.phase is JobPhase.ATTEMPT:
+                record.advance(JobTrigger.ANSWERED)
+                record.advance(JobTrigger.SAVED)
         status = _status(cause, interrupted)
         answered = status in ("succeeded", "blocked")
         keep_process = self._slot.keeps_process and answered and not (agent and agent.failure)
@@ -435,16 +503,11 @@ class JobLoop:
         ended = agent.left_running if agent else ()
         for description in ended:
             record.decide("end_background", f"the job was over, and this still ran: {description}")
-        result = None
-        try:
-            result = await handle.workspace.collect() if handle.workspace else None
-        except Exception as error:
-            record.diagnostic(f"its work could not be saved as a result: {error}")
-            # A success must mean that the work was recorded. A later run can try that again.
-            if cause is None:
-                record.answer = self._answer
-                cause = Cause("launch", f"its work could not be saved as a result: {error}")
-                status = "failed"
+        is_to_go_on = interrupted or (cause is not None and cause.kind in retry.SURROUNDINGS)
+        result = await self._conclude_worktree(is_stopping=interrupted, is_over=not is_to_go_on)
+        if self._is_fenced and agent and (refusal := refused_write(agent.session.last_words)):
+            record.refused(refusal)
+            cause = cause and attrs.evolve(cause, message=f"{refusal}: {cause.message}")
         if cause:
             cause = self._final_cause(cause, agent)
             if status == "failed":
@@ -453,7 +516,8 @@ class JobLoop:
             await record.take_checkpoint()
 
         answer = ""
-        if answered or (cause and cause.kind == "check") or record.answer is not None:
+        is_unjudged = record.phase in (JobPhase.SAVING, JobPhase.CHECKING)
+        if answered or is_unjudged or (cause and cause.kind == "check"):
             answer = agent.turn.answer if agent else self._answer
         returncode = agent.session.returncode if agent else None
         outcome = record.finish(status, cause, answer, returncode, ended, result)
@@ -461,6 +525,26 @@ class JobLoop:
         await self._services.store.try_flush()
         self._slot.release(handle)
         handle.announce(outcome)
+        # An answer may be large, and what refers to itself is freed only when Python gets to it.
+        del self._total
+        if agent and agent.closed.is_set():
+            agent.turn.answer = ""
+
+    async def _conclude_worktree(self, *, is_stopping: bool, is_over: bool) -> Result | None:
+        """A success has saved its result already, so nothing here can take that away."""
+        worktree = self._worktree
+        if worktree is None:
+            return None
+        # Saving has just failed or been cut short, and the job's next run begins with it.
+        may_save = self._record.phase is not JobPhase.SAVING
+        try:
+            with trio.move_on_after(SAVE_WHEN_STOPPING if is_stopping else math.inf):
+                await worktree.conclude(may_save=may_save, is_over=is_over)
+        except Exception as error:
+            self._record.decide("warn", f"its worktree was left as it was: {error}")
+        finally:
+            worktree.release()
+        return worktree.result
 
     def _final_cause(self, cause: Cause, agent: LiveAgent | None) -> Cause:
         message = one_line(self._services.store.secrets.mask(cause.message), 2000)
@@ -470,7 +554,7 @@ class JobLoop:
 
 
 def _name(job: Job) -> str:
-    return job.agent.name or job.agent.kind
+    return name_of(job.agent)
 
 
 def _status(cause: Cause | None, interrupted: bool) -> Status:

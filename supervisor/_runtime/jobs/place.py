@@ -1,26 +1,12 @@
-"""Run a job's other programs, such as its setup and its check, wherever its agent runs."""
-
-from collections.abc import Sequence
+"""Where a job's agent runs: here, in a sandbox, or on another host."""
 
 import attrs
 
 from ..._core.errors import InputError
 from ..._core.launch_record import LaunchRecord
-from ..._os.child import Child
-from ..._os.place import Place
 from ...agents import Agent, Launch, ProcessAgent, Session
 from ...agents._process import ChildSession
 from ...agents._process import host_of as host_of
-from .spec import Job
-
-
-def child_for(job: Job, argv: Sequence[str], *, cwd: str, mark: str | None = None) -> Child:
-    """Return a child in the job's sandbox or on its host. It gets the job's own variables."""
-    place = Place()
-    if isinstance(job.agent, ProcessAgent):
-        place = job.agent.place
-    place = attrs.evolve(place, scrub_env=place.scrub_env or job.scrub_env)
-    return place.child(argv, env=place.environment(job.env), cwd=cwd, mark=mark)
 
 
 def describe_launch(agent: Agent, launch: Launch, session: Session) -> LaunchRecord:

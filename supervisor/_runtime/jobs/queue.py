@@ -1,111 +1,131 @@
-"""Hold back the jobs that an app starts, until their turn has come."""
+"""Hold back single jobs until their turn has come."""
 
-from collections import OrderedDict
 from contextlib import suppress
 
+import attrs
 import trio
 
 from ..._core.errors import BusyError, InputError, StoreError
-from ..._core.outcome import Cause, Status
-from ..._store import history
+from ..._core.outcome import Cause, Outcome
+from ..._store import history, job_rows
 from ..._store.engine.store import Store
-from ..services import Services
+from ..._store.job_rows import JobRow
 from .handle import JobHandle
-from .slot import AgentSlot
+from .scheduler import Scheduler
+from .spec import building_on
 
 SHUT_DOWN = Cause("cancelled", "the supervisor was shut down")
 POLL_SECONDS = 1.0
 
 
-class AlreadyRunningError(BusyError, InputError):
-    """A job with this id is running. Programs may catch this as either of its bases."""
+def already_running(id: str) -> BusyError:
+    return BusyError(f"the job {id} is already running")
 
-    def __init__(self, id: str) -> None:
-        super().__init__(f"the job {id} is already running")
+
+@attrs.frozen
+class _Queued:
+    handle: JobHandle
+    after: dict[str, JobHandle | None]
+    """The jobs that it comes after, with their handles if they were ours when it was started."""
+    turn: trio.Event = attrs.Factory(trio.Event)
+    """Set when the scheduler has admitted the job, or has found that it never will."""
 
 
 class JobQueue:
-    """Admits jobs in the order in which they became ready, up to a limit. The `Runner` owns it.
+    """Gives single jobs to a `Scheduler`, by their keys. The `Runner` owns it.
 
-    A job is ready once those that it comes after have succeeded. Batches and conversations have
-    limits of their own, and do not come through here.
+    Such a job has a task from the start, and may come after one that only the store knows of.
     """
 
     def __init__(self, store: Store, limit: float) -> None:
         self._store = store
-        self._limit = limit
+        self.scheduler = Scheduler(self._hold_slot, slots=limit, on_skip=self._skip)
         self._by_id: dict[str, JobHandle] = {}
-        self._comes_after: dict[JobHandle, dict[str, JobHandle | None]] = {}
-        self._in_line: OrderedDict[JobHandle, trio.Event] = OrderedDict()
-        self._admitted: set[JobHandle] = set()
+        self._queued: dict[str, _Queued] = {}
 
     def __contains__(self, id: str) -> bool:
         return id in self._by_id
 
     def add(self, handle: JobHandle) -> None:
         """A job takes its place now, since Trio runs new tasks in no particular order."""
-        if after := handle.job.after:
-            # Only a job that was started earlier can be waited for, so there can be no cycle.
-            self._comes_after[handle] = {id: self._by_id.get(id) for id in after}
-        else:
-            self._line_up(handle)
+        key = handle.place.key
+        # Only a job that was started earlier can be waited for, so there can be no cycle.
+        after = {id: self._by_id.get(id) for id in handle.job.after}
         self._by_id[handle.id] = handle
+        self._queued[key] = _Queued(handle, after)
+        self.scheduler.add(key, [o.place.key if o else _in_store(key) for o in after.values()])
 
     def remove(self, handle: JobHandle) -> None:
+        """Call this once the job has its outcome."""
+        key = handle.place.key
         del self._by_id[handle.id]
-        self._comes_after.pop(handle, None)
-        self._in_line.pop(handle, None)
-        self._admitted.discard(handle)
-        self._admit()
+        queued = self._queued.pop(key)
+        if self.scheduler.state(key) in ("waiting", "ready"):
+            self.scheduler.settle(key, False)
+        self.scheduler.forget(key)
+        if None in queued.after.values():
+            self.scheduler.forget(_in_store(key))
 
     def close(self) -> None:
         """End the jobs that have not begun as interrupted, so that they can be resumed."""
-        self._limit = 0
-        for handle in self._by_id.values():
-            if handle not in self._admitted:
-                handle.abort(SHUT_DOWN, resumable=True)
+        for key in self.scheduler.take_ready():
+            self._queued[key].turn.set()
+        self.scheduler.halt()
+        for queued in self._queued.values():
+            if not queued.turn.is_set():
+                queued.handle.abort(SHUT_DOWN, resumable=True)
 
     async def wait_for_turn(self, handle: JobHandle, *, check_id: bool) -> None:
-        """Return when the job may begin. If it never may, abort it or raise `InputError`."""
+        """Return when the job may begin. If it never may, abort it or raise."""
+        key = handle.place.key
+        queued = self._queued[key]
         if check_id:
             with suppress(StoreError):  # A failing store must not keep a job from running.
                 await self._refuse_if_running_elsewhere(handle)
-        if earlier := self._comes_after.pop(handle, None):
-            for id, other in earlier.items():
-                await self._wait_for_success(handle, id, other)
-            self._line_up(handle)
-        if handle in self._in_line:
-            await self._in_line[handle].wait()
+        earlier = {}
+        for id in (id for id, other in queued.after.items() if other is None):
+            earlier[id] = await self._wait_in_store(handle, id)
+            await self._stop_unless_succeeded(handle, earlier[id])
+        if earlier:
+            self.scheduler.settle(_in_store(key), True)
+        await queued.turn.wait()
+        ours = [other for other in queued.after.values() if other]
+        # If the scheduler has skipped the job, one of these has failed and others may still run.
+        for other in sorted(ours, key=lambda other: not self._has_failed(other)):
+            earlier[other.id] = await other.wait()
+            await self._stop_unless_succeeded(handle, earlier[other.id])
+        handle.job = building_on(handle.job, {id: earlier[id].result for id in queued.after})
 
-    def _line_up(self, handle: JobHandle) -> None:
-        self._in_line[handle] = trio.Event()
-        self._admit()
+    async def _hold_slot(self, key: str) -> bool:
+        if (queued := self._queued.get(key)) is None:
+            return False  # It was cancelled just as its turn came.
+        queued.turn.set()
+        return (await queued.handle.wait()).status == "succeeded"
 
-    def _admit(self) -> None:
-        while self._in_line and len(self._admitted) < self._limit:
-            handle, admitted = self._in_line.popitem(last=False)
-            self._admitted.add(handle)
-            admitted.set()
+    def _skip(self, key: str, because: str) -> None:
+        if queued := self._queued.get(key):
+            queued.turn.set()
 
-    async def _wait_for_success(self, handle: JobHandle, id: str, other: JobHandle | None) -> None:
-        if other is not None:
-            status = (await other.wait()).status
-        else:
-            status = await self._wait_in_store(handle, id)
-        if status == "succeeded":
+    def _has_failed(self, handle: JobHandle) -> bool:
+        if handle.outcome:
+            return handle.outcome.status != "succeeded"
+        return self.scheduler.state(handle.place.key) == "skipped"
+
+    async def _stop_unless_succeeded(self, handle: JobHandle, other: Outcome) -> None:
+        if other.status == "succeeded":
             return
-        if status in history.UNFINISHED:
-            cause = Cause("cancelled", f"it comes after {id}, which was interrupted")
+        if other.status in job_rows.UNFINISHED:
+            cause = Cause("cancelled", f"it comes after {other.id}, which was interrupted")
             handle.abort(cause, resumable=True)
         else:
-            handle.abort(Cause("dependency", f"it comes after {id}, which did not succeed"))
+            handle.abort(Cause("dependency", f"it comes after {other.id}, which did not succeed"))
         await trio.sleep_forever()  # The abort has cancelled this.
 
-    async def _wait_in_store(self, handle: JobHandle, id: str) -> Status:
+    async def _wait_in_store(self, handle: JobHandle, id: str) -> Outcome:
         """Return how a job ended that was not ours when `handle` was started."""
         while rows := await self._runs_of(id, limit=1):
             if rows[0].state is None:
-                return rows[0].outcome.status
+                return rows[0].outcome
             # Another supervisor may have it. Waiting only for older jobs rules out a cycle.
             ours = await self._runs_of(handle.id, limit=1)
             if not ours or ours[0].created <= rows[0].created:
@@ -121,41 +141,16 @@ class JobQueue:
             if row.state is not None:
                 # This run must not hide the real one from `Supervisor.job`.
                 history.replace(self._store, handle.place.key)
-                raise AlreadyRunningError(handle.id)
+                raise already_running(handle.id)
 
-    async def _runs_of(self, id: str, limit: int | None = None) -> list[history.JobRow]:
+    async def _runs_of(self, id: str, limit: int | None = None) -> list[JobRow]:
         return await self._store.read(
-            lambda db: list(history.select_jobs(db, id=id, single=True, limit=limit, answers=False))
+            lambda db: list(
+                job_rows.select_jobs(db, id=id, single=True, limit=limit, answers=False)
+            )
         )
 
 
-class QueuedSlot(AgentSlot):
-    """The slot of a job that must wait for its turn in the `JobQueue`."""
-
-    def __init__(
-        self,
-        services: Services,
-        nursery: trio.Nursery,
-        key: str,
-        *,
-        conversation_id: str | None,
-        may_have_leftovers: bool,
-        queue: JobQueue,
-        check_id: bool,
-    ) -> None:
-        """`check_id` says that the app chose the id, so that another supervisor may have it."""
-        super().__init__(
-            services,
-            nursery,
-            key,
-            conversation_id=conversation_id,
-            may_have_leftovers=may_have_leftovers,
-        )
-        self._queue = queue
-        self._check_id = check_id
-
-    async def claim(self, handle: JobHandle) -> None:
-        await self._queue.wait_for_turn(handle, check_id=self._check_id)
-
-    def release(self, handle: JobHandle) -> None:
-        self._queue.remove(handle)
+def _in_store(key: str) -> str:
+    """Name the item that stands for all the jobs of the store which one job comes after."""
+    return f"before {key}"

@@ -1,47 +1,55 @@
-"""Start jobs. Single jobs, batches, conversations, teams and workers all come through here."""
+"""The only two ways in: `Runner.start` for a new job, and `Runner.resume` for a stored one."""
 
 import math
 import os
 import random
 import sys
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from sqlite3 import Connection
 
 import attrs
 import trio
 
 from ..._core.checkpoint import Checkpoint
-from ..._store.log import JobPlace
-from ..pending import Ask
+from ..._core.errors import InputError
+from ..._core.settings import Caps
+from ..._store import history, job_rows, queries
+from ..._store.job_rows import JobRow
+from ..._store.log import JobLog, JobPlace
 from ..record import Recorder
 from ..services import Services
-from .handle import JobHandle, WhilePaused, Workspace
+from .budget import Budget
+from .caller import Caller
+from .handle import JobHandle
 from .loop import JobLoop
-from .queue import SHUT_DOWN, AlreadyRunningError, JobQueue, QueuedSlot
+from .queue import SHUT_DOWN, JobQueue, already_running
 from .slot import AgentSlot
-from .spec import Job, limits_for, with_fallbacks
-from .stored import spec_of
+from .spec import Job, limits_for, name_of, secrets_of
+from .stored import Supplied, read_job, to_stored
 
 RESTARTED = "It was stopped while you worked, and has been started again."
-
-
-class ClosedError(trio.ClosedResourceError, RuntimeError):
-    """The supervisor takes no more jobs. Programs may catch this as either of its bases."""
+RETRIED = "Your last attempt did not succeed, and a person has asked for another."
+SINGLE = Caller()
+NOTHING = Supplied()
 
 
 class Runner:
     """Gives each job a task in the supervisor's nursery. The `Supervisor` owns it."""
 
     def __init__(
-        self, services: Services, nursery: trio.Nursery, concurrency: int | None = None
+        self,
+        services: Services,
+        nursery: trio.Nursery,
+        concurrency: int | None = None,
+        caps: Caps | None = None,
     ) -> None:
         self.services = services
         self.running: dict[str, JobHandle] = {}
         """The jobs that have not finished, by their key in the store."""
         self.closing = trio.Event()
         """Set when a shutdown begins, after which no more jobs are taken."""
-        self._queue = JobQueue(services.store, concurrency or math.inf)
+        self.queue = JobQueue(services.store, concurrency or math.inf)
+        self.budget = Budget(caps, services.watcher.timer, "supervisor") if caps else None
         self._nursery = nursery
         self._ids = random.Random(services.seed)
 
@@ -49,104 +57,176 @@ class Runner:
         self,
         job: Job,
         *,
-        checkpoint: Checkpoint | None = None,
         place: JobPlace | None = None,
+        caller: Caller = SINGLE,
+        checkpoint: Checkpoint | None = None,
         why: str = RESTARTED,
-        while_paused: WhilePaused = nullcontext,
-        workspace: Workspace | None = None,
-        queued: bool = False,
     ) -> JobHandle:
-        """Start a job in a slot of its own.
+        """Start a job in a new row. A `checkpoint` has the work that was done on it elsewhere.
 
-        With a `place`, the `checkpoint` is taken to have come from the rows that are stored there.
-        `why` tells the agent why it starts from a checkpoint. A `queued` job waits for those that
-        it comes `after` and for a free place, and is refused if its id is running.
+        Raises `BusyError` if its id is running, and `trio.ClosedResourceError` after a shutdown.
         """
-        handle = self.prepare(
-            job, place or JobPlace(), checkpoint, while_paused=while_paused, workspace=workspace
+        has_chosen_id = bool(job.id or checkpoint)
+        handle = self._run(
+            job, place or JobPlace(), caller, checkpoint, why, check_id=has_chosen_id
         )
-        make_slot: Callable[..., AgentSlot] = AgentSlot
-        if queued:
-            if handle.id in self._queue:
-                raise AlreadyRunningError(handle.id)
-            is_new_row_of_a_chosen_id = bool(job.id or checkpoint) and not place
-            make_slot = partial(QueuedSlot, queue=self._queue, check_id=is_new_row_of_a_chosen_id)
-
-        async def work() -> None:
-            async with trio.open_nursery() as nursery:
-                slot = make_slot(
-                    self.services,
-                    nursery,
-                    handle.place.key,
-                    conversation_id=(checkpoint and checkpoint.conversation_id) or job.resume,
-                    may_have_leftovers=bool(checkpoint and place),
-                )
-                await JobLoop(self.services, slot, handle, why if checkpoint else "").run()
-
-        self.spawn(handle, work)
-        if queued:
-            self._queue.add(handle)
-        if checkpoint and not place:
+        if checkpoint:
             handle.record.import_history(checkpoint)
         return handle
 
-    def prepare(
+    async def resume(
+        self,
+        key: str,
+        job: Job | Supplied = NOTHING,
+        *,
+        caller: Caller = SINGLE,
+        is_retry: bool = False,
+    ) -> JobHandle:
+        """Carry on the job of a row, in the phase where it stopped, or raise `InputError`.
+
+        The job is read from the row, unless the caller has it as it is to run now. With
+        `is_retry` it may have failed, and gets its attempts and its time again.
+        """
+        self.check_open()
+        store = self.services.store
+
+        def take(db: Connection) -> tuple[JobRow, Job, Checkpoint | None]:
+            row = job_rows.by_key(db, key)
+            if not caller.has_admitted:
+                _check_resumable(db, row, is_retry=is_retry)
+            whole = job if isinstance(job, Job) else read_job(db, row, store.secrets, job)
+            if not caller.has_admitted:
+                history.claim_job(db, key, store.owner)
+            return row, whole, queries.checkpoint(db, key)
+
+        # Of two processes that resume one job, the transaction lets only one have it.
+        row, whole, checkpoint = await (store.read if caller.has_admitted else store.transact)(take)
+        why = RETRIED if is_retry else ""
+        if checkpoint:
+            has_new_agent = isinstance(job, Supplied) and job.agent is not None
+            whole, checkpoint = self._carried_on(whole, checkpoint, has_new_agent=has_new_agent)
+            if is_retry:  # What it has spent still counts against its caps.
+                checkpoint = attrs.evolve(checkpoint, attempts=0, elapsed=0.0)
+            elif not row.batch or _has_begun(checkpoint):
+                why = RESTARTED
+        try:
+            handle = self._run(
+                attrs.evolve(whole, id=row.id), row.place, caller, checkpoint, why, is_old=True
+            )
+        except Exception:  # It may have been shut down meanwhile, and the row must not stay ours.
+            if not caller.has_admitted:
+                JobLog(store, row.place).finish(row.outcome)
+            raise
+        if checkpoint or not row.batch:
+            handle.record.number_after(row.resumes + 1)
+        return handle
+
+    def _carried_on(
+        self, job: Job, checkpoint: Checkpoint, *, has_new_agent: bool
+    ) -> tuple[Job, Checkpoint]:
+        agents = (job.agent, *job.agent.fallback)
+        # Each agent has attempts of its own, and a job that is carried on always has one left.
+        allowed = (job.attempts or self.services.retry.attempts) * len(agents)
+        checkpoint = attrs.evolve(checkpoint, attempts=min(checkpoint.attempts, allowed - 1))
+        if has_new_agent and checkpoint.agent not in [*map(name_of, agents)]:
+            # A model, arguments and a conversation mean something only to the agent that had them.
+            job = attrs.evolve(job, model=None, args=(), resume=None)
+            checkpoint = attrs.evolve(checkpoint, conversation_id=None)
+        if not job.worktree and job.cwd not in (None, checkpoint.cwd) and checkpoint.cwd:
+            # An agent keeps its conversations by directory. The hand-over note is whole anyway.
+            checkpoint = attrs.evolve(checkpoint, conversation_id=None)
+        return job, checkpoint
+
+    def handle_for(
+        self, job: Job, place: JobPlace, caller: Caller, checkpoint: Checkpoint | None = None
+    ) -> JobHandle:
+        """Give a job its id, its directory and its record. This starts and stores nothing."""
+        self.check_open()
+        start = checkpoint or Checkpoint("", "")
+        id = job.id or start.job or self._new_id()
+        # This is fixed now, since the app may change its directory before the job's next attempt.
+        cwd = job.cwd or (None if job.worktree else start.cwd) or os.getcwd()
+        job = attrs.evolve(job, id=id, cwd=cwd)
+        start = attrs.evolve(start, job=id, task=job.prompt, cwd=start.cwd if job.worktree else cwd)
+        for variables in secrets_of(job):
+            self.services.store.secrets.add(variables)
+        limits = limits_for(job, self.services.limits)
+        return JobHandle(
+            job, Recorder(self.services, place, limits, start, job.trial_of), caller.forward
+        )
+
+    def _run(
         self,
         job: Job,
         place: JobPlace,
-        checkpoint: Checkpoint | None = None,
+        caller: Caller,
+        checkpoint: Checkpoint | None,
+        why: str,
         *,
-        forward: Ask | None = None,
-        while_paused: WhilePaused = nullcontext,
-        workspace: Workspace | None = None,
+        check_id: bool = False,
+        is_old: bool = False,
     ) -> JobHandle:
-        """Give a job its id, its directory and its record, without starting it."""
-        self.check_open()
-        id = job.id or (checkpoint and checkpoint.job) or self._new_id()
-        # This is fixed now, since the app may change its directory before the job's next attempt.
-        cwd = job.cwd or (checkpoint and checkpoint.cwd) or os.getcwd()
-        job = attrs.evolve(job, id=id, cwd=cwd)
-        start = attrs.evolve(checkpoint or Checkpoint("", ""), job=id, task=job.prompt, cwd=cwd)
-        for variables in (job.env, *(each.agent.secrets for each in with_fallbacks(job))):
-            self.services.store.secrets.add(variables)
-        record = Recorder(self.services, place, limits_for(job, self.services.limits), start)
-        return JobHandle(
-            job, record, forward=forward, while_paused=while_paused, workspace=workspace
-        )
-
-    def spawn(self, handle: JobHandle, work: Callable[[], Awaitable[None]]) -> None:
-        """Run a prepared job, or raise `trio.ClosedResourceError` if the supervisor has closed."""
-        self.check_open()
+        handle = self.handle_for(job, place, caller, checkpoint)
         job = handle.job
-        place = handle.place
         key = place.key
+        is_queued = not caller.has_admitted
+        if is_queued and handle.id in self.queue:
+            raise already_running(handle.id)
 
-        async def tracked() -> None:
-            try:
-                with self._telemetry(handle):
-                    await work()
-            finally:
-                if self.running.get(key) is handle:
-                    del self.running[key]
-                self._end_events_if_shut_down()
+        async def admit() -> None:
+            if is_queued:
+                await self.queue.wait_for_turn(handle, check_id=check_id)
+            if self.budget:
+                self.budget.refuse_if_spent(handle)
+
+        def let_go() -> None:
+            if is_queued:
+                self.queue.remove(handle)
+            if self.running.get(key) is handle:
+                del self.running[key]
+
+        async def work() -> None:
+            with ExitStack() as stack:
+                stack.callback(self._end_events_if_shut_down)
+                stack.enter_context(self._telemetry(handle))
+                if self.budget:
+                    stack.enter_context(self.budget.watch(handle))
+                async with trio.open_nursery() as nursery:
+                    slot = caller.slot or AgentSlot(
+                        self.services,
+                        nursery,
+                        key,
+                        conversation_id=(checkpoint and checkpoint.conversation_id) or job.resume,
+                        may_have_leftovers=bool(checkpoint and is_old),
+                    )
+                    loop = JobLoop(self.services, slot, handle, caller, why if checkpoint else "")
+                    try:
+                        await loop.run(admit)
+                    finally:
+                        let_go()
 
         try:
-            self._nursery.start_soon(tracked, name=f"supervisor job {handle.id}")
+            self._nursery.start_soon(work, name=f"supervisor job {handle.id}")
         except RuntimeError:
-            raise ClosedError("this supervisor's block has ended") from None
+            raise trio.ClosedResourceError("this supervisor's block has ended") from None
         self.running[key] = handle
-        # A batch and a conversation have their own ways to go on.
-        spec = None if place.batch or place.conversation else spec_of(job)
+        if is_queued:
+            self.queue.add(handle)
+        # A conversation's own row has the settings of all its turns.
+        spec = None if place.conversation else to_stored(job)
         handle.record.log.open(handle.id, job.prompt, job.agent.kind, labels=job.labels, spec=spec)
+        return handle
 
     def check_open(self) -> None:
         if self.closing.is_set() or self.services.bus.ended:
-            raise ClosedError("this supervisor has been shut down, or its block has ended")
+            raise trio.ClosedResourceError(
+                "this supervisor has been shut down, or its block has ended"
+            )
 
     async def shutdown(self, grace: float) -> None:
         """Take no more jobs, and after `grace` seconds interrupt those that have not finished."""
         self.closing.set()
-        self._queue.close()
+        self.queue.close()
         handles = list(self.running.values())
         try:
             with self.services.watcher.timer.move_on_after(grace):
@@ -175,7 +255,7 @@ class Runner:
         job = handle.job
         subject = Subject(
             id=handle.id,
-            agent=job.agent.name or job.agent.kind,
+            agent=name_of(job.agent),
             kind=job.agent.kind,
             model=job.model or job.agent.model,
             labels=job.labels,
@@ -189,5 +269,23 @@ class Runner:
         while True:
             id = f"job-{self._ids.getrandbits(32):08x}"
             # With a fixed seed, a job that was resumed can have the id that comes next.
-            if id not in self._queue:
+            if id not in self.queue:
                 return id
+
+
+def _check_resumable(db: Connection, row: JobRow, *, is_retry: bool) -> None:
+    others = job_rows.select_jobs(db, id=row.id, single=True, may_be="", answers=False)
+    if row.state or any(other.state for other in others):
+        raise already_running(row.id)
+    if row.batch is not None:
+        raise InputError(f"the job {row.id} is part of the batch {row.batch}, so run that again")
+    if (name := row.place.conversation) is not None:
+        raise InputError(f"the job {row.id} is a turn of {name}, so send a new message")
+    if not (row.may_go_on or (is_retry and row.standing != "succeeded")):
+        raise InputError(f"the job {row.id} was not interrupted: its status is {row.standing}")
+
+
+def _has_begun(checkpoint: Checkpoint) -> bool:
+    if checkpoint.state is not None:
+        return True
+    return bool(checkpoint.conversation_id or checkpoint.text or checkpoint.tally.calls)

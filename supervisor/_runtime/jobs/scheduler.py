@@ -28,13 +28,13 @@ class _Item:
 
 
 class Scheduler:
-    """A queue of items that are known by their ids. A batch or a team owns it."""
+    """A queue of items that are known by their ids. A supervisor, a batch or a team owns it."""
 
     def __init__(
         self,
         work: Callable[[str], Awaitable[bool]],
         *,
-        slots: int,
+        slots: float,
         stagger: float = 0.0,
         admit: Callable[[], Awaitable[object]] | None = None,
         on_skip: Callable[[str, str], object] = lambda id, because: None,
@@ -104,6 +104,18 @@ class Scheduler:
                 candidates.extend(other for other in item.dependents if other.state == "skipped")
         return queued
 
+    def forget(self, id: str) -> None:
+        """Let go of an item that has ended, and that no later one will name."""
+        self._items.pop(id).after = ()
+
+    def take_ready(self) -> list[str]:
+        """Give a slot to each item that `run` is about to start, for the caller to run instead."""
+        taken = []
+        while item := self._next():
+            self._give_slot(item)
+            taken.append(item.id)
+        return taken
+
     def halt(self) -> None:
         """Start nothing more. `run` returns once what has begun is over."""
         self.halted = True
@@ -146,13 +158,16 @@ class Scheduler:
                 await self._admit()
         await trio.lowlevel.checkpoint_if_cancelled()
         if (item := self._next()) and not self._admitting.cancelled_caught:
-            self._queues[item.lane].popleft()
-            item.state = "running"
-            self._latest = item
-            self._begun[item.lane] += 1
-            self._holders.add(item.id)
+            self._give_slot(item)
             self._next_start = trio.current_time() + self._stagger * self._random.uniform(0.5, 1.5)
             nursery.start_soon(self._run_one, item, name=f"scheduled {item.id}")
+
+    def _give_slot(self, item: _Item) -> None:
+        self._queues[item.lane].popleft()
+        item.state = "running"
+        self._latest = item
+        self._begun[item.lane] += 1
+        self._holders.add(item.id)
 
     async def _run_one(self, item: _Item) -> None:
         try:

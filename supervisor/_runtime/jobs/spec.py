@@ -1,17 +1,21 @@
-"""What to do, and where."""
+"""A job: all that it takes to run it, and to run it again."""
 
 import base64
 import os
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import attrs
 
 from ..._core.errors import InputError, check_type
+from ..._core.result import Result
 from ..._core.settings import Limits, positive
 from ...agents import Agent, ClaudeCode, Context, Function, Image, Launch
+from ...agents._interface import WorktreePaths
 from ...agents._process import host_of, in_place_of
 
 Path = str | os.PathLike[str]
+Command = str | Sequence[str]
 AgentLike = Agent | Callable[[Context], Awaitable[object]]
 
 MAX_IMAGE = 20 << 20
@@ -40,8 +44,56 @@ def _path(path: Path | None) -> str | None:
     return None if path is None else os.path.abspath(os.path.expanduser(path))
 
 
+def is_command(value: object) -> bool:
+    words = value if isinstance(value, list | tuple) else [value]
+    usable = all(isinstance(word, str) and "\0" not in word for word in words)
+    return usable and bool(words) and bool(str(words[0]).strip())
+
+
+def a_command(_: object, field: "attrs.Attribute[Any]", value: object) -> None:
+    if value is not None and not is_command(value):
+        raise InputError(f"{field.name} must be a shell command or a list of strings")
+
+
+def a_ref(_: object, field: "attrs.Attribute[Any]", value: object) -> None:
+    if value is not None and not (isinstance(value, str) and value.strip() and value.isprintable()):
+        raise InputError(f"{field.name} must name a commit, such as origin/main, not {value!r:.60}")
+
+
+def as_globs(value: str | Iterable[str]) -> tuple[str, ...]:
+    # One glob on its own would otherwise be taken for a list of its characters.
+    globs = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(glob, str) and glob.strip() and "\0" not in glob for glob in globs):
+        raise InputError('protect must be a list of globs, such as ["tests/*"]')
+    return globs
+
+
+@attrs.frozen(kw_only=True)
+class Worktree:
+    """How a job's own repository is made, and what its work is held to."""
+
+    base: str | None = attrs.field(default=None, validator=a_ref)
+    """The commit to start from, by any name that git knows. By default that is HEAD."""
+    setup: Command | None = attrs.field(default=None, validator=a_command, hash=False)
+    """A command that is run at its root, before the agent. What that writes is not work."""
+    protect: tuple[str, ...] = attrs.field(default=(), converter=as_globs)
+    """Globs for the files that the job must not change."""
+    check: Command | None = attrs.field(default=None, validator=a_command, hash=False)
+    """A check of the whole, which is run at its root before the job's own."""
+    builds_on: Mapping[str, Result] = attrs.field(factory=dict, hash=False, repr=False)
+    """Results to apply to the base, by their jobs' ids. Those of the job's `after` are added."""
+
+
+def _worktree(value: Worktree | bool | None) -> Worktree | None:
+    if not isinstance(value, Worktree | bool | None):
+        raise InputError(f"worktree must be True, False or a Worktree, not {value!r:.60}")
+    return Worktree() if value is True else value or None
+
+
 @attrs.frozen(kw_only=True)
 class Job:
+    """A task, the agent that is to do it, and all else that it takes to run it again."""
+
     prompt: str = attrs.field(kw_only=False)
     agent: Agent = attrs.field(default=ClaudeCode(), converter=as_agent)
     id: str | None = None
@@ -61,15 +113,20 @@ class Job:
     check: str | Sequence[str] | None = attrs.field(default=None, hash=False)
     """A shell command or an argument list. Its exit status decides whether the job succeeded."""
     after: tuple[str, ...] = attrs.field(default=(), converter=_strings)
-    """In a batch: the ids of the jobs that must succeed first."""
+    """The ids of the jobs that must succeed first."""
     labels: Mapping[str, str] = attrs.field(factory=dict, hash=False)
     """An app's own names and values, by which it can find the job in the store."""
+    worktree: Worktree | None = attrs.field(default=None, converter=_worktree)
+    """With True or a `Worktree`, the job works in a repository of its own, and leaves a result."""
+    trial_of: str | None = None
+    """The task, if this is one of several tries at it. Those are compared, and one is merged."""
 
     def __attrs_post_init__(self) -> None:
         check_type("prompt", self.prompt, str)
         if not self.prompt.strip():
             raise InputError("the prompt is empty")
         limits_for(self, Limits())
+        check_type("trial_of", self.trial_of, str, optional=True)
         check_type("labels", self.labels, Mapping)
         for text in (*self.labels, *self.labels.values()):
             check_type("each label's name and value", text, str)
@@ -93,7 +150,27 @@ def with_fallbacks(job: Job) -> list[Job]:
     return [job, *others]
 
 
-def launch_for(job: Job) -> Launch:
+def name_of(agent: Agent) -> str:
+    return agent.name or agent.kind
+
+
+def building_on(job: Job, results: Mapping[str, Result | None]) -> Job:
+    """Return the job with the results of those that it comes after, if it has a worktree."""
+    if job.worktree is None or not any(results.values()):
+        return job
+    given = {id: attrs.evolve(result, files=()) for id, result in results.items() if result}
+    worktree = attrs.evolve(job.worktree, builds_on={**job.worktree.builds_on, **given})
+    return attrs.evolve(job, worktree=worktree)
+
+
+def secrets_of(job: Job) -> Iterator[Mapping[str, str]]:
+    """Yield the variables of the job and of its agents, any of which may hold a secret."""
+    yield job.env
+    for agent in (job.agent, *job.agent.fallback):
+        yield agent.secrets
+
+
+def launch_for(job: Job, worktree: WorktreePaths | None = None) -> Launch:
     return Launch(
         cwd=job.cwd or os.getcwd(),
         env=job.env,
@@ -101,6 +178,7 @@ def launch_for(job: Job) -> Launch:
         model=job.model or job.agent.model,
         args=job.args,
         resume=job.resume,
+        worktree=worktree,
     )
 
 

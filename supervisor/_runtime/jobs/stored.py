@@ -1,199 +1,169 @@
-"""Find an app's jobs in the store, and keep and restore what it takes to resume one."""
+"""A job's one stored form, which serves its row, a conversation and a Temporal order alike.
 
+There is one rule for secrets. Of a secret variable only the name is stored, and whoever carries the
+job on must supply its value again. Any other text is sealed by the store as it is written.
+"""
+
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from sqlite3 import Connection
-from typing import Any, cast, get_args
+from typing import Any
 
 import attrs
 
-from ..._core.checkpoint import Checkpoint
 from ..._core.errors import InputError
-from ..._core.events import State
-from ..._core.outcome import Outcome, Status
+from ..._core.result import Result
 from ..._core.secrets import Secrets, looks_secret
 from ..._core.settings import Limits
-from ..._store import history, queries
-from ..._store.engine.store import Store
-from ..._store.log import JobLog, JobPlace
-from ...agents import Agent
+from ..._store import queries
+from ..._store.codec import decode
+from ..._store.job_rows import JobRow
+from ...agents import Agent, ProcessAgent
 from ...agents._registry import agent_from, settings_of
-from .queue import AlreadyRunningError
-from .spec import Job
+from .spec import Job, Worktree, name_of
 
-_STATUSES = [word for word in get_args(State) + get_args(Status) if word not in ("done", "pending")]
-_PLAIN_FIELDS = (
-    *("cwd", "model", "scrub_env", "args", "resume"),
-    *("images", "attempts", "check", "after"),
-)
+Data = dict[str, Any]
+
+_PLAIN = ("model", "scrub_env", "args", "resume", "attempts", "after", "trial_of")
+# An agent that data cannot describe is stored as its name and these, which hold for its stand-in.
+_FENCE = ("permissions", "scrub_env", "sandbox", "sandbox_writable", "sandbox_hidden")
 
 
 @attrs.frozen(kw_only=True)
-class JobRecord:
-    """A job as the store has it. Its times are in seconds since the epoch."""
+class Supplied:
+    """What the store cannot hold, as whoever carries a job on supplies it."""
 
-    id: str
-    prompt: str
-    labels: Mapping[str, str] = attrs.field(hash=False)
-    status: State | Status
-    """Its state while a supervisor has it, and afterwards the status of its outcome."""
-    outcome: Outcome | None
-    """None while a supervisor has it. A job whose supervisor was killed is `interrupted`."""
-    created: float
-    updated: float
-
-
-@attrs.frozen
-class Resumption:
-    """An interrupted job whose row has become ours."""
-
-    key: str
-    job: Job
-    checkpoint: Checkpoint | None
-    resumes: int
-    """How often the job has been resumed, this time included."""
-    so_far: Outcome
+    env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    """Variables to add to the job's, whatever their names."""
+    secrets: Mapping[str, str] = attrs.field(factory=dict, repr=False)
+    """Variables from which only the stored names are taken."""
+    agent: Agent | None = None
+    """It takes the place of all the job's agents."""
+    agent_named: Callable[[str | None], Agent] | None = None
+    """Finds an agent that the store could not hold whole."""
+    is_for_checks: bool = False
+    """If no agent is to run, then only its fence matters, and a missing secret may not."""
 
 
-def find(db: Connection, id: str) -> JobRecord | None:
-    row = _latest_run(db, id)
-    return _record(db, row) if row else None
+def to_stored(job: Job) -> Data:
+    """Return all of a job but its id, its prompt and its labels, which have places of their own."""
+    data = {name: getattr(job, name) for name in _PLAIN}
+    # The process that carries the job on may be in another directory.
+    data["cwd"] = job.cwd or os.getcwd()
+    data["images"] = [os.path.abspath(os.path.expanduser(path)) for path in job.images]
+    is_argv = isinstance(job.check, list | tuple)
+    data["check"] = [str(word) for word in job.check or ()] if is_argv else job.check
+    data["limits"] = attrs.asdict(job.limits) if isinstance(job.limits, Limits) else job.limits
+    data["secret_env"] = _secret_names(job.env)
+    data["env"] = {name: text for name, text in job.env.items() if name not in data["secret_env"]}
+    data["agents"] = [_stored_agent(agent) for agent in (job.agent, *job.agent.fallback)]
+    data = {name: value for name, value in data.items() if value}
+    if job.worktree:
+        data["worktree"] = attrs.asdict(job.worktree, filter=lambda _, value: bool(value))
+    return data
 
 
-def select(
-    db: Connection, status: str | None, labels: Mapping[str, str] | None, last: int | None
-) -> list[JobRecord]:
-    """Return the latest run of each job that matches, oldest first."""
-    if status is not None and status not in _STATUSES:
-        raise InputError(f"status must be one of {', '.join(_STATUSES)}, not {status!r:.60}")
-    records: list[JobRecord] = []
-    # Whole answers are read only for the rows that match, since they can be large.
-    for row in history.select_jobs(db, labels=labels, single=True, may_be=status, answers=False):
-        if last is not None and len(records) >= last:
-            break
-        if status in (None, _status(row)):
-            (latest,) = history.select_jobs(db, id=row.id, single=True, limit=1)
-            if latest.key == row.key:
-                records.append(_record(db, latest))
-    return records[::-1]
+def _secret_names(env: Mapping[str, str]) -> list[str]:
+    return [name for name, value in env.items() if looks_secret(name, value)]
 
 
-def _latest_run(db: Connection, id: str) -> history.JobRow | None:
-    """A batch's job or a conversation's turn is found only if no single job has the id."""
-    for single in (True, False):
-        if rows := list(history.select_jobs(db, id=id, single=single, limit=1)):
-            return rows[0]
-    return None
+def _stored_agent(agent: Agent) -> Data:
+    secret_env = _secret_names(agent.secrets)
+    # Only an agent that is a program has an `env`, into which a secret could be put back.
+    if (settings := settings_of(agent)) and (isinstance(agent, ProcessAgent) or not secret_env):
+        return {"name": name_of(agent), "settings": settings, "secret_env": secret_env}
+    fence = {name: value for name in _FENCE if (value := getattr(agent, name, None))}
+    return {"name": agent.name, "fence": fence}
 
 
-def _status(row: history.JobRow) -> State | Status:
-    # A job that was still queued when its supervisor was killed is resumed like any other.
-    if row.standing == "pending" and row.batch is None:
-        return "interrupted"
-    return cast("State | Status", row.standing)
-
-
-def _record(db: Connection, row: history.JobRow) -> JobRecord:
-    status = _status(row)
-    outcome = None
-    if row.state is None:
-        outcome = attrs.evolve(row.outcome, status=cast(Status, status))
-    return JobRecord(
-        id=row.id,
-        prompt=history.prompt(db, row.key),
-        labels=row.labels,
-        status=status,
-        outcome=outcome,
-        created=row.created,
-        updated=row.updated,
+def from_stored(data: Data, prompt: str, supplied: Supplied, *, what: str, **fields: Any) -> Job:
+    """Return the job again, or raise `InputError` to say what must be supplied for `what`."""
+    known = {**supplied.secrets, **supplied.env}
+    secret_env = data.get("secret_env", ())
+    if not supplied.is_for_checks:
+        _require(secret_env, known, what)
+    env = {**data.get("env", {}), **{name: known[name] for name in secret_env if name in known}}
+    agent = supplied.agent
+    if agent is None:
+        agent, *others = (_restored_agent(each, supplied, what) for each in data["agents"])
+        if others:
+            agent = attrs.evolve(
+                agent, fallback=[attrs.evolve(each, fallback=()) for each in others]
+            )
+    plain = {
+        name: data[name] for name in (*_PLAIN, "cwd", "images", "check", "limits") if name in data
+    }
+    worktree = None
+    if (stored := data.get("worktree")) is not None:
+        results = stored.get("builds_on", {})
+        builds_on = {id: decode(json.dumps(result), Result) for id, result in results.items()}
+        worktree = Worktree(**{**stored, "builds_on": builds_on})
+    return Job(
+        prompt, agent=agent, env={**env, **supplied.env}, worktree=worktree, **plain, **fields
     )
 
 
-def spec_of(job: Job) -> dict[str, Any]:
-    """Return the settings to store. Of a secret variable, only the name is kept."""
-    spec = {name: getattr(job, name) for name in _PLAIN_FIELDS}
-    # The process that resumes the job may be in another directory.
-    spec["images"] = [os.path.abspath(os.path.expanduser(path)) for path in job.images]
-    if isinstance(job.check, list | tuple):
-        spec["check"] = [_as_argument(each) for each in job.check]
-    spec["limits"] = attrs.asdict(job.limits) if isinstance(job.limits, Limits) else job.limits
-    secret = [name for name, value in job.env.items() if looks_secret(name, value)]
-    spec["env"] = {name: value for name, value in job.env.items() if name not in secret}
-    spec["secret_env"] = secret
-    agents = [_storable(agent) for agent in (job.agent, *job.agent.fallback)]
-    spec["agents"] = agents if all(agents) else None
-    return spec
+def _require(names: list[str], known: Mapping[str, str], what: str) -> None:
+    if missing := ", ".join(name for name in names if name not in known):
+        raise InputError(f"the store holds no secrets, so give {missing} of {what} again")
 
 
-def _as_argument(argument: object) -> object:
-    """A program takes a `Path` as an argument, but the store would write its `repr`."""
-    return os.fspath(argument) if isinstance(argument, os.PathLike) else argument
+def _restored_agent(stored: Data, supplied: Supplied, what: str) -> Agent:
+    settings = stored.get("settings")
+    secret_env = stored.get("secret_env", [])
+    if settings and (not secret_env or supplied.is_for_checks):
+        return agent_from(settings)
+    fence = stored.get("fence") or {n: v for n in _FENCE if (v := (settings or {}).get(n))}
+    if supplied.agent_named:
+        try:
+            agent = supplied.agent_named(stored["name"])
+        except InputError:
+            if not (settings or supplied.is_for_checks):
+                raise
+        else:
+            if not settings:
+                return fenced(agent, fence)
+            # Its own key comes before one of the same name in our environment, which may be
+            # another account's.
+            supplied = attrs.evolve(supplied, secrets={**supplied.secrets, **agent.secrets})
+    if settings:
+        known = {**supplied.secrets, **supplied.env}
+        if any(name not in known for name in secret_env):
+            names = ", ".join(secret_env)
+            raise InputError(
+                f"the store cannot hold {names} of the agent of {what}, so give it again"
+            )
+        env = {**settings["env"], **{name: known[name] for name in secret_env}}
+        return agent_from({**settings, "env": env})
+    if supplied.is_for_checks:
+        return agent_from(
+            {"kind": "command", "command": ["true"], "name": stored["name"] or "", **fence}
+        )
+    raise InputError(f"the store cannot hold the agent of {what}, so pass it again")
 
 
-def _storable(agent: Agent) -> dict[str, Any] | None:
-    if any(looks_secret(name, value) for name, value in agent.secrets.items()):
-        return None
-    return settings_of(agent)
+def fenced(agent: Agent, fence: Data) -> Agent:
+    """Return an agent, and its fallbacks, with these settings. Lists of paths are added to."""
+    changes: Data = {}
+    for name, value in fence.items():
+        if not hasattr(agent, name):
+            raise InputError(
+                f"an agent of the kind {agent.kind} is no process, so it has no {name}"
+            )
+        is_list = isinstance(value, list | tuple)
+        changes[name] = tuple(dict.fromkeys((*getattr(agent, name), *value))) if is_list else value
+    # The permissions are those of this one agent.
+    passed_on = {name: value for name, value in fence.items() if name != "permissions"}
+    fallback = [fenced(other, passed_on) for other in agent.fallback]
+    return attrs.evolve(agent, fallback=fallback, **changes)
 
 
-def claim(
-    db: Connection, store: Store, id: str, agent: Agent | None, env: Mapping[str, str]
-) -> Resumption:
-    """Take an interrupted job over, or raise `InputError`. This runs inside one transaction."""
-    row = _latest_run(db, id)
-    if row is None:
-        raise InputError(f"there is no job {id} in the store")
-    if row.state is not None:
-        raise AlreadyRunningError(id)
-    if row.batch is not None:
-        raise InputError(f"the job {id} is part of the batch {row.batch}, so run that again")
-    if row.conversation is not None:
-        raise InputError(f"the job {id} is a turn of {row.conversation}, so send a new message")
-    if _status(row) != "interrupted":
-        raise InputError(f"the job {id} was not interrupted: its status is {row.standing}")
-
-    job = _restore(db, store.secrets, row, agent, env)
-    checkpoint = queries.checkpoint(db, row.key)
-    names = [each.name or each.kind for each in (job.agent, *job.agent.fallback)]
-    if checkpoint and checkpoint.agent not in names:
-        # A model, arguments and a conversation mean something only to the agent that had them.
-        checkpoint = attrs.evolve(checkpoint, conversation_id=None)
-        job = attrs.evolve(job, model=None, args=(), resume=None)
-    resumes = history.claim_job(db, row.key, store.owner)
-    return Resumption(row.key, job, checkpoint, resumes, row.outcome)
-
-
-def give_back(store: Store, claimed: Resumption) -> None:
-    """Leave a job that could not be started after all as interrupted."""
-    outcome = attrs.evolve(claimed.so_far, status="interrupted")
-    JobLog(store, JobPlace(claimed.key)).finish(outcome)
-
-
-def _restore(
-    db: Connection,
-    secrets: Secrets,
-    row: history.JobRow,
-    agent: Agent | None,
-    env: Mapping[str, str],
-) -> Job:
-    spec = queries.spec(db, row.key, secrets)
-    if not spec:
+def read_job(db: Connection, row: JobRow, secrets: Secrets, supplied: Supplied) -> Job:
+    """Return the job that a row describes, or raise `InputError`."""
+    data = queries.spec(db, row.key, secrets)
+    if not data:
         # Going on without its check or its limits could report a success that is none.
         raise InputError(f"the job {row.id} is from a release that did not store its settings")
-    if missing := [name for name in spec["secret_env"] if name not in env]:
-        names = ", ".join(missing)
-        raise InputError(f"the store holds no secrets, so pass {names} of {row.id} again in `env`")
-    if agent is None:
-        if spec["agents"] is None:
-            raise InputError(f"the store cannot hold the agent of {row.id}, so pass it again")
-        first, *others = map(agent_from, spec["agents"])
-        agent = attrs.evolve(first, fallback=others) if others else first
-    return Job(
-        queries.prompt_to_run(db, row.key, secrets),
-        id=row.id,
-        agent=agent,
-        env={**spec["env"], **env},
-        limits=spec["limits"],
-        labels=row.labels,
-        **{name: spec[name] for name in _PLAIN_FIELDS},
-    )
+    prompt = queries.prompt_to_run(db, row.key, secrets, strict=not supplied.is_for_checks)
+    return from_stored(data, prompt, supplied, what=row.id, id=row.id, labels=row.labels)

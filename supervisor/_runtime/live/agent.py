@@ -440,7 +440,7 @@ class LiveAgent:
 
     def _begin_interrupt(self, trouble: Trigger) -> None:
         self.trouble = trouble
-        if self.failure or 2 not in self.agent.rungs:
+        if self.failure or not self.agent.can_interrupt:
             self._fail_interrupt()
             return
         watch = self.calls.open.get(trouble.call or "")

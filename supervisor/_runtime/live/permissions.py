@@ -8,6 +8,7 @@ from ..._core.calls import ToolCall
 from ..._core.events import Asked
 from ..._core.requests import Request
 from ..._watchdog.context import run_in_context
+from ...agents._own_checkout import misdirected
 from ...agents._team_server import is_team_call
 from ..pending import Answer, Ask
 from ..services import Services
@@ -19,10 +20,14 @@ async def permit(services: Services, live: LiveAgent, call: ToolCall) -> bool:
     policy = live.agent.permissions
     record = live.record
     await trio.lowlevel.checkpoint()
-    if policy == "allow" or is_team_call(call, live.launch.env):
+    wrong_path = misdirected(call, live.launch)
+    if not wrong_path and (policy == "allow" or is_team_call(call, live.launch.env)):
         return True
     answer: Answer = False
-    if policy is None:
+    if wrong_path:
+        reason = wrong_path
+        live.start_task(partial(live.session.tell, reason))
+    elif policy is None:
         reason = "no permissions were given"
     elif policy == "deny":
         reason = "its permissions are set to deny"

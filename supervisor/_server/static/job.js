@@ -23,7 +23,7 @@ function jobPage(key, chosen) {
     h("p.prompt", { tabindex: 0 }, detail?.prompt ?? job.prompt),
     h("div.about", facts(about)),
     job.cause && h("p.banner", { class: stateWords(job.status)[1] }, sentence(uncoloured(job.cause))),
-    stateOf(job) === "cut_off" && h("p.banner.bad", "Its supervisor ended before it did."),
+    !job.live && job.status === null && job.attempts > 0 && h("p.banner.bad", "Its supervisor ended before it did."),
     later && h("p.banner.quiet", "This job has since been run again. ", h("a", { href: link("job", later.key) }, "See its latest run")),
     needsYou(model.status.job_requests.filter((entry) => entry.job === key)),
     detail ? jobColumns(job, detail, chosen) : h("p.card.empty", whyNoDetail()),

@@ -2,7 +2,7 @@
 
 const KEPT_TEXT = 500_000; // characters of one job's text
 const KEPT_JOBS = 20; // whose pages we keep after leaving them
-const NO_STATUS = { asks: 0, requests: [], gates: [], calls: [], retryable: [], gone: [], conversations: [], batches: [], mail: [], pauses: [], our_batches: [], job_requests: [] };
+const NO_STATUS = { asks: 0, requests: [], gates: [], calls: [], retryable: [], conversations: [], batches: [], mail: [], pauses: [], our_batches: [], job_requests: [] };
 // The supervisor says something every 2 s. These are in milliseconds.
 const SILENT_AFTER = 6000;
 const DIAL_AGAIN_AFTER = 25_000;
@@ -102,7 +102,6 @@ function receive(message) {
     replies.delete(message.id);
   } else if (message.type === "status") {
     model.status = { ...model.status, ...message };
-    model.status.gone = new Set(model.status.gone);
     model.status.callsByJob = groupBy(model.status.calls, (call) => call.job);
     model.heardAt = performance.now();
   } else if (message.type === "jobs") {

@@ -2,7 +2,7 @@
 
 const ROWS = 100;
 const RANK = new Map(Object.keys(STATES).map((state, index) => [state, index]));
-const TROUBLED = ["cut_off", "failed", "blocked", "interrupted"];
+const TROUBLED = ["failed", "blocked", "interrupted"];
 const GROUPS = [
   ["Unknown", "warn", ["unknown"]],
   ["Waiting", "ask", ["waiting"]],
@@ -34,6 +34,8 @@ function overviewPage() {
   const all = currentJobs();
   const chosen = chosenBatch();
   const jobs = chosen ? all.filter((job) => job.batch === chosen) : all;
+  // A run that was replaced has still been paid for.
+  const runs = [...model.jobs.values()].filter((job) => !chosen || job.batch === chosen);
   const byState = groupBy(jobs, stateOf);
   const groups = GROUPS.map(([label, tone, states]) => ({ label, tone, jobs: states.flatMap((state) => byState.get(state) ?? []) }));
   const done = jobs.filter(isFinished).length;
@@ -41,7 +43,7 @@ function overviewPage() {
   return [
     h(
       "div.title",
-      h("div", h("h1", headline(byState)), h("p.dim", `${NUMBER.format(done)} of ${count(jobs.length, "job")} done${DOT}cost ${cost(jobs)}`)),
+      h("div", h("h1", headline(byState)), h("p.dim", `${NUMBER.format(done)} of ${count(jobs.length, "job")} done${DOT}cost ${cost(runs)}`)),
     ),
     h("div.progress", { "aria-hidden": "true" }, groups.toReversed().filter((group) => group.jobs.length).map(progressPart)),
     notes.map((batch) => h("p.banner.warn", { key: batch.name }, `${batch.name}: ${batch.note}`)),

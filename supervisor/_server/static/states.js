@@ -1,12 +1,12 @@
-// The one place that says how a job stands. Every badge, count and headline comes from here.
+// A job's `standing` comes from the server. This adds only what depends on the clock or the link.
 
 const SILENT_FOR = 120; // seconds without news, after which a working job is worth a look
 const UNFINISHED = ["pending", "interrupted"];
 
 const isCurrent = () => model.link === "live" || model.link === "report";
-const isOpen = (job) => job.state !== "done" && !model.status.gone.has(job.owner);
-const isOurs = (job) => model.link === "live" && job.state !== "done" && job.owner === model.status.owner;
-const isFinished = (job) => job.state === "done" && !UNFINISHED.includes(job.status);
+const isOpen = (job) => job.live;
+const isOurs = (job) => model.link === "live" && job.live && job.owner === model.status.owner;
+const isFinished = (job) => !job.live && !UNFINISHED.includes(job.standing);
 // In team/B/A, the member B answers what A asks it. Only A can speak there.
 const isBetweenMembers = (conversation) => /^team\/[^/]+\//.test(conversation);
 const isOverdue = (call) => !call.paused && call.deadline !== null && call.elapsed > call.deadline;
@@ -27,8 +27,7 @@ function waitsForPerson(job) {
 }
 
 function stateOf(job) {
-  if (job.state === "done") return isMended(job) ? "mended" : job.status;
-  if (!isOpen(job)) return job.state === "queued" ? "pending" : "cut_off";
+  if (!job.live) return isMended(job) ? "mended" : job.standing;
   if (!isCurrent()) return "unknown";
   if (job.state === "waiting") return waitsForPerson(job) ? "waiting" : "waiting_for_agent";
   if (job.state !== "working") return job.state;

@@ -81,7 +81,7 @@ function cost(jobs, unknown = "unknown") {
   const priced = jobs.filter((job) => job.cost !== null);
   if (!priced.length) return unknown;
   const sum = priced.reduce((total, job) => total + job.cost, 0);
-  const partial = jobs.some((job) => job.unpriced || (job.cost === null && (job.calls || job.tokens)));
+  const partial = jobs.some((job) => job.unpriced);
   return `${partial ? "\u2265 " : ""}$${sum.toFixed(sum && sum < 0.1 ? 4 : 2)}`;
 }
 

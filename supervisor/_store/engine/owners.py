@@ -4,13 +4,12 @@ A pid says nothing in another container. So each open store holds a lock on a fi
 the kernel releases however the process ends. The file is named for the process.
 """
 
-import fcntl
 import os
 import secrets
 from contextlib import suppress
 from sqlite3 import Connection
 
-import psutil
+from ..._os.file_lock import FileLock, is_locked
 
 Owner = tuple[int, float]
 """A process's pid, and the time at which it started."""
@@ -39,7 +38,7 @@ class OwnerLock:
         # One process may open a store twice, so the name has a random part too.
         self._name = _prefix(*owner) + secrets.token_hex(4)
         self._path = os.path.join(self._folder, self._name)
-        self._descriptor: int | None = None
+        self._lock: FileLock | None = None
 
     def hold(self) -> None:
         """Take the lock, or take it again if its file has been deleted. This raises nothing."""
@@ -53,21 +52,20 @@ class OwnerLock:
             self._remove_abandoned_files()
             # The file gets its name only once it is locked, or another process could remove it.
             hidden = os.path.join(self._folder, f".{self._name}")
-            self._descriptor = os.open(hidden, os.O_CREAT | os.O_WRONLY, 0o600)
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._lock = FileLock(hidden)
             os.rename(hidden, self._path)
 
     def release(self) -> None:
-        if self._descriptor is not None:
+        if self._lock:
             with suppress(OSError):
                 os.unlink(self._path)
-            os.close(self._descriptor)
-            self._descriptor = None
+            self._lock.release()
+            self._lock = None
 
     def _remove_abandoned_files(self) -> None:
         for name in os.listdir(self._folder):
             path = os.path.join(self._folder, name)
-            if not name.startswith(".") and not _is_locked(path):
+            if not name.startswith(".") and not is_locked(path):
                 with suppress(OSError):
                     os.unlink(path)
 
@@ -80,18 +78,24 @@ def is_alive(db: Connection, pid: int | None, started: float | None) -> bool:
     # start time. So wherever that pid has a lock file, the locks decide.
     if files := _files_of_pid(db, pid):
         prefix = _prefix(pid, started)
-        return any(_is_locked(file) for file in files if os.path.basename(file).startswith(prefix))
-    # A version 1 process has no such file, and nor has one whose file was just deleted.
-    return process_exists(pid, started)
-
-
-def process_exists(pid: int, started: float) -> bool:
+        return any(is_locked(file) for file in files if os.path.basename(file).startswith(prefix))
+    # Its file may just have been deleted, as by an agent's `git clean`.
     try:
-        process = psutil.Process(pid)
-        # A start time is worked out from the boot time, which moves when the clock is adjusted.
-        return abs(process.create_time() - started) < 2 and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
+        os.kill(pid, 0)
+    except ProcessLookupError:
         return False
+    except PermissionError:
+        pass
+    from ..._os import tree  # Few readers come this far, and the rest need not wait for it.
+
+    return tree.is_running(pid, started)
+
+
+def is_in_use(store_path: str) -> bool:
+    """Say whether any process has the store open to write to it."""
+    folder = _owners_folder(store_path)
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    return any(is_locked(os.path.join(folder, name)) for name in names)
 
 
 def _files_of_pid(db: Connection, pid: int) -> list[str]:
@@ -106,25 +110,9 @@ def _files_of_pid(db: Connection, pid: int) -> list[str]:
     return [os.path.join(folder, name) for name in names if name.startswith(f"{pid}-")]
 
 
-def batch_is_locked(db: Connection, file_name: str) -> bool:
-    """Say whether a batch's own lock is held, as it is by a version 1 process too."""
-    path = _store_path(db)
-    return path is not None and _is_locked(os.path.join(folder_beside(path), file_name))
-
-
 def _store_path(db: Connection) -> str | None:
     (path,) = db.execute("SELECT store_path()").fetchone()
     return None if path is None else os.fsdecode(path)
-
-
-def _is_locked(path: str) -> bool:
-    try:
-        with open(path, "rb") as file:
-            # A shared lock, so that two readers do not take each other for the owner.
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return isinstance(error, BlockingIOError)
-    return False
 
 
 def _owners_folder(store_path: str) -> str:

@@ -3,14 +3,15 @@
 A connection that was open at the time can still read everything, and is the only copy.
 """
 
-import fcntl
 import os
 import sqlite3
 from contextlib import closing, suppress
 from sqlite3 import Connection
 
+from ..._os.file_lock import FileLock
 from .owners import Owner, make_folder
-from .schema import JOB_TABLES, connect
+from .schema import connect
+from .tables import JOB_TABLES
 
 FileId = tuple[int, int] | None
 
@@ -33,8 +34,7 @@ def restore(old: Connection, old_id: FileId, path: str, owner: Owner) -> Connect
     """Return a connection to a store at `path` that has all that `old` holds."""
     os.makedirs(os.path.dirname(path), mode=0o700, exist_ok=True)
     # Several supervisors may have shared the store. The first copies it, and the others merge.
-    with open(os.path.join(make_folder(path), "restoring"), "ab") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    with FileLock(os.path.join(make_folder(path), "restoring")):
         # The file is still there if only its write-ahead log was deleted.
         if file_id(path) in (None, old_id):
             _copy(old, path)

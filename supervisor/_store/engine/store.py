@@ -7,11 +7,11 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any, NoReturn, TypeVar
 
-import psutil
 import trio
 
 from ..._core.errors import StoreError
 from ..._core.secrets import Secrets
+from ..._os import tree
 from ..._watchdog.clock import Clock
 from ..._watchdog.nursery import open_services
 from .. import codec
@@ -199,7 +199,7 @@ async def open_store(
     With `only_to_read`, a store on a read-only or full disk opens too.
     """
     clock = clock or Clock()
-    owner = os.getpid(), psutil.Process().create_time()
+    owner = os.getpid(), tree.own_start_time()
     where = None if path in (None, ":memory:") else os.path.abspath(os.path.expanduser(path or ""))  # noqa: ASYNC240
     database: Database
     if where is None:

@@ -59,6 +59,8 @@ class Acp(ProcessAgent):
         if self.permissions not in (None, "allow"):
             given = variables.get("OPENCODE_PERMISSION")
             variables["OPENCODE_PERMISSION"] = programs.opencode_rules_that_ask(given)
+        if launch.worktree and gemini_trust.is_granted(launch.worktree.checkout, variables):
+            variables.setdefault("GEMINI_CLI_TRUST_WORKSPACE", "true")
         return variables
 
 

@@ -27,6 +27,14 @@ def warning(cwd: str, argv: Sequence[str], env: Mapping[str, str]) -> str | None
     )
 
 
+def is_granted(checkout: str, env: Mapping[str, str]) -> bool:
+    """Whether the user trusts a checkout, and so a worktree that stands for it. This blocks."""
+    try:
+        return _is_trusted(Path(checkout), (), env)
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
 def _project_file(folder: Path) -> Path | None:
     """Look in the folder, and in those above it as far as the root of its repository."""
     folders = [folder, *folder.parents]

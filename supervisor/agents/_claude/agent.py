@@ -14,12 +14,13 @@ from ..._core.diagnosis.evidence import Sample
 from ..._os import tree
 from .. import _team_server
 from .._interface import Launch, Message, Report, Session
+from .._own_checkout import misdirected
 from .._process import TABLE_AGE, ProcessAgent, ProcessSession, measure
 from .._variables import CLAUDE_NEEDS, CLAUDE_NESTING, cloud_needs
 from . import wire
 from .calls import Calls, is_shell
 from .hooks import UserHooks
-from .permissions import DENIED, MUST_ASK, decide, overrules, would_slip_by
+from .permissions import DENIED, MUST_ASK, decide, overrules, refusal, would_slip_by
 from .usage import Meter
 from .wakeups import Wakeups
 
@@ -83,6 +84,7 @@ class ClaudeSession(ProcessSession):
         self._calls = Calls(report)
         self._meter = Meter(report)
         self._user_hooks = UserHooks(report)
+        self._launch = launch
         self._policy = agent.permissions
         self._carries_task = False
         """Whether the model has yet to see the job's own message, as opposed to a note of ours."""
@@ -395,6 +397,8 @@ class ClaudeSession(ProcessSession):
             if not self._calls.begin(call, hook.get("agent_id")):
                 return None
             self._user_hooks.call_reached(id, name, call.tool)
+            if reason := misdirected(call, self._launch):
+                return refusal(reason)
             must_ask = would_slip_by(call, hook.get("permission_mode"), self._policy)
             return MUST_ASK if must_ask else {}
         failed = name == "PostToolUseFailure"

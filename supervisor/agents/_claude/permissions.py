@@ -21,6 +21,12 @@ _EDITS = ("Write", "Edit", "MultiEdit", "NotebookEdit")
 MUST_ASK = {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "ask"}}
 
 
+def refusal(reason: str) -> dict[str, Any]:
+    """Return the answer to a PreToolUse hook that keeps a call from running, in any mode."""
+    decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+    return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
+
+
 def overrules(mode: object, policy: Permissions | None) -> bool:
     """Whether one of Claude Code's permission modes would decide differently from our policy."""
     if policy is None or mode is None or mode in _MODES_THAT_ASK:

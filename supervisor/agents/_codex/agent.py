@@ -1,5 +1,6 @@
 """Codex, through `codex app-server`."""
 
+import os
 from contextlib import suppress
 from typing import ClassVar
 
@@ -102,6 +103,7 @@ class CodexSession(RpcSession):
 
     async def _open(self, resume: str | None) -> Thread:
         config = {**_CONFIG, **_team_server.codex_config(self._launch.env)}
+        config |= await self._trust_for_worktree()
         settings: Json = {"cwd": self._launch.cwd, "model": self._launch.model, "config": config}
         if self._policy:
             # Or a model of its own might answer its requests, in place of the policy.
@@ -126,6 +128,16 @@ class CodexSession(RpcSession):
         if self._policy == "allow" and (reply.get("sandbox") or {}).get("type") == "readOnly":
             await self._lift_default_sandbox()
         return self._main
+
+    async def _trust_for_worktree(self) -> Json:
+        """Codex obeys a project's own settings only in a repository that the user has trusted."""
+        if (worktree := self._launch.worktree) is None:
+            return {}
+        reply = await self.try_request("config/read", cwd=worktree.checkout)
+        projects = ((reply or {}).get("config") or {}).get("projects") or {}
+        names = (worktree.checkout, os.path.dirname(worktree.borrowed_from))
+        trust = next((projects[name] for name in names if name in projects), None)
+        return {"projects": {worktree.path: trust}} if trust else {}
 
     async def _lift_default_sandbox(self) -> None:
         """Where no setting says otherwise, Codex can write nothing, whatever we would allow."""

@@ -1,38 +1,39 @@
 """Send a result that cannot be merged back to an agent."""
 
 import itertools
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 
 import attrs
 
-from .._core.checkpoint import quote_output
-from .._core.errors import InputError
-from .._core.outcome import Outcome
-from .._core.result import Result
-from .._core.retry import blames_surroundings
-from .._runtime.jobs.check import QUOTED_OUTPUT
-from .._runtime.jobs.runner import RESTARTED, Runner
-from .._runtime.jobs.spec import Job
-from .._store import history, queries
-from .._store.log import JobPlace, digest
-from .branch import Checks, Refusal, TargetBranch
-from .carrying import carried_on
-from .repository import slug
-from .worktree import open_worktree
+from ..._core.checkpoint import quote_output
+from ..._core.errors import InputError
+from ..._core.names import digest
+from ..._core.outcome import Outcome
+from ..._core.result import Result
+from ..._store import job_rows
+from ..._store.job_rows import JobRow
+from ..._store.log import JobPlace
+from ..jobs.caller import Caller
+from ..jobs.check import QUOTED_OUTPUT
+from ..jobs.runner import Runner
+from ..jobs.spec import Job, Worktree
+from .branch import TargetBranch
+from .candidate import Refusal
 
 
 @attrs.frozen(kw_only=True)
 class Fix:
-    """A job that starts from the branch with a result merged in, and must make that pass."""
+    """A job that starts from the branch with a result applied, and must make that pass."""
 
     runner: Runner
     branch: TargetBranch
     job: Job
     """The original job, with its prompt, and with the agent that is to mend it."""
+    worktree: Worktree
+    """The setup, the protected files and the check of the whole."""
     result: Result
+    """Its `origin` is the commit from which its change counts."""
     refusal: Refusal
-    checks: Checks
-    protect: Sequence[str]
     say: Callable[[str], object]
 
     async def run(self, merge: Callable[[Result], Awaitable[Refusal | None]]) -> Refusal | None:
@@ -44,51 +45,44 @@ class Fix:
         for number in itertools.count():
             key = digest(f"{self.job.id} {self.result.commit} {self.branch.tip} {number}")[:16]
             earlier = await self._stored(key)
-            if earlier is None or _may_go_on(earlier):
+            if earlier is None or earlier.may_go_on:
                 break
-            mended = earlier.result if earlier.status == "succeeded" else None
+            mended = earlier.outcome.result if earlier.standing == "succeeded" else None
             if mended and await merge(mended) is None:
                 return None
 
-        try:
-            outcome = await self._run_job(key, earlier)
-        except InputError as error:
-            return Refusal(f"{self.refusal.reason}; its fix could not start: {error}")
+        outcome = await self._run_job(key, is_new=earlier is None)
         if outcome.status == "succeeded" and outcome.result:
             return await merge(outcome.result)
         why = outcome.cause.message if outcome.cause else outcome.status
         reason = f"{self.refusal.reason}; the job {outcome.id} did not mend that: {why}"
         return Refusal(reason, outcome.check_output or self.refusal.output)
 
-    async def _stored(self, key: str) -> Outcome | None:
+    async def _stored(self, key: str) -> JobRow | None:
         try:
-            rows = await self.runner.services.store.read(lambda db: history.find_jobs(db, key))
+            return await self.runner.services.store.read(lambda db: job_rows.by_key(db, key))
         except InputError:
             return None
-        return rows[0].outcome
 
-    async def _run_job(self, key: str, earlier: Outcome | None) -> Outcome:
-        services = self.runner.services
-        job = attrs.evolve(self.job, id=f"{self.job.id}-fix", prompt=self._prompt())
-        checkpoint = None
-        if earlier:
-            checkpoint = await services.store.read(lambda db: queries.checkpoint(db, key))
-        if earlier and checkpoint:
-            checkpoint = carried_on(checkpoint, earlier, job, services)
-        async with open_worktree(
-            self.runner,
-            job,
-            batch=f"fix-{slug(self.branch.name)}",
-            run=key,
-            start_from=self.branch.tip,
-            after={self.job.id or "": self.result},
-            setup=self.checks.setup,
-            protect=self.protect,
-            whole_check=self.checks.whole,
-            say=self.say,
-        ) as worktree:
-            handle = worktree.start(checkpoint=checkpoint, place=JobPlace(key), why=RESTARTED)
-            return await handle.finish(resumable=True)
+    async def _run_job(self, key: str, *, is_new: bool) -> Outcome:
+        id = f"{self.job.id}-fix"
+        builds_on = {self.job.id or "": attrs.evolve(self.result, files=())}
+        worktree = attrs.evolve(self.worktree, base=self.branch.tip, builds_on=builds_on)
+        job = attrs.evolve(
+            self.job,
+            id=id,
+            prompt=self._prompt(),
+            worktree=worktree,
+            after=(),
+            trial_of=None,
+            resume=None,
+        )
+        caller = Caller(say=lambda text: self.say(f"{id}: {text}"))
+        if is_new:
+            handle = self.runner.start(job, place=JobPlace(key), caller=caller)
+        else:
+            handle = await self.runner.resume(key, job, caller=caller)
+        return await handle.finish(resumable=True)
 
     def _prompt(self) -> str:
         refusal = self.refusal
@@ -105,12 +99,8 @@ class Fix:
                 f"{quote_output(refusal.reason, 1_000)} "
                 f"{quote_output(refusal.output, QUOTED_OUTPUT)}"
             )
-        for check in filter(None, (self.job.check, self.checks.whole)):
+        for check in filter(None, (self.job.check, self.worktree.check)):
             shown = check if isinstance(check, str) else " ".join(check)
             parts.append(f"This check must pass: {quote_output(shown, 2_000)}")
         parts.append(f"<task>\n{self.job.prompt}\n</task>")
         return "\n\n".join(parts)
-
-
-def _may_go_on(outcome: Outcome) -> bool:
-    return outcome.status in history.UNFINISHED or blames_surroundings(outcome)

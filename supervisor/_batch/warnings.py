@@ -5,17 +5,17 @@ import itertools
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
+from .._os.project import checkout_of
 from .._runtime.jobs.place import host_of
 from .._runtime.jobs.spec import Job
-from .repository import Repository
+from .._work.repository import Repository
 
 
 def shared_checkouts(jobs: Sequence[Job]) -> list[str]:
     """Return a warning for each checkout in which two of `jobs` could run at once. This blocks."""
-    local = {job.id or "": job for job in jobs if not host_of(job.agent)}
-    checkouts = {cwd: _checkout_of(cwd or os.getcwd()) for cwd in {j.cwd for j in local.values()}}
+    local = {job.id or "": job for job in jobs if not (host_of(job.agent) or job.worktree)}
+    checkouts = {cwd: checkout_of(cwd or os.getcwd()) for cwd in {j.cwd for j in local.values()}}
     if not any(checkouts.values()):
         return []
     after = {job.id or "": job.after for job in jobs}
@@ -38,14 +38,6 @@ async def uncommitted_changes(repository: Repository) -> str | None:
     if not (await repository.git.attempt(*status, on_files=True)).stdout:
         return None
     return f"worktrees start from HEAD, without the uncommitted changes in {repository.root}"
-
-
-def _checkout_of(cwd: str) -> str | None:
-    start = Path(os.path.realpath(cwd))
-    for folder in (start, *start.parents):
-        if os.path.isfile(folder / ".git") or os.path.isfile(folder / ".git/HEAD"):
-            return str(folder)
-    return None
 
 
 def _waits_for(
