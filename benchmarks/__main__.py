@@ -18,6 +18,7 @@ NAMES = (
     "memory",
     "batch_scale",
     "results",
+    "morning",
 )
 
 

@@ -1,6 +1,5 @@
 """Take a list of jobs to their outcomes, going on from wherever an earlier run stopped."""
 
-import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -270,7 +269,7 @@ class Batch:
         for other in (self._entries[id] for id in entry.job.after if entry.job.worktree):
             results[other.id] = other.outcome.result if other.outcome else None
             if other.row:
-                results[other.id] = await result_of(other.row, other.job.cwd or os.getcwd())
+                results[other.id] = await result_of(other.row, other.job.cwd)
         job = building_on(self._bases.pinned(entry.job), results)
         ticket = Ticket(entry.id, job, entry.place, entry.rerun, entry.earlier, budget=self._budget)
         self.running[entry.id] = ticket

@@ -30,9 +30,9 @@ _NOT_CARRIED = shutil.ignore_patterns("commondir", "gitdir", "config.worktree", 
 
 async def result_of(row: JobRow, cwd: str | None) -> Result | None:
     """Return a job's result. The first release left only a worktree, which has one made of it."""
-    if row.outcome.result or not (row.worktree and cwd and row.outcome.status == "succeeded"):
+    if row.outcome.result or not (row.worktree and row.outcome.status == "succeeded"):
         return row.outcome.result
-    repository = await find_repository(cwd)
+    repository = await find_repository(cwd or os.getcwd())
     name, run = name_and_run(row.worktree)
     with await repository.lock(name, wait=10):
         record = await find_record(repository, name)

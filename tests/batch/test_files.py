@@ -125,7 +125,7 @@ REFUSED = [
     (".csv", "id,prompt\na,x\nb,Café\n".encode("cp1252"), "line 3: it is not UTF-8"),
     (".csv", CSV.encode("utf-16-le"), "it is not UTF-8"),
     (".toml", TOML + '[[jobs]]\nid = 2\nprompt = "x"', "line 15: duplicate id 2, first on line 6"),
-    (".toml", TOML.replace("and say", "[[jobs]]\n") + "[[jobs]]", "entry 3: id is missing"),
+    (".toml", TOML.replace("and say", "[[jobs]]\n") + "[[jobs]]", "entry 4: id is missing"),
     (".toml", 'jobs = [\n{id = 1, prompt = "x"},\n{id = 2}]', "entry 2: job 2: prompt is missing"),
     (".toml", TOML + '[[jobs]]\nid = "cut', "line 16"),
     (".toml", TOML + "x = " + DEEP, "it is nested too deeply"),

@@ -11,10 +11,10 @@ import psutil
 import pytest
 import trio
 
-from supervisor import InputError, Job, Profile
+from supervisor import InputError, Job, Profile, open_supervisor
 from supervisor._os.child import run_to_end
 from supervisor._os.place import Place
-from supervisor._os.sandbox import Sandbox, find_bubblewrap
+from supervisor._os.sandbox import Sandbox, find_bubblewrap, refused_write
 from supervisor._runtime.jobs.place import with_sandbox
 from supervisor._runtime.jobs.spec import with_fallbacks
 from supervisor.agents import ClaudeCode, Codex, Command, Function, Launch, Native
@@ -220,3 +220,42 @@ def test_a_fallback_is_no_less_fenced_and_stays_on_the_same_host():
         fallback_of(sandbox=True, fallback=[Function(tell)])
     with pytest.raises(InputError, match="the sandbox cannot be used over SSH"):
         with_sandbox(ClaudeCode(ssh="far"))
+
+
+async def test_a_package_manager_has_its_cache_but_not_its_settings(project, tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    for name in ("npm", "cargo"):
+        (tmp_path / "bin" / name).symlink_to(shutil.which("true"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"), prepend=os.pathsep)
+    allowed = ["touch ~/.npm/x", "touch ~/.cargo/registry/x", "echo >~/.cargo/.package-cache"]
+    refused = ["touch ~/.cargo/config.toml", "mkdir -p ~/go/pkg/mod"]
+    assert await possible(project, allowed + refused) == allowed
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "/bin/sh: 1: cannot create /home/me/x: Read-only file system",
+        "OSError: [Errno 30] Read-only file system: '/home/me/x'",
+        "Error: EROFS: read-only file system, mkdir '/home/me/x'\n    at /usr/lib/node/x.js",
+        "go: open /home/me/x: read-only file system",
+        "error: failed to open `/home/me/x`\n\nCaused by:\n  Read-only file system (os error 30)",
+    ],
+)
+def test_the_path_of_a_refused_write_is_found(output):
+    assert "a write to /home/me/x; to allow it, list it in sandbox_writable" in refused_write(
+        output
+    )
+    assert refused_write("cannot create /home/me/x: Permission denied") is None
+
+
+@pytest.mark.parametrize(("prompt", "check"), [("touch ~/x", None), ("true", "touch ~/x")])
+async def test_a_job_that_fails_for_a_refused_write_names_the_setting(project, prompt, check):
+    agent = Command(command=["sh"], sandbox=True)
+    async with open_supervisor() as supervisor:
+        outcome = await supervisor.run(
+            Job(prompt, agent=agent, cwd=project, check=check, attempts=1)
+        )
+    assert (
+        f"{os.environ['HOME']}/x; to allow it, list it in sandbox_writable" in outcome.cause.message
+    )

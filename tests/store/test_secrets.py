@@ -244,3 +244,12 @@ async def test_an_agent_s_own_secret_in_a_queued_prompt_is_not_stored(path, auto
         await run_batch(supervisor, jobs, name="night")
     assert agent.messages[-1].text == f"Use {SECRET}"
     assert SECRET.encode() not in path.read_bytes()
+
+
+@pytest.mark.parametrize("others", [0, 500])
+def test_many_secrets_are_found_as_a_few_are(others):
+    secrets = Secrets({"A_KEY": "hunter2hunter2", "B_KEY": "hunter2hunter2-longer"})
+    secrets.add({f"KEY_{n}": f"hunter2-{n:04}" for n in range(others)})
+    assert secrets.mask("a hunter2hunter2-longer b hunter2hunter2 c") == f"a {MASK} b {MASK} c"
+    assert secrets.mask("er2hunter2" + "." * 1000) == MASK + "." * 1000
+    assert secrets.unseal(secrets.seal("a hunter2hunter2")) == "a hunter2hunter2"

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.temporal.rig import AGENT, suspended, until
+from tests.work import one_job
 
 
 def git(rig, *arguments):
@@ -113,3 +114,33 @@ def test_a_long_setup_keeps_its_job_and_can_be_cancelled(rig):
     assert rig.start("cancel", "job").wait() == 0
     assert batch.outcomes(1)["job"]["status"] == "cancelled"
     assert not [process for process in rig.processes() if process.name() == "sleep"]
+
+
+@pytest.mark.parametrize("phase", one_job.PHASES)
+def test_a_worker_that_is_killed_in_any_phase_changes_neither_outcome_nor_result(rig, phase):
+    folder = rig.folder
+    git(rig, "config", "user.name", "t")
+    git(rig, "config", "user.email", "t@example.invalid")
+    one_job.prepare(
+        folder, lambda line: subprocess.check_call(line, shell=True, cwd=folder / "work")
+    )
+    (folder / "phase").write_text(phase)
+    setup, protect, check = one_job.settings(folder)
+    agent = f"[agents.a]\nkind = 'native'\ncommand = {json.dumps(one_job.agent_command(folder))}"
+    rules = f"[batch]\nsetup = {json.dumps(setup)}\nprotect = {json.dumps(protect)}"
+    job = {"prompt": one_job.PROMPT, "agent": "a", "check": check, "attempts": 4}
+    batch = rig.submit({"j": job}, "--worktrees", config=rules)
+    if phase == "queued":  # No worker has it, so only its submitter can be killed.
+        until(lambda: "no worker serves" in batch.stderr)
+        batch.process.kill()
+        batch.wait()
+        batch = rig.submit({"j": job}, "--worktrees", config=rules)
+    else:
+        worker = rig.worker("a", config=agent)
+        until((folder / "held").exists)
+        if phase in ("saving", "checking"):  # The next worker knows only what a heartbeat held.
+            until(lambda: json.loads(rig.look("show", "j", "--json"))["phase"] == phase)
+        worker.process.kill()
+    (folder / "phase").unlink()
+    rig.worker("b", config=agent)
+    one_job.check_outcome(folder, batch.outcomes(0)["j"])

@@ -165,5 +165,7 @@ def read_job(db: Connection, row: JobRow, secrets: Secrets, supplied: Supplied) 
     if not data:
         # Going on without its check or its limits could report a success that is none.
         raise InputError(f"the job {row.id} is from a release that did not store its settings")
+    job = from_stored(data, row.id, supplied, what=row.id, id=row.id, labels=row.labels)
+    # This comes last, since a missing variable is better named than found missing from a prompt.
     prompt = queries.prompt_to_run(db, row.key, secrets, strict=not supplied.is_for_checks)
-    return from_stored(data, prompt, supplied, what=row.id, id=row.id, labels=row.labels)
+    return attrs.evolve(job, prompt=prompt)
