@@ -46,9 +46,8 @@ def config(folder):
 
 def prepare(folder, sh):
     """`sh` runs a command in the repository."""
-    sh(
-        "echo kept >guarded; echo 'made filter=slow' >.gitattributes; git add .; git commit -qm more"
-    )
+    sh("echo kept >guarded; echo 'made filter=slow' >.gitattributes")
+    sh("git add .; git commit -qm more")
     (folder / "filter").write_text(f"{hold(folder, 'saving')}; cat")
     sh(f"git config filter.slow.clean 'sh {folder}/filter'")
     (folder / "config.toml").write_text(config(folder))
