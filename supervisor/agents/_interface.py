@@ -53,6 +53,8 @@ class Launch:
     scrub_env: bool = False
     model: str | None = None
     args: tuple[str, ...] = ()
+    instructions: str = ""
+    """What the agent is to be told apart from the user's prompt."""
     resume: str | None = None
     """The conversation to continue. If it no longer exists, fail with `conversation_gone`."""
     budget: float | None = None

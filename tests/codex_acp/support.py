@@ -45,3 +45,13 @@ async def supervise(prompt, agent, *, tools=None, ask=None, meanwhile=None, **jo
                 await meanwhile(run)
             seen = [each async for each in events]
         return Result(await run.wait(), await run.checkpoint(), seen)
+
+
+def instructed(agent, instructions):
+    """Return the same agent, but with `instructions` in each of its launches."""
+
+    class Instructed(type(agent)):
+        def session(self, launch, report):
+            return super().session(attrs.evolve(launch, instructions=instructions), report)
+
+    return Instructed(**attrs.asdict(agent, recurse=False))

@@ -17,7 +17,7 @@ from tests.codex_acp.scripts import (
     sleep,
     spawn,
 )
-from tests.codex_acp.support import deadline, supervise
+from tests.codex_acp.support import deadline, instructed, supervise
 
 acp = AcpSession()
 QUICK = {"shell": deadline(0.2, ceiling=0.3)}
@@ -290,3 +290,15 @@ async def test_a_command_that_ends_after_its_agent_has_died_did_not_finish(stage
     worker = "exec >/proc/$PPID/fd/1; trap 'echo $LINE; exit' TERM; kill -9 $PPID; sleep 9 & wait"
     result = await play(stage, acp.run("make") + spawn(worker, LINE=json.dumps(completed)) + JOIN)
     assert [status for _, status in result.calls] == ["cut_off"]
+
+
+async def test_instructions_follow_a_sessions_first_prompt_but_never_a_command(stage):
+    turn = acp.prompted() + acp.answer()
+    script = acp.hello() + acp.new() + turn * 3 + acp.new() + turn
+    async with open_supervisor() as supervisor:
+        agent = instructed(stage.agent(Acp, script), "Be brief.")
+        chat = await supervisor.conversation("chat", agent=agent)
+        for text in ("/review", "one", "two", "/clear", "three"):
+            await chat.send(text).wait()
+    sent = [[block["text"].strip() for block in m["prompt"]] for m in stage.sent("session/prompt")]
+    assert sent == [["/review"], ["one", "Be brief."], ["two"], ["three", "Be brief."]]

@@ -80,6 +80,7 @@ class AcpSession(RpcSession):
         self._capabilities: Json | None = None
         self._id: str | None = None
         self._commands: set[str] | None = None
+        self._is_instructed = False
         self._cost: float | None = None
         self._turn: Turn | None = None
         self._own_turn: Turn | None = None
@@ -107,6 +108,10 @@ class AcpSession(RpcSession):
                 {"type": "image", "mimeType": image.media_type, "data": image.base64}
                 for image in message.images
             ]
+        if self._launch.instructions and not (self._is_instructed or message.is_command):
+            # The protocol has no system prompt. Some agents join the blocks with nothing between.
+            prompt.append({"type": "text", "text": f"\n\n{self._launch.instructions}"})
+            self._is_instructed = True
         self._note_model(self._model)
         self._turn = Turn(
             self.report,
@@ -150,6 +155,7 @@ class AcpSession(RpcSession):
         servers = _team_server.acp_servers(self._launch.env)
         where: Json = {"cwd": self._launch.cwd, "mcpServers": servers}
         self._id = resume
+        self._is_instructed = False
         if resume:
             self.phase = "resuming its session"
             reply = await self._resume(can, sessionId=resume, **where)

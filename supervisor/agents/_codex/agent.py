@@ -61,6 +61,10 @@ class CodexSession(RpcSession):
         self._policy = agent.permissions
         self._model: str | None = None
         self._turn_settings: Json = {}
+        if launch.instructions:
+            # This becomes a developer message. `developerInstructions` would replace the user's.
+            entry = {"kind": "application", "value": launch.instructions}
+            self._turn_settings["additionalContext"] = {"supervisor": entry}
         self._carries_task = False
         """Whether the turn began with the job's own message, as opposed to a note of ours."""
         self._main: Thread | None = None
@@ -149,7 +153,7 @@ class CodexSession(RpcSession):
             )
             return
         # This is set for a turn, since setting it for a thread makes Codex trust the folder too.
-        self._turn_settings = {"sandboxPolicy": {"type": "dangerFullAccess"}}
+        self._turn_settings["sandboxPolicy"] = {"type": "dangerFullAccess"}
 
     async def _clear(self) -> None:
         """As in Codex's own terminal, which leaves the thread for a new one."""
