@@ -123,6 +123,23 @@ class Supervisor:
     async def diff(self, id: str) -> str:
         return await self._host.wait(partial(self._supervisor.diff, id))
 
+    async def accept(self, *ids: str) -> None:
+        await self._host.wait(partial(self._supervisor.accept, *ids))
+
+    async def reject(self, *ids: str) -> None:
+        await self._host.wait(partial(self._supervisor.reject, *ids))
+
+    async def revise(
+        self,
+        id: str,
+        feedback: str,
+        *,
+        agent: AgentLike | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Run:
+        revise = partial(self._supervisor.revise, id, feedback, agent=self._on_loop(agent), env=env)
+        return Run(self._portal, await self._host.wait(revise))
+
     async def merge(
         self,
         ids: str | Iterable[str],

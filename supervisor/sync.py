@@ -128,6 +128,23 @@ class Supervisor:
     def diff(self, id: str) -> str:
         return self._wait(partial(self._supervisor.diff, id))
 
+    def accept(self, *ids: str) -> None:
+        self._wait(partial(self._supervisor.accept, *ids))
+
+    def reject(self, *ids: str) -> None:
+        self._wait(partial(self._supervisor.reject, *ids))
+
+    def revise(
+        self,
+        id: str,
+        feedback: str,
+        *,
+        agent: AgentLike | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Run:
+        run = self._wait(partial(self._supervisor.revise, id, feedback, agent=agent, env=env))
+        return Run(self._portal, run)
+
     def merge(
         self,
         ids: str | Iterable[str],

@@ -17,7 +17,7 @@ settings.load_profile("seeded")
 # Enough for the tests' own shell commands, and no agent.
 TOOLS = (
     "sh bash cat chmod cp cut date dd echo env false git grep head kill ln ls mkdir mv printf rm "
-    "sed seq setsid sleep tail test timeout touch tr true wc yes"
+    "sed seq setsid sleep tail tee test timeout touch tr true wc yes"
 )
 
 

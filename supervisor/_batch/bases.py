@@ -11,7 +11,7 @@ from .._core.errors import InputError
 from .._core.names import slug
 from .._runtime.jobs.spec import Job
 from .._work.repository import Repository, find_repository
-from .warnings import uncommitted_changes
+from .recall import Memory, Recalled
 
 RELEASE_SECONDS = 2.0
 
@@ -23,6 +23,7 @@ class Bases:
         self._batch = slug(batch, os.path.basename(batch))
         self._repositories: dict[str | None, Repository] = {}
         self._commits: dict[tuple[str, str | None], str] = {}
+        self._memories: dict[tuple[str, str | None], Memory] = {}
 
     async def choose(
         self, jobs: Iterable[Job], say: Callable[[str], object], *, is_required: bool
@@ -45,8 +46,21 @@ class Bases:
         base = job.worktree.base
         if (repository.root, base) not in self._commits:
             self._commits[repository.root, base] = await repository.commit_named(base)
-            if base is None and (warning := await uncommitted_changes(repository)):
+            if base is None and (warning := await _uncommitted_changes(repository)):
                 say(warning)
+
+    async def recall(self, job: Job, say: Callable[[str], object]) -> Recalled | None:
+        """Return what has become of the job's task, if its repository knows."""
+        repository = self._repositories.get(job.cwd)
+        # One of several tries at a task is there to be measured.
+        if job.worktree is None or repository is None or job.trial_of:
+            return None
+        key = repository.root, job.worktree.base
+        if key not in self._commits:
+            return None
+        if key not in self._memories:
+            self._memories[key] = await Memory.read(repository, self._commits[key])
+        return await self._memories[key].recall(job, say)
 
     def pinned(self, job: Job) -> Job:
         repository = self._repositories.get(job.cwd)
@@ -71,3 +85,11 @@ class Bases:
             with trio.move_on_after(RELEASE_SECONDS, shield=True), suppress(InputError):
                 for repository, ref, _ in refs:
                     await repository.git.run("update-ref", "-d", ref)
+
+
+async def _uncommitted_changes(repository: Repository) -> str | None:
+    """Return a warning if the checkout has changes that its worktrees will lack."""
+    status = ("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+    if not (await repository.git.attempt(*status, on_files=True)).stdout:
+        return None
+    return f"worktrees start from HEAD, without the uncommitted changes in {repository.root}"

@@ -1,5 +1,6 @@
 """Take a list of jobs to their outcomes, going on from wherever an earlier run stopped."""
 
+import os
 from collections import Counter
 from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
@@ -22,6 +23,7 @@ from .._store import history, job_rows, queries
 from .._store.codec import storable
 from .._store.history import Listing
 from .._store.log import BRIEF_ANSWER
+from .._store.reviews import TURNED_DOWN
 from .._watchdog.nursery import open_quiet_nursery
 from .._work.adoption import result_of
 from .bases import Bases
@@ -30,7 +32,7 @@ from .halting import FailureStreak
 from .hooks import HOOK_SECONDS, EventHook, run_hook
 from .ledger import Entry, Ledger
 from .local import Local
-from .settings import BatchSettings, caps_of, in_worktree
+from .settings import AT_ONCE, BatchSettings, caps_of, in_worktree
 from .staleness import check_digest
 from .summary import summarise
 from .waiting import WaitingRequests
@@ -56,7 +58,8 @@ class BatchResult:
 
     @property
     def succeeded(self) -> bool:
-        return all(outcome.status == "succeeded" for outcome in self.outcomes)
+        """Whether every job has, apart from those that a person has rejected."""
+        return all(o.status == "succeeded" or o.cause == TURNED_DOWN for o in self.outcomes)
 
     @property
     def summary(self) -> str:
@@ -124,7 +127,7 @@ class Batch:
         self._halting = trio.Event()
         self._scheduler = Scheduler(
             self._work,
-            slots=settings.jobs,
+            slots=settings.jobs or AT_ONCE,
             stagger=0.0 if elsewhere else settings.stagger,
             admit=self._admit,
             on_skip=self._skip,
@@ -145,7 +148,15 @@ class Batch:
         for job in self._jobs:
             for variables in secrets_of(job):
                 self._store.secrets.add(variables)
+        for cwd in {job.cwd or os.getcwd() for job in self._jobs}:
+            await self._services.learn_secrets(cwd, is_thorough=False)
         await self._ledger.read(self._budget, rerun_failed=rerun_failed)
+        to_run = [entry for entry in self._entries.values() if not entry.outcome]
+        await self._bases.choose([entry.job for entry in to_run], self._say, is_required=False)
+        for entry in to_run:
+            is_begun = entry.earlier and entry.earlier.attempts  # It may be a revision.
+            if not is_begun and (recalled := await self._bases.recall(entry.job, self._say)):
+                self._ledger.take_as_settled(entry, recalled)
         return list(self._entries.values())
 
     async def check(self) -> None:
@@ -214,7 +225,9 @@ class Batch:
     async def _run_the_rest(self) -> None:
         kept = [entry.outcome for entry in self._entries.values() if entry.outcome]
         for id, entry in self._entries.items():
-            self._scheduler.add(id, entry.job.after, lane=entry.job.agent.provider)
+            job = entry.job
+            place = self._local.checkout_to_itself(job)
+            self._scheduler.add(id, job.after, lane=job.agent.provider, place=place)
         # Successes come first, so that no failure skips one of them.
         for outcome in sorted(kept, key=lambda outcome: outcome.status != "succeeded"):
             self._scheduler.settle(outcome.id, outcome.status == "succeeded")
@@ -319,6 +332,8 @@ class Batch:
             self._halt(reason)
         elif cause and cause.kind == "cap" and outcome.status == "interrupted":
             self._halt_if_spent()
+        elif cause and cause.kind == "base":
+            self._halt(f"{cause.message}; mend that, and run the batch again")
         elif cause and cause.kind == "login":
             self._halt(f"the agent of {job.id} cannot use its account: {cause.message}")
         elif cause and cause.kind == "provider" and has_waited:

@@ -18,6 +18,7 @@ from .._store import job_rows
 from .._store.requests import Waiting
 from .._watchdog.nursery import open_quiet_nursery
 from .._watchdog.timer import Timer
+from .summary import why_held
 
 Command = str | Sequence[str]
 
@@ -84,7 +85,9 @@ class EventHook:
         if self._command:
             data = json.loads(self._store.encode(job_rows.brief(outcome)))
             message = f"{outcome.id} {outcome.status}"
-            if outcome.cause:
+            if outcome.status == "blocked":
+                message = why_held(outcome)
+            elif outcome.cause:
                 message += f": {outcome.cause.message}"
             self._tell("job_ended", message, job=outcome.id, status=outcome.status, outcome=data)
 

@@ -16,12 +16,13 @@ from .._os.file_lock import FileLock
 from .._runtime.jobs.budget import Budget
 from .._runtime.jobs.spec import Job
 from .._runtime.jobs.stored import to_stored
-from .._store import basis, history, job_rows, requests
+from .._store import basis, history, job_rows, requests, reviews
 from .._store.basis import Basis
 from .._store.engine import owners
 from .._store.engine.store import Store
 from .._store.job_rows import JobRow
 from .._store.log import JobLog, JobPlace
+from .recall import Recalled
 from .staleness import Surroundings
 
 _ROWS_A_COMMIT = 2_000
@@ -60,6 +61,7 @@ class Ledger:
         self._left_alone: set[str] = set()
         self._stale: list[str] = []
         self._cancelled: list[Entry] = []
+        self._recalled: list[tuple[Entry, Recalled]] = []
         self._undescribed: list[Entry] = []
         self._surroundings: Surroundings | None = None
         for job in jobs:
@@ -84,6 +86,9 @@ class Ledger:
                 # The lock is not enough, since an agent's `git clean` may have deleted its file.
                 if any(batch.pid and batch.name == name for batch in history.batches(db)):
                     raise InputError(f"the batch {name} is running already")
+                for row in job_rows.select(db, "batch = ? AND status IS NULL", name, answers=False):
+                    if row.state and row.owner != store.owner:
+                        raise InputError(f"the job {row.id} of the batch {name} is being revised")
                 history.claim_batch(db, name, store.owner, now)
                 requests.forget_batch(db, name)
 
@@ -136,7 +141,8 @@ class Ledger:
         outcome = row.outcome
         is_over = _is_over(row)
         why = self._what_changed(entry, row, old)
-        if why or (is_over and rerun_failed and outcome.status != "succeeded"):
+        has_failed = is_over and outcome.status != "succeeded" and row.review != "rejected"
+        if why or (has_failed and rerun_failed):
             self._set_aside(row)
             entry.rerun = is_over or outcome.attempts > 0
             entry.why = why if entry.rerun else None
@@ -161,8 +167,10 @@ class Ledger:
         has_work = (is_over or row.outcome.attempts > 0) and row.outcome.status != "cancelled"
         if row.digest != digest(job.prompt):
             return "its prompt has changed"
-        if not has_work:
+        if not has_work or row.is_recalled:
             return None
+        if row.review == "outdated":
+            return reviews.BUILT_ON_REVISED
         if slip := self._surroundings.slip(job, old):
             if _has_work_to_keep(row):
                 # To run it again would repeat a night's work, and probably in the wrong place.
@@ -180,6 +188,11 @@ class Ledger:
                 return f"it was built on an earlier run of {other.id}"
         return None
 
+    def take_as_settled(self, entry: Entry, recalled: Recalled) -> None:
+        entry.outcome = recalled.outcome
+        entry.rerun, entry.why = False, None
+        self._recalled.append((entry, recalled))
+
     def _set_aside(self, row: JobRow) -> None:
         self._stale.append(row.key)
         self._note_past(row.outcome)
@@ -195,6 +208,9 @@ class Ledger:
         for entry in self._cancelled:
             assert entry.outcome is not None
             self.close(entry, entry.outcome)
+        for entry, recalled in self._recalled:
+            self.queue(entry)
+            entry.outcome = self.close(entry, recalled.outcome)
         for entry in self._undescribed:  # A merge needs the settings that its row lacks.
             self._log(entry).describe(to_stored(entry.job))
         for count, entry in enumerate(self.entries.values(), 1):
@@ -203,6 +219,13 @@ class Ledger:
             if count % _ROWS_A_COMMIT == 0:
                 await self._store.flush()
         await self._store.flush()
+
+        def note_fates(db: Connection) -> None:
+            for entry, recalled in self._recalled:
+                reviews.note(db, entry.place.key, **recalled.columns)
+
+        if self._recalled:
+            await self._store.transact(note_fates)
 
     def queue(self, entry: Entry) -> None:
         job = entry.job

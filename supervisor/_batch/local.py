@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 
@@ -11,16 +12,17 @@ import trio
 from .._core import retry
 from .._core.errors import InputError
 from .._core.outcome import Outcome
+from .._os.project import checkout_of
 from .._runtime.jobs.caller import Caller
 from .._runtime.jobs.handle import JobHandle
 from .._runtime.jobs.place import refuse_on_host
 from .._runtime.jobs.runner import Runner
 from .._runtime.jobs.spec import Job, preflight, with_fallbacks
 from .._watchdog.nursery import open_quiet_nursery
+from ..agents import ProcessAgent
 from .executor import Ticket
 from .headroom import wait_for_headroom
 from .settings import BatchSettings
-from .warnings import shared_checkouts
 
 LOGIN_SHOWS = 30.0  # an agent that is logged out says so within this
 
@@ -47,6 +49,7 @@ class Local:
         self._aside = aside
         self._hold = hold
         self._say = say
+        self._checkouts: dict[str | None, str | None] = {}
         self._folders: list[str] = []
         self._login_in_doubt_until = -math.inf
         self._logged_out = trio.Event()
@@ -60,9 +63,22 @@ class Local:
         if in_place and (self._settings.setup or self._settings.protect):
             self._say("setup and protect apply only in worktrees, which --worktrees turns on")
         self._folders = await self._clock.run_blocking(lambda: _preflight(jobs, self._store.path))
-        if self._settings.jobs > 1 and in_place:
-            for warning in await self._clock.run_blocking(lambda: shared_checkouts(jobs)):
-                self._say(warning)
+        if self._settings.jobs is None:
+            folders = {job.cwd for job in in_place}
+            self._checkouts = await self._clock.run_blocking(
+                lambda: {cwd: checkout_of(cwd or os.getcwd()) for cwd in folders}
+            )
+        for checkout, sharing in Counter(map(self.checkout_to_itself, in_place)).items():
+            if checkout and sharing > 1:
+                self._say(
+                    f"jobs run one at a time in {checkout}, so that none undoes another's changes; "
+                    "to run several, give --worktrees or --jobs"
+                )
+
+    def checkout_to_itself(self, job: Job) -> str | None:
+        """Return the checkout in which no other job may run beside this one."""
+        edits_here = isinstance(job.agent, ProcessAgent) and not (job.agent.ssh or job.worktree)
+        return self._checkouts.get(job.cwd) if edits_here else None
 
     async def admit(self) -> None:
         await wait_for_headroom(self._clock, self._settings, self._folders, self._hold)

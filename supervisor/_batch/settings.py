@@ -7,13 +7,15 @@ import attrs
 from .._core.settings import Caps, not_negative, positive
 from .._runtime.jobs.spec import Job, Worktree, a_command, a_ref, as_globs
 
+AT_ONCE = 4
+
 
 @attrs.frozen(kw_only=True)
 class BatchSettings:
     """How a batch runs its jobs. Times are in seconds."""
 
-    jobs: int = attrs.field(default=4, validator=positive)
-    """How many jobs run at once."""
+    jobs: int | None = attrs.field(default=None, validator=positive)
+    """How many jobs run at once. By default that is 4, but only one in any git checkout."""
     stagger: float = attrs.field(default=0.5, validator=not_negative)
     """The mean seconds between two starts."""
     worktrees: bool = False
@@ -33,6 +35,10 @@ class BatchSettings:
     """How long one run of the batch may take. What is cut off goes on in the next run."""
     setup: Any = attrs.field(default=None, validator=a_command)
     """A command that is run in each new worktree, before the agent."""
+    teardown: Any = attrs.field(default=None, validator=a_command)
+    """A command that is run there at the end, however the job ends."""
+    checks: int | None = attrs.field(default=None, validator=positive)
+    """How many checks may run at once in one repository. By default they take turns."""
     protect: tuple[str, ...] = attrs.field(default=(), converter=as_globs)
     """Globs for the files that a job in a worktree must not change."""
     base: str | None = attrs.field(default=None, validator=a_ref)
@@ -50,6 +56,8 @@ def in_worktree(job: Job, settings: BatchSettings) -> Job:
         own,
         base=own.base or settings.base,
         setup=own.setup or settings.setup,
+        teardown=own.teardown or settings.teardown,
+        checks=own.checks or settings.checks,
         protect=own.protect or settings.protect,
     )
     return attrs.evolve(job, worktree=worktree)

@@ -8,7 +8,7 @@ import attrs
 from .._core.comparison import compare
 from .._core.figures import clock, columns, counted
 from .._core.outcome import Outcome
-from .._core.result import Result
+from .._core.result import Result, remarks_on
 from .._core.secrets import Secrets
 from .._core.spending import spending
 from .._core.text import one_line
@@ -16,7 +16,7 @@ from .._core.text import one_line
 MOST_LINES = 50
 # What needs a person comes first.
 ORDER = (
-    "waiting", "failed", "blocked", "interrupted", "cancelled", "paused", "working", "monitoring",
+    "waiting", "blocked", "failed", "interrupted", "cancelled", "paused", "working", "monitoring",
     "skipped", "pending", "queued", "succeeded",
 )  # fmt: skip
 
@@ -25,10 +25,11 @@ def summarise(
     name: str, outcomes: Sequence[Outcome], halted: str | None, earlier: Sequence[Outcome] = ()
 ) -> str:
     """`earlier` has the outcomes of runs that were later replaced, whose spend still counts."""
-    lines = [f"Batch {name}", count(o.status for o in outcomes), totals(outcomes, earlier)]
+    lines = [f"Batch {name}", *held(outcomes)]
+    lines += [count(o.status for o in outcomes), totals(outcomes, earlier)]
     if halted:
         lines.append(f"It halted: {halted}")
-    troubled = [o for o in outcomes if o.status not in ("succeeded", "pending")]
+    troubled = [o for o in outcomes if o.status not in ("succeeded", "pending", "blocked")]
     troubled.sort(key=lambda outcome: ORDER.index(outcome.status))
     lines += limited([_trouble(outcome) for outcome in troubled])
     lines += caveats(outcomes)
@@ -51,17 +52,31 @@ def with_masked_remarks(outcome: Outcome, secrets: Secrets) -> Outcome:
     return attrs.evolve(outcome, cause=cause, refusals=tuple(map(secrets.mask, outcome.refusals)))
 
 
+def held(outcomes: Iterable[Outcome], most: int | None = MOST_LINES) -> list[str]:
+    return limited([why_held(outcome) for outcome in outcomes if outcome.status == "blocked"], most)
+
+
+def why_held(outcome: Outcome) -> str:
+    why = one_line(outcome.cause.message, 500) if outcome.cause else "it is blocked"
+    return f"Held {outcome.id}: {why}"
+
+
 def count(standings: Iterable[str]) -> str:
     counts = Counter(standings)
     parts = ", ".join(f"{counts[word]:,} {word}" for word in ORDER if counts[word])
     return counted(counts.total(), "job") + (f": {parts}" if parts else "")
 
 
-def totals(outcomes: Sequence[Outcome], earlier: Sequence[Outcome] = ()) -> str:
-    spent = spending([*outcomes, *earlier])
+def totals(
+    outcomes: Sequence[Outcome], earlier: Sequence[Outcome] = (), fixes: Sequence[Outcome] = ()
+) -> str:
+    spent = spending([*outcomes, *earlier, *fixes])
     line = f"{counted(spent.calls, 'call')}, {counted(spent.tokens, 'token')}, {spent.price()}"
     if reruns := sum(outcome.attempts > 0 for outcome in earlier):
         line += f", with {counted(reruns, 'earlier run')} counted"
+    if fixes:
+        jobs = counted(len(fixes), "job")
+        line += f", counting {jobs} that fixed merges ({spending(fixes).price()})"
     return line
 
 
@@ -78,7 +93,7 @@ def caveats(outcomes: Sequence[Outcome], most: int | None = MOST_LINES) -> list[
         f"{o.id} succeeded, but {line}"
         for o in successes
         if o.result
-        for line in left_out_of(o.result)
+        for line in remarks_on(o.result)
     ]
     lines += limited(lacking, most)
     if idle := [outcome.id for outcome in successes if changed_nothing(outcome)]:
@@ -122,16 +137,6 @@ def result_title(outcome: Outcome) -> str:
     if outcome.agent:
         title += f", by {agent_and_model(outcome)}"
     return title
-
-
-def left_out_of(result: Result) -> list[str]:
-    """Say which of the agent's files a result lacks."""
-    kinds = {"git ignores": result.ignored, "git could not read": result.unreadable}
-    return [
-        f"its result lacks what {why}: {one_line(', '.join(paths), 500)}"
-        for why, paths in kinds.items()
-        if paths
-    ]
 
 
 def size_of(result: Result) -> str:

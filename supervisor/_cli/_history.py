@@ -4,7 +4,8 @@ import os
 from contextlib import AbstractContextManager
 from sqlite3 import Connection
 
-from .._store.history import open_history
+from .._store.history import find_batch, open_history
+from .._store.job_rows import JobRow, find_jobs
 from ._paths import default_store
 
 
@@ -14,3 +15,9 @@ def look_back(store: str | None) -> AbstractContextManager[Connection]:
         return open_history(store)
     default = default_store()
     return open_history(default if os.path.exists(default) else None)
+
+
+def find_job(store: str | None, name: str, batch: str | None) -> JobRow:
+    """Of several jobs with one id, this is the latest, unless `batch` says which."""
+    with look_back(store) as db:
+        return find_jobs(db, name, batch and find_batch(db, batch).name)[0]

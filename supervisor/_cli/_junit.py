@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from xml.sax.saxutils import quoteattr
 
 from .._batch.summary import changed_nothing, comparison
-from .._core.outcome import Outcome
+from .._core.result import remarks_on
 from .._core.text import plain
 from .._store.job_rows import JobRow
 from ._output import file_lines
@@ -44,7 +44,7 @@ def _case(suite: str, row: JobRow) -> ElementTree.Element:
     outcome = row.outcome
     about = {"name": _legal(row.id), "classname": suite, "time": f"{outcome.elapsed:.3f}"}
     case = ElementTree.Element("testcase", about)
-    if pairs := list(_properties(outcome)):
+    if pairs := list(_properties(row)):
         properties = ElementTree.SubElement(case, "properties")
         for name, value in pairs:
             ElementTree.SubElement(properties, "property", name=name, value=_legal(value))
@@ -60,7 +60,10 @@ def _case(suite: str, row: JobRow) -> ElementTree.Element:
     return case
 
 
-def _properties(outcome: Outcome) -> Iterator[tuple[str, str]]:
+def _properties(row: JobRow) -> Iterator[tuple[str, str]]:
+    outcome = row.outcome
+    if row.fate:
+        yield "fate", row.fate
     if outcome.agent:
         yield "agent", outcome.agent
     if outcome.model:
@@ -70,6 +73,8 @@ def _properties(outcome: Outcome) -> Iterator[tuple[str, str]]:
     if changed_nothing(outcome):
         yield "warning", "it succeeded, but changed nothing"
     if result := outcome.result:
+        for remark in remarks_on(result):
+            yield "warning", remark
         yield "ref", result.ref
         yield "path", result.path
         yield "changed", str(result.changed)

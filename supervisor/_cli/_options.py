@@ -13,3 +13,4 @@ permissions = click.option(
     type=click.Choice(["allow", "deny", "ask"]),
     help="How to answer what the agent's own settings do not allow. [deny]",
 )
+batch = click.option("--batch", metavar="BATCH", help="If several have a job of this id.")

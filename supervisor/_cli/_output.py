@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from .._batch.summary import changed_nothing, left_out_of, size_of
+from .._batch.summary import changed_nothing, size_of
 from .._core import events
 from .._core.decision import Decision
 from .._core.figures import clock, counted
 from .._core.outcome import Outcome
-from .._core.result import FileChange, Result
+from .._core.result import FileChange, Result, remarks_on
 from .._core.spending import spending
 from .._core.text import one_line
 
@@ -83,7 +83,7 @@ def result_lines(outcome: Outcome, most_files: int | None = None) -> list[str]:
         return []
     size = "it succeeded, but changed nothing" if changed_nothing(outcome) else size_of(result)
     where = [f"branch {result.branch}", f"ref {result.ref}", f"path {result.path}"]
-    return [size, *where, *file_lines(result, most_files), *left_out_of(result)]
+    return [size, *where, *file_lines(result, most_files), *remarks_on(result)]
 
 
 def file_lines(result: Result, most: int | None = None) -> list[str]:

@@ -1,6 +1,7 @@
 """How a batch stands, as `status` and `report` print it."""
 
 import time
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from sqlite3 import Connection
 
@@ -38,6 +39,8 @@ class Overview:
     doing: Mapping[str, str]
     """What each job that is under way is doing, by its key."""
     waiting: Sequence[Waiting]
+    fixes: Sequence[Outcome] = ()
+    """The jobs that merges have started to mend these."""
 
     @property
     def outcomes(self) -> list[Outcome]:
@@ -59,7 +62,8 @@ def read_jobs(db: Connection, batch: BatchRow | None, rows: Iterable[JobRow]) ->
             current.append(row)
     doing = {row.key: doing_now(db, row) for row in current if row.state not in (None, "queued")}
     waiting = [request for request in requests.waiting(db) if request.job in doing]
-    return Overview(batch, current, earlier, doing, waiting)
+    fixes = [row.outcome for row in job_rows.fixes_of(db, batch.name)] if batch else []
+    return Overview(batch, current, earlier, doing, waiting, fixes)
 
 
 def doing_now(db: Connection, row: JobRow) -> str:
@@ -104,9 +108,15 @@ def _until(moment: float | None) -> str:
 
 
 def heading(overview: Overview) -> list[str]:
-    """Return the lines that count the jobs and their spend, and say what holds them up."""
+    """Return the lines that say what is held, count the jobs and their spend, and name waits."""
     standings = (row.standing for row in overview.rows)
-    lines = [summary.count(standings), summary.totals(overview.outcomes, overview.earlier)]
+    lines = summary.held(overview.outcomes)
+    lines += [
+        summary.count(standings),
+        summary.totals(overview.outcomes, overview.earlier, overview.fixes),
+    ]
+    if fates := Counter(row.fate for row in overview.rows if row.fate not in (None, "held")):
+        lines.append("Since then: " + ", ".join(f"{n:,} {fate}" for fate, n in fates.items()))
     batch = overview.batch
     if batch and batch.note:
         lines.append(batch.note[0].upper() + batch.note[1:])
@@ -136,6 +146,8 @@ def table(rows: Sequence[JobRow], doing: Mapping[str, str]) -> str:
             detail = one_line(doing[row.key], 500)
         else:
             detail = one_line(outcome.cause.message if outcome.cause else outcome.text, 100)
+        if row.fate and row.fate != "rejected":
+            detail = f"{row.fate}: {row.pull_request or detail}".rstrip(": ")
         who = [row.id, row.standing, summary.agent_and_model(outcome)]
         cells.append([*who, *numbers, clock(outcome.elapsed), _cost(row), detail])
     return columns(cells, "<<<>>>>><")

@@ -9,14 +9,13 @@ from .._store import history, job_rows, submissions
 from . import _options
 from ._config import load_config
 from ._history import look_back
-from .show import batch_option
 
 PATIENCE = 30.0
 
 
 @click.command("cancel")
 @click.argument("job")
-@batch_option
+@_options.batch
 @_options.config
 @_options.store
 def command(job: str, batch: str | None, config: str | None, store: str | None) -> int:

@@ -33,7 +33,9 @@ OUTPUT_LINES = 10  # of each failed check, in the summary
 )
 @click.option("--check", metavar="COMMAND", help="A check of the whole, run at the root.")
 @click.option("--fix", is_flag=True, help="Send what conflicts or fails back to its agent.")
-@click.option("--only", metavar="ID", multiple=True, help="Only this job, and those before it.")
+@click.option(
+    "--only", metavar="ID", multiple=True, help="Only the jobs that match, and those before them."
+)
 @click.option("--agent", metavar="NAME", help="The agent for fixes. [each job's own]")
 @_options.permissions
 @_options.config

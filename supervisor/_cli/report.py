@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from .._core.errors import InputError
+from .._core.result import remarks_on
 from .._core.secrets import Secrets
 from .._core.text import plain
 from .._store import history, job_rows
@@ -27,7 +28,7 @@ _FORMULA = re.compile(r"(?:^|(?<=[;\t\n]))(?=[ \t\"]*[=+@-])")
 _COLUMNS = (
     "id", "status", "attempts", "calls", "stops", "tokens", "cost", "seconds", "cause", "message",
     "text", "known_cost", "agent", "model", "refusals", "check_output", "ref", "path", "changed",
-    "added", "removed", "files",
+    "added", "removed", "files", "fate", "pull_request", "remarks",
 )  # fmt: skip
 
 
@@ -61,7 +62,7 @@ def command(name: str | None, store: str | None, form: str | None, output: str |
 def _report(db: Connection, batch: BatchRow | None, form: str | None) -> Iterable[str]:
     """Return a report in pieces, which are made as they are read: one answer is held at a time."""
     name = batch.name if batch else None
-    rows = job_rows.jobs_of(db, name)
+    rows = job_rows.jobs_of(db, name, held_first=True)
     if form == "json":
         return (json.dumps(outcome_data(row), separators=(",", ":")) + "\n" for row in rows)
     if form == "csv":
@@ -87,7 +88,11 @@ def _save(pieces: Iterable[str], path: str, encoding: str) -> None:
 
 def outcome_data(row: JobRow) -> dict[str, Any]:
     """A job that is under way has its state as its status."""
-    return {**to_data(row.outcome, Secrets()), "status": row.standing}
+    return {**to_data(row.outcome, Secrets()), "status": row.standing, **_fate(row)}
+
+
+def _fate(row: JobRow) -> dict[str, str | None]:
+    return {"fate": row.fate, "pull_request": row.pull_request} if row.fate else {}
 
 
 def _page(overview: Overview) -> str:
@@ -125,6 +130,8 @@ def _csv_values(row: JobRow) -> dict[str, object]:
         "known_cost": outcome.known_cost,
         "agent": outcome.agent,
         "model": outcome.model,
+        "fate": row.fate,
+        "pull_request": row.pull_request,
         "refusals": "\n".join(outcome.refusals),
         "check_output": outcome.check_output[-CELL_LIMIT:],  # Its verdict is at the end.
     }
@@ -132,6 +139,7 @@ def _csv_values(row: JobRow) -> dict[str, object]:
         values.update(cause=cause.kind, message=cause.message)
     if result := outcome.result:
         values.update(ref=result.ref, path=result.path, files="\n".join(file_lines(result)))
+        values["remarks"] = "\n".join(remarks_on(result))
         values.update(changed=result.changed, added=result.added, removed=result.removed)
     return values
 

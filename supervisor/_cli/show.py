@@ -27,8 +27,6 @@ from ._output import explain, result_lines, summary
 from ._overview import Overview, read_jobs, request_lines
 from .report import outcome_data
 
-batch_option = click.option("--batch", metavar="BATCH", help="If several have a job of this id.")
-
 
 @attrs.frozen
 class _Story:
@@ -52,7 +50,7 @@ class _Moment(NamedTuple):
 
 @click.command("show")
 @click.argument("job")
-@batch_option
+@_options.batch
 @_options.store
 @_options.as_json
 def command(job: str, batch: str | None, store: str | None, as_json: bool) -> int:

@@ -47,7 +47,7 @@ def _data(overview: Overview) -> dict[str, object]:
         "note": batch and batch.note,
         "counts": Counter(row.standing for row in rows),
         "jobs": {row.id: row.standing for row in rows},
-        "spent": attrs.asdict(spending([*overview.outcomes, *overview.earlier])),
+        "spent": attrs.asdict(spending([*overview.outcomes, *overview.earlier, *overview.fixes])),
         "details": {row.id: _details(overview, row) for row in rows if row.outcome.attempts},
         "requests": [attrs.asdict(request) for request in overview.waiting],
         "comparison": [attrs.asdict(score) for score in compare(overview.outcomes)],
@@ -57,6 +57,8 @@ def _data(overview: Overview) -> dict[str, object]:
 def _details(overview: Overview, row: JobRow) -> dict[str, object]:
     outcome = row.outcome
     return {
+        "fate": row.fate,
+        "pull_request": row.pull_request,
         "agent": outcome.agent,
         "model": outcome.model,
         "elapsed": outcome.elapsed,

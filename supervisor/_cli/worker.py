@@ -3,7 +3,7 @@ import os
 import click
 
 from .._batch.headroom import wait_for_headroom
-from .._batch.settings import BatchSettings
+from .._batch.settings import AT_ONCE, BatchSettings
 from .._runtime.supervisor import runner_of
 from .._temporal.connect import open_server
 from .._temporal.settings import TemporalSettings
@@ -27,7 +27,7 @@ def command(
     """Run the jobs that batches submit to a Temporal server, until stopped."""
     settings = load_config(config)
     batch, temporal = settings.section(BatchSettings), settings.section(TemporalSettings)
-    slots = jobs or batch.jobs
+    slots = jobs or batch.jobs or AT_ONCE
     folders = [os.getcwd(), os.path.dirname(os.path.abspath(store or default_store()))]
 
     async def serve() -> int:

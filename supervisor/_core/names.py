@@ -3,6 +3,10 @@
 import hashlib
 import posixpath
 import re
+from collections.abc import Collection
+from fnmatch import fnmatchcase
+
+from .errors import InputError
 
 
 def digest(text: str) -> str:
@@ -19,6 +23,24 @@ def slug(name: str, shown: str | None = None) -> str:
     return f"{safe}-{digest(name)[:8]}".lstrip("-")
 
 
+def task_name(id: str, prompt_digest: str) -> str:
+    """Names a task in any batch and any store."""
+    return f"{slug(id)}-{prompt_digest[:8]}"
+
+
+def names_matching(text: str, names: Collection[str]) -> list[str]:
+    """Return what `--only` names: ids, globs and prefixes of one id, with commas between them."""
+    found = []
+    for pattern in [text] if text in names else map(str.strip, text.split(",")):
+        matches = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
+        begun = [name for name in names if pattern and name.startswith(pattern)]
+        if not matches and len(begun) != 1:
+            how_many = "several jobs, and so names none" if begun else "no job"
+            raise InputError(f"--only {pattern} matches {how_many}")
+        found += matches or begun
+    return found
+
+
 def run_name(batch: str | None, id: str, run: str) -> str:
     """Return BATCH/ID/RUN. A job's worktree and branch are named BATCH/ID, and its result so."""
     if batch is None:
@@ -29,4 +51,4 @@ def run_name(batch: str | None, id: str, run: str) -> str:
 
 
 UNRECORDED_RUN = "first"
-"""The RUN of the work that is found in a worktree which has no record."""
+"""The RUN of a worktree that has no record, or of a job whose row does not say which it was."""

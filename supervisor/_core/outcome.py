@@ -10,7 +10,7 @@ from .result import Result
 Status = Literal[
     "succeeded",
     "failed",
-    "blocked",  # the agent ended its turn after a denied call, and nothing succeeded since
+    "blocked",  # it is held for a person, or its agent stopped after a denied call
     "cancelled",  # someone cancelled this job
     "interrupted",  # the supervisor was shut down; the checkpoint is kept
     "skipped",  # a job that this one comes after did not succeed
@@ -30,15 +30,21 @@ CauseKind = Literal[
     "login",
     "rejected",  # the provider or the agent refused the request itself
     "denied",
+    "held",  # its success is in doubt, and a person has to accept it
+    "base",  # its check fails just as it does without its work, and so do those of other jobs
     "gave_up",  # a team's worker said that its task cannot be done
     "total",
     "cap",
     "loop",
     "cancelled",
+    "turned_down",  # a person has rejected its result
     "dependency",
 ]
 
-_FINAL = ("launch", "login", "rejected", "denied", "gave_up", "total", "cap", "loop", "dependency")
+_FINAL = (
+    "launch", "login", "rejected", "denied", "held", "base", "gave_up", "total", "cap", "loop",
+    "turned_down", "dependency",
+)  # fmt: skip
 
 
 @attrs.frozen

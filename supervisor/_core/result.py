@@ -2,6 +2,8 @@
 
 import attrs
 
+from .text import one_line
+
 
 @attrs.frozen
 class FileChange:
@@ -30,7 +32,7 @@ class Result:
     branch: str = ""
     """The branch of your repository that holds it."""
     holds_secret: bool = False
-    """Whether the changes show a secret from the `env` of the job or of its agent."""
+    """Whether its patch shows a secret."""
     origin: str = attrs.field()
     """The commit of yours that the work began from. Unlike `base`, it has no job's work."""
     ignored: tuple[str, ...] = ()
@@ -40,6 +42,25 @@ class Result:
     resolved: tuple[str, ...] = ()
     """The files in which `base` has conflicts, which this job had to resolve."""
 
+    secret_files: tuple[str, ...] = ()
+    """The files whose patch does. They are left out wherever the patch is shown."""
+    changed_tests: tuple[str, ...] = ()
+    """The test files of the base that it changes or deletes."""
+    remarks: tuple[str, ...] = ()
+    """What else a reviewer should know of its checks, such as that one passed at the second run."""
+
     @origin.default
     def _base(self) -> str:
         return self.base
+
+
+def remarks_on(result: Result) -> list[str]:
+    """Say what a reviewer would not guess from a result's size."""
+    kinds = {
+        "it changes existing tests": result.changed_tests,
+        "its patch shows a secret in": result.secret_files,
+        "its result lacks what git ignores": result.ignored,
+        "its result lacks what git could not read": result.unreadable,
+    }
+    named = [f"{what}: {one_line(', '.join(paths), 500)}" for what, paths in kinds.items() if paths]
+    return [*result.remarks, *named]

@@ -7,7 +7,7 @@ import attrs
 from .outcome import Cause, Outcome
 
 LONGEST_BACKOFF = 600.0
-SURROUNDINGS = ("launch", "startup", "login", "provider")
+SURROUNDINGS = ("launch", "startup", "login", "provider", "base")
 DISPATCHES = 3  # This is how often a team's task may be given to its worker.
 
 

@@ -10,7 +10,7 @@ import hashlib
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from .errors import InputError
@@ -30,6 +30,9 @@ _SECRET_NAME = re.compile(
 _NAMES_A_PLACE = re.compile(r"_(FILE|PATH|DIR|SOCK)$", re.IGNORECASE)
 _URL_LOGIN = re.compile(r"(?P<web>https?)?://(?P<user>[^/:@\s]*)(?::(?P<password>[^/@\s]*))?@")
 _TOKEN_LIKE = re.compile(r".{16,}|(?=.*\d)(?=.*[A-Za-z]).{10,}")
+# Code is full of values such as `postgres`, `change-me` and `/run/keys`, and those hide nothing.
+_PLAIN = re.compile(r".{,7}|\D{,11}|[^\dA-Z]{,23}|[^\da-z]{,23}|(-----|[~.]?/[\w.-]+/|https?://).*")
+_RANDOM = re.compile(r"[\w-]*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20,}[\w-]*", re.ASCII)
 _HEADER_VALUE = re.compile(r"(?:bearer|basic|token) +(\S+)", re.IGNORECASE)
 
 # These are what `one_line` and `clip` leave where they have cut a text.
@@ -93,6 +96,9 @@ class Secrets:
     def is_empty(self) -> bool:
         return not self._values
 
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
     def add(self, environment: Mapping[str, str]) -> None:
         found = set()
         for name, value in environment.items():
@@ -101,13 +107,29 @@ class Secrets:
                 # A tool may print one line of a key, or print it inside JSON.
                 found.update((value, json.dumps(value)[1:-1], *value.splitlines()))
                 found.update(_HEADER_VALUE.findall(value))
+        self._add_values(found)
+
+    def add_from_file(self, variables: Mapping[str, str]) -> None:
+        """Take what is surely secret from a `.env` file, whose names are often less telling."""
+        random = [
+            text for text in variables.values() if len(text) < 500 and _RANDOM.fullmatch(text)
+        ]
+        self._add_values({*Secrets(variables).distinctive(), *random})
+
+    def distinctive(self) -> "Secrets":
+        """Return those that no file would hold by chance."""
+        chosen = Secrets()
+        chosen._add_values({value for value in self if not _PLAIN.fullmatch(value)})
+        return chosen
+
+    def _add_values(self, found: set[str]) -> None:
         for value in found - self._values:
             if len(value) >= MIN_LENGTH:
                 self._values.add(value)
                 self._lengths.setdefault(value[:MIN_LENGTH], set()).add(len(value))
                 self._by_piece = None
 
-    def _found_in(self, text: str) -> list[str]:
+    def found_in(self, text: str) -> list[str]:
         """Return the values that `text` holds, longest first."""
         if len(self._values) <= _FEW:
             found = {value for value in self._values if value in text}
@@ -164,7 +186,7 @@ class Secrets:
 
     def seal(self, text: str) -> str:
         """Replace each secret with a marker that `unseal` can turn back."""
-        present = [re.escape(value) for value in self._found_in(text)]
+        present = [re.escape(value) for value in self.found_in(text)]
         if not present:
             return text.replace(_MARKER_START, f"{_MARKER_START}:")
 
@@ -213,7 +235,7 @@ class Secrets:
         return text[:cut], text[cut:]
 
     def _mask_whole_values(self, text: str) -> str:
-        for value in self._found_in(text):
+        for value in self.found_in(text):
             # The password may well be "secret", and text is often masked more than once.
             text = MASK.join(part.replace(value, MASK) for part in text.split(MASK))
         return text

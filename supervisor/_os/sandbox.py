@@ -136,6 +136,8 @@ class SandboxedChild(Child):
         clock_jumps: bool = False,
     ) -> None:
         moved = {name: TEMPORARY for name in _TEMPORARY_VARIABLES if name in env}
+        # `uvx` locks the folder of the user's installed programs, which has to stay read-only.
+        moved["UV_TOOL_DIR"] = env.get("UV_TOOL_DIR") or f"{TEMPORARY}/uv-tools"
         super().__init__(argv, env={**env, **moved}, cwd=cwd, mark=mark, clock_jumps=clock_jumps)
         self._sandbox = sandbox
         self._given: list[str] = []

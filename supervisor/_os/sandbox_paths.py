@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -46,18 +47,35 @@ def caches(env: Mapping[str, str]) -> Iterator[str]:
     home = env.get("HOME") or os.path.expanduser("~")
     cache = env.get("XDG_CACHE_HOME") or f"{home}/.cache"
     data = env.get("XDG_DATA_HOME") or f"{home}/.local/share"
-    go = (env.get("GOPATH") or f"{home}/go").split(os.pathsep)[0]
+    config = env.get("XDG_CONFIG_HOME") or f"{home}/.config"
+
+    def setting(file: str, name: str) -> str:
+        """All these tools keep their settings as lines of NAME = VALUE."""
+        with suppress(OSError):
+            text = Path(file).read_text(errors="replace")
+            for value in re.findall(rf"(?m)^\s*{name}\s*=\s*(.+)$", text)[-1:]:
+                return re.sub(r"^(~|\$\{HOME\})", lambda _: home, value.strip("\"' \r"))
+        return ""
+
+    def of_go(name: str) -> str:
+        return env.get(name) or setting(f"{config}/go/env", name)
+
+    npm = env.get("npm_config_cache") or env.get("NPM_CONFIG_CACHE")
+    pip = env.get("PIP_CACHE_DIR") or setting(f"{config}/pip/pip.conf", "cache-dir")
+    go = (of_go("GOPATH") or f"{home}/go").split(os.pathsep)[0]
     cargo = env.get("CARGO_HOME") or f"{home}/.cargo"
     folders = {
-        "python3": [env.get("PIP_CACHE_DIR") or f"{cache}/pip"],
+        "python3": [pip or f"{cache}/pip"],
         "uv": [
-            env.get("UV_CACHE_DIR") or f"{cache}/uv",
+            env.get("UV_CACHE_DIR")
+            or setting(f"{config}/uv/uv.toml", "cache-dir")
+            or f"{cache}/uv",
             env.get("UV_PYTHON_INSTALL_DIR") or f"{data}/uv/python",
         ],
-        "npm": [env.get("npm_config_cache") or env.get("NPM_CONFIG_CACHE") or f"{home}/.npm"],
+        "npm": [npm or setting(f"{home}/.npmrc", "cache") or f"{home}/.npm"],
         "go": [
-            env.get("GOCACHE") or f"{cache}/go-build",
-            env.get("GOMODCACHE") or f"{go}/pkg/mod",
+            of_go("GOCACHE") or f"{cache}/go-build",
+            of_go("GOMODCACHE") or f"{go}/pkg/mod",
             f"{go}/pkg/sumdb",
         ],
         "cargo": [f"{cargo}/registry", f"{cargo}/git"],
@@ -77,16 +95,20 @@ def caches(env: Mapping[str, str]) -> Iterator[str]:
 
 
 def ssh_settings() -> Iterator[tuple[str, str]]:
-    """Yield each of the machine's settings for ssh, with a copy of it that belongs to us.
+    """Yield each file of ssh's settings that would fail in a sandbox, with a copy that does not.
 
-    In a sandbox, root's files seem to belong to nobody, and ssh then refuses to start.
+    Root's files seem to belong to nobody there, and ssh then refuses to start. Nor can it make the
+    socket by which it shares a connection.
     """
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    for path in map(os.path.realpath, glob.glob(f"{SSH_SETTINGS}/*.conf")):
+    files = [*glob.glob(f"{SSH_SETTINGS}/*.conf"), os.path.expanduser("~/.ssh/config")]
+    for path in map(os.path.realpath, files):
         with suppress(OSError):
-            if os.stat(path).st_uid == os.getuid():
-                continue
             text = Path(path).read_bytes()
+            if b"controlmaster" in text.lower():
+                text = b"ControlMaster no\n" + text  # The first value that ssh reads wins.
+            elif os.stat(path).st_uid == os.getuid():
+                continue
             copy = Path(
                 cache, "trio-agent-supervisor", f"ssh-{hashlib.sha256(text).hexdigest()[:16]}"
             )

@@ -150,6 +150,16 @@ class Recorder:
             finally:
                 self.log.note(None)
 
+    @contextmanager
+    def waiting(self, reason: str) -> Iterator[None]:
+        """Stop charging the job's time while it waits for other jobs."""
+        with self._clock.paused():
+            self.log.note(reason)
+            try:
+                yield
+            finally:
+                self.log.note(None)
+
     @property
     def start(self) -> Checkpoint:
         """What the job began with, apart from its text and its calls."""

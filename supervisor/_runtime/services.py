@@ -8,11 +8,13 @@ import attrs
 
 from .._core.checkpoint import Checkpoint
 from .._core.settings import Limits, Retry
+from .._os import env_files
 from .._store import estimates
 from .._store.engine.store import Store
 from .._watchdog.clock import Clock
 from .._watchdog.watch import Watcher
 from .bus import Bus
+from .jobs.baselines import Baselines
 from .pending import PendingRequests
 from .providers import Provider
 
@@ -34,6 +36,7 @@ class Services:
     bus: Bus = attrs.Factory(Bus)
     context: Context = attrs.Factory(copy_context)
     """The context variables of whoever opened the supervisor, for work that is no one caller's."""
+    baselines: Baselines = attrs.Factory(Baselines)
     _providers: dict[str, Provider] = attrs.field(factory=dict, init=False)
 
     def provider(self, name: str) -> Provider:
@@ -44,6 +47,16 @@ class Services:
     def jitter(self, *names: object) -> float:
         """A number in [0, 1) that depends on the seed and `names`, not on the order of tasks."""
         return random.Random(repr((self.seed, *names))).random()
+
+    async def learn_secrets(self, cwd: str | None, *, is_thorough: bool) -> None:
+        """Keep the secrets of a checkout's `.env` files out of all that we write down."""
+        if cwd is None or self.clock.simulated:
+            return
+        files = await self.clock.run_blocking(
+            lambda: env_files.variables_in(cwd, is_thorough=is_thorough)
+        )
+        for variables in files:
+            self.store.secrets.add_from_file(variables)
 
     def save_estimates(self) -> None:
         estimates.save(self.store, self.watcher.policy)

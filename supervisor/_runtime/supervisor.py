@@ -20,7 +20,7 @@ from .._core.outcome import Outcome, Status
 from .._core.secrets import Secrets
 from .._core.settings import Caps, Limits, Mode, PoolSettings, Profile, Retry, check_mode
 from .._core.tiebreak import Tiebreaker
-from .._store import estimates, job_rows, queries
+from .._store import estimates, job_rows, queries, reviews
 from .._store.engine.store import open_store
 from .._store.job_rows import JobRow
 from .._watchdog.clock import Clock
@@ -112,9 +112,9 @@ class Supervisor:
         return Run(await resume_by_id(self._runner, id, Supplied(env=env or {}, agent=given)))
 
     async def diff(self, id: str) -> str:
-        """Return what a job changed in its worktree, as a patch in which secrets are masked.
+        """Return what a job changed in its worktree, as a patch that `git apply` takes.
 
-        Raises `InputError` if the job has no result.
+        Raises `InputError` if the job has no result, or if the patch would show a secret.
         """
         await trio.lowlevel.checkpoint()
         check_type("id", id, str)
@@ -123,7 +123,40 @@ class Supervisor:
         store = self._services.store
         row = await store.read(lambda db: job_rows.find_jobs(db, id)[0])
         result = await diff.result_to_show(row)
-        return await trio.to_thread.run_sync(diff.whole_patch, result, store.secrets)
+        return await trio.to_thread.run_sync(
+            lambda: "".join(diff.exact_patch(result, store.secrets))
+        )
+
+    async def accept(self, *ids: str) -> None:
+        """Release jobs that are held, so that they count as successes and can be merged."""
+        from .review import decisions
+
+        await decisions.decide(self._services.store, ids, reviews.accept)
+
+    async def reject(self, *ids: str) -> None:
+        """Turn these jobs' results down. They are not merged, and no batch runs them again."""
+        from .review import decisions
+
+        await decisions.decide(self._services.store, ids, reviews.reject)
+
+    async def revise(
+        self,
+        id: str,
+        feedback: str,
+        *,
+        agent: AgentLike | None = None,
+        env: Mapping[str, str] | None = None,
+    ) -> Run:
+        """Send a job back to its agent, in its own conversation and worktree.
+
+        `agent` and `env` are as for `resume`. Jobs that were built on it become outdated.
+        """
+        from .review import decisions
+
+        check_type("feedback", feedback, str)
+        supplied = Supplied(env=env or {}, agent=None if agent is None else as_agent(agent))
+        self._services.store.secrets.add(supplied.env)
+        return Run(await decisions.revise(self._runner, id, feedback, supplied, SINGLE))
 
     async def merge(
         self,

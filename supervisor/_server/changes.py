@@ -19,9 +19,6 @@ def has_changes(page: Data) -> bool:
 
 def read_diff(page: Data, secrets: Secrets) -> Data:
     """Return the page's `diff`, with a `note` if some or all of it is missing. This blocks."""
-    if page["result"].get("holds_secret"):
-        note = "The diff is left out, since it holds a secret. `supervisor diff` prints it."
-        return {"text": "", "note": note}
     try:
         diff = diff_of(decode(json.dumps(page["result"]), Result), secrets, DIFF_SIZE)
     except InputError as error:

@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Iterator, Mapping
 from sqlite3 import Connection, Row
+from typing import Literal
 
 import attrs
 
@@ -18,11 +19,14 @@ from .codec import decode_if_sound, decode_mapping, storable
 from .engine import owners
 from .log import BRIEF_ANSWER, JobPlace
 
+Review = Literal["accepted", "rejected", "outdated"]
+"""A result is outdated once a job that it was built on has been revised."""
+
 UNFINISHED = ("pending", "interrupted")
 _SELECT = """
     SELECT key, id, batch, conversation, started_by, digest, agent, state, phase, status, head,
         outcome, at, owner_pid, owner_started, created, started, updated, finished, note,
-        note_until, replaced, cancel_requested, resumes, verdict, rev,
+        note_until, replaced, cancel_requested, resumes, verdict, review, pull_request, rev,
         EXISTS (SELECT 1 FROM attempts WHERE job = key) began,
         iif(
             json_valid(spec),
@@ -62,6 +66,9 @@ class JobRow:
     """For a job that has not ended, this is how it would stand if it were cut off now."""
     verdict: str | None
     """What the latest merge made of its result."""
+    review: Review | None
+    pull_request: str | None
+    """The address of the pull request that has its result."""
     at: float
     """How many seconds from its start the job had come, at the time `updated`."""
     created: float
@@ -89,6 +96,25 @@ class JobRow:
     @property
     def standing(self) -> str:
         return self.state or self.outcome.status
+
+    @property
+    def fate(self) -> str | None:
+        """What has become of its work since the job ended, if anything has."""
+        if self.review in ("rejected", "outdated"):
+            return self.review
+        if self.standing == "blocked":
+            return "held"
+        if self.verdict in ("merged", "fixed", "already_merged"):
+            return "merged"
+        if self.pull_request:
+            return "in a pull request"
+        return self.verdict.replace("_", " ") if self.verdict else self.review
+
+    @property
+    def is_recalled(self) -> bool:
+        """Whether it never ran, since the repository knew what had become of its task."""
+        is_settled = self.standing == "succeeded" or self.review == "rejected"
+        return is_settled and not self.outcome.attempts and self.worktree is None
 
     @property
     def spent(self) -> Spending:
@@ -139,6 +165,8 @@ def select(db: Connection, where: str, *values: object, answers: bool = True) ->
             note_until=row["note_until"] if is_live else None,
             outcome=outcome,
             verdict=row["verdict"],
+            review=row["review"],
+            pull_request=row["pull_request"],
             at=row["at"],
             created=row["created"],
             started=row["started"],
@@ -190,14 +218,21 @@ def _cut_off(id: str, head: Checkpoint) -> Outcome:
 
 
 def jobs_of(
-    db: Connection, batch: str | None, *, replaced: bool = False, answers: bool = True
+    db: Connection,
+    batch: str | None,
+    *,
+    replaced: bool = False,
+    answers: bool = True,
+    held_first: bool = False,
 ) -> Iterator[JobRow]:
     """A batch's jobs, or those of no batch. With `replaced`, their earlier runs too.
 
     Without `answers`, each outcome is `brief`.
     """
-    where = "batch IS ? AND replaced <= ? ORDER BY rowid"
-    return select(db, where, batch, replaced, answers=answers)
+    # A sort in SQL would hold every answer at once.
+    for part in ("status IS 'blocked'", "status IS NOT 'blocked'") if held_first else ("1",):
+        where = f"batch IS ? AND replaced <= ? AND {part} ORDER BY rowid"
+        yield from select(db, where, batch, replaced, answers=answers)
 
 
 def select_jobs(
@@ -235,6 +270,12 @@ def select_jobs(
     return select(db, where, *values, -1 if limit is None else limit, answers=answers)
 
 
+def fixes_of(db: Connection, batch: str | None) -> Iterator[JobRow]:
+    """The jobs that `merge --fix` has started for those of a batch."""
+    where = "batch IS NULL AND started_by IN (SELECT key FROM jobs WHERE batch = ?)"
+    return select(db, where, batch, answers=False)
+
+
 def unfinished_jobs(db: Connection) -> Iterator[JobRow]:
     """Of those in no batch."""
     return select(db, "batch IS NULL AND status IS NULL ORDER BY rowid")
@@ -259,7 +300,7 @@ def find_jobs(db: Connection, name: str, batch: str | None = None) -> list[JobRo
         select(db, f"(key = ? OR id = ? AND NOT replaced) AND {inside}", name, name, batch, batch)
     )
     if rows:
-        return sorted(rows, key=lambda row: (row.state is None, -row.updated))
+        return sorted(rows, key=lambda row: (row.state is None, row.is_recalled, -row.updated))
     query = f"SELECT DISTINCT id FROM jobs WHERE instr(id, ?) = 1 AND NOT replaced AND {inside}"
     ids = [id for (id,) in db.execute(f"{query} ORDER BY id LIMIT 6", (name, batch, batch))]
     if len(ids) == 1 and name:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
@@ -44,7 +44,8 @@ class JobPlace:
     key: str = attrs.Factory(lambda: secrets.token_hex(8))
     batch: str | None = None
     conversation: str | None = None
-    started_by: Literal["mcp"] | None = None
+    started_by: str | None = None
+    """This is "mcp" for a client's job. For a fix, it is the key of the job that it mends."""
     """Who may find it again, besides the user."""
 
 
@@ -81,6 +82,7 @@ class JobLog:
             f" VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 'queued', ?, ?, ?, ?, {NEXT_REV})"
             " ON CONFLICT (key) DO UPDATE SET state = 'queued', status = NULL, outcome = NULL,"
             " phase = 'queued', finished = NULL, note = NULL, note_until = NULL, verdict = NULL,"
+            " review = NULL,"
             " cancel_requested = cancel_requested AND status IS NULL, agent = excluded.agent,"
             " spec = coalesce(excluded.spec, spec),"
             " owner_pid = excluded.owner_pid, owner_started = excluded.owner_started,"

@@ -94,6 +94,7 @@ def _summary(db: Connection, row: JobRow) -> Data:
         "agent": row.agent,
         "prompt": prompt,
         "standing": row.standing,
+        "fate": row.fate,
         "live": row.state is not None,
         "phase": row.phase,
         "state": last_state,

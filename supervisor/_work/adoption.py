@@ -114,7 +114,15 @@ async def _adopt(checkout: Checkout, record: WorktreeRecord) -> WorktreeRecord:
     if files.tree != await checkout.view.tree_of(record.result.commit):
         # The view must have what was saved, or `clean` would take these edits for that.
         await checkout.view.run("read-tree", "--reset", record.result.commit)
-    return record
+    if entry is None or record.conflict:
+        return record
+    # It is put on its result, as a new one is, so that a commit in it is known to be a person's.
+    commit = record.result.commit
+    if not await checkout.view.contains(commit, head):
+        await snapshot.take(checkout, record.base, record.from_setup)
+        commit = await checkout.view.commit(files.tree, [commit, head], f"Join {record.branch}")
+    await checkout.settle(commit, record.branch)
+    return await write_record(repository, attrs.evolve(record, is_settled=True))
 
 
 async def _linked_entry(checkout: Checkout) -> Path | None:

@@ -12,6 +12,7 @@ view, until `export` copies just one commit's objects to the user's repository.
 import os
 import re
 import shutil
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -24,14 +25,18 @@ from .._core.errors import InputError
 from .._core.names import digest
 from .._os import tree
 from .._os.child import mark_for
-from .._os.git import Git, joined
+from .._os.git import Git, Reply, joined
 from . import borrowing
 from .repository import Repository
 
 T = TypeVar("T")
 
 # These hold the user's own rules for an agent, and git usually ignores them.
-_LOCAL_RULES = (".claude/settings.local.json",)
+_LOCAL_RULES = (
+    ".claude/settings.local.json", ".codex/config.toml", ".codex/rules/*", ".gemini/settings.json",
+    ".qwen/settings.json",
+)  # fmt: skip
+_TIDY_SECONDS = 3.0
 _COPIED_REFS = ("refs/heads", "refs/tags", "refs/remotes", "refs/notes", "refs/replace")
 _JOBS_BRANCH = re.compile(r"\S+ refs/heads/supervisor[/-]")
 _UNDER_WAY = (
@@ -73,6 +78,11 @@ class Checkout:
     @mark.default
     def _by_path(self) -> str:
         return mark_for(digest(self.path)[:16])
+
+    @property
+    def twin(self) -> "Checkout":
+        """Return the place beside it where its base is checked. No job's name has a dot."""
+        return Checkout(self.repository, f"{self.path}.base")
 
     @property
     def view(self) -> Git:
@@ -137,10 +147,11 @@ class Checkout:
         """Copy the rules at the root, and in the job's folder `inside` it. Return their paths."""
 
         def copy() -> Iterator[str]:
-            for name in {
-                os.path.normpath(Path(at, n)) for at in (".", inside) for n in _LOCAL_RULES
+            root = Path(self.repository.root)
+            for file in {
+                f for at in (".", inside) for n in _LOCAL_RULES for f in (root / at).glob(n)
             }:
-                file, ours = Path(self.repository.root, name), Path(self.path, name)
+                ours = Path(self.path, name := os.path.relpath(file, root))
                 if file.is_file() and not ours.exists():
                     ours.parent.mkdir(parents=True, exist_ok=True)
                     shutil.copy(file, ours)
@@ -179,8 +190,24 @@ class Checkout:
 
     async def head(self, name: str = "HEAD") -> str | None:
         """Return a commit as the agent's repository names it, if that is in any state to say."""
-        reply = await self.own_git.attempt("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
+        reply = await self._read_refs("rev-parse", "--quiet", "--verify", f"{name}^{{commit}}")
         return None if reply.code else reply.stdout.strip()
+
+    async def side_work(self) -> list[str]:
+        """Return its branches, and its stash, that have commits which are nowhere else."""
+        ends = [commit for name in ("HEAD", "ORIG_HEAD") if (commit := await self.head(name))]
+        wanted = ("--format=%(objectname) %(refname:short)", "refs/heads", "refs/stash")
+        listed = await self._read_refs("for-each-ref", *(f"--no-merged={c}" for c in ends), *wanted)
+        names = dict(line.split(" ", 1) for line in listed.stdout.splitlines())
+        if not names:
+            return []
+        users = self.repository.git.with_env(GIT_ALLOW_PROTOCOL="")
+        known = await users.attempt("cat-file", "--batch-check", stdin="\n".join(names) + "\n")
+        return [name for commit, name in names.items() if f"{commit} commit" not in known.stdout]
+
+    async def _read_refs(self, *arguments: str) -> Reply:
+        # For an object that is missing, git would run whatever the config names to fetch it.
+        return await self.own_git.with_env(GIT_ALLOW_PROTOCOL="").attempt(*arguments)
 
     async def export(self, commit: str, known: Iterable[str]) -> None:
         """Copy a commit to the user's repository, which has the `known` ones and their files."""
@@ -212,6 +239,17 @@ class Checkout:
         changed = [entry[2:] for entry in entries if entry[0] != "?" and entry[2:] not in skipped]
         return changed, [entry[2:] for entry in entries if entry[0] == "?"]
 
+    async def note_folders(self) -> None:
+        """Git knows nothing of an empty folder, and `undo` must not take it for a check's."""
+        listed = await self.view.fields("ls-files", "-z", "-o", "--directory", "--exclude-standard")
+
+        def write() -> None:
+            tops = (os.path.join(self.path, name) for name in listed if name.endswith("/"))
+            empty = [folder for top in tops for folder, *inside in os.walk(top) if not any(inside)]
+            borrowing.write_if_changed(self.view_dir / "folders", joined(empty))
+
+        await on_disk(write)
+
     async def undo(self, submodules: Iterable[str]) -> None:
         """Put the files back as we last saved them. What git ignores stays."""
         changed, new = await self.unsaved(submodules)
@@ -225,8 +263,25 @@ class Checkout:
                 borrowing.remove_path(Path(self.path, path))
                 with suppress(OSError):
                     os.removedirs(Path(self.path, path).parent)
+            with suppress(OSError):
+                for folder in os.fsdecode((self.view_dir / "folders").read_bytes()).split("\0"):
+                    if new and folder.startswith(self.path):
+                        os.makedirs(folder, exist_ok=True)
 
         await on_disk(remove)
+
+    async def set_aside(self, paths: Sequence[str]) -> Path:
+        """Copy these files to a new folder, which lasts as long as the worktree."""
+
+        def copy() -> Path:
+            folder = Path(tempfile.mkdtemp(prefix="undone-", dir=self.view_dir))
+            for path in paths:
+                with suppress(OSError):  # It has been deleted, or is a repository.
+                    (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copy2(Path(self.path, path), folder / path, follow_symlinks=False)
+            return folder
+
+        return await on_disk(copy)
 
     async def settle(self, commit: str, branch: str | None) -> None:
         """Put the agent's repository on `commit`, which has the files as we last saved them."""
@@ -253,6 +308,24 @@ class Checkout:
             borrowing.write_ref(git_dir, "HEAD", f"ref: refs/heads/{branch}" if branch else commit)
 
         await on_disk(write)
+
+    async def stage(self, base: str, commit: str) -> None:
+        """Make `.git/to-commit`: the user's hooks and settings, with a change ready to commit.
+
+        The agent may have committed the change, or taken the hooks out of its own repository.
+        """
+        own = Path(self.path, ".git")
+
+        def make_room() -> None:
+            if own.is_symlink() or not own.is_dir():
+                borrowing.remove_path(own)
+            borrowing.remove_path(own / "to-commit")
+
+        await on_disk(make_room)
+        await self.write_repository(git_dir := own / "to-commit", base, "supervisor/to-commit")
+        await on_disk(lambda: shutil.copy2(self.view_dir / "index", git_dir / "index"))
+        await self._git(git_dir).run("config", "core.worktree", self.path)
+        await self._git(git_dir).run("read-tree", "--reset", commit)
 
     def clear_locks(self) -> None:
         """A git that was killed leaves its locks. Call this only while no process works here."""
@@ -284,6 +357,16 @@ class Checkout:
             await trio.to_thread.run_sync(remove, abandon_on_cancel=True)
         except OSError as error:
             raise InputError(f"cannot remove {error.filename}: {error.strerror}") from None
+
+    async def discard(self) -> None:
+        """Try to remove it even after a stop. Whoever next needs its place removes what is left."""
+        with suppress(InputError):
+            try:
+                await self.remove()
+            except trio.Cancelled:
+                with trio.move_on_after(_TIDY_SECONDS, shield=True), suppress(InputError):
+                    await self.remove()
+                raise
 
     async def remove_empty_parents(self) -> None:
         """Remove the folders of its batch and of all worktrees, if nothing is left in them."""

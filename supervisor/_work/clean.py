@@ -13,7 +13,7 @@ from . import changes, results
 from .adoption import find_record
 from .checkout import Checkout
 from .conflicts import quote_names
-from .record import WorktreeRecord, name_and_run, record_file, recorded_names
+from .record import WorktreeRecord, name_and_run, read_record, record_file, recorded_names
 from .repository import InUseError, Repository, find_repository
 
 
@@ -78,7 +78,10 @@ class Cleaning:
                 continue
             try:
                 with await repository.lock(name):
-                    if record := await find_record(repository, name):
+                    if self.dry_run and not await read_record(repository, name):
+                        why = "it has to be converted before we can tell, and a dry run does not"
+                        self.on_each(Cleaned(await _path(repository, name), why))
+                    elif record := await find_record(repository, name):
                         await self._clean_one(Checkout(repository, record.path), record, merged)
             except InUseError:
                 self.on_each(Cleaned(await _path(repository, name), "its job is running"))
@@ -98,6 +101,7 @@ class Cleaning:
             return
         if not self.dry_run:
             await checkout.remove()
+            await checkout.twin.remove()
             await checkout.remove_empty_parents()
         if exists:
             self.on_each(Cleaned(record.path))
@@ -130,8 +134,12 @@ class Cleaning:
             return "it has commits that were added since its result was made"
         if self.force:
             return None
+        if row and row.standing == "blocked" and not row.replaced:
+            return "its job is held; --force removes it"
         if row and row.verdict == "left_out":
             return "its result was left out of the merge; --force removes it"
+        if branches := await checkout.side_work():
+            return f"its result lacks the commits of {quote_names(branches)}; --force removes it"
         if lacking := [*record.result.ignored, *record.result.unreadable]:
             return f"its result lacks {quote_names(lacking)}; --force removes it"
         return None

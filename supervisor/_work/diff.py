@@ -1,8 +1,9 @@
 """A result as a patch. The plain functions block."""
 
 import os
+import shlex
 import threading
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from contextlib import closing
 
 import attrs
@@ -13,9 +14,11 @@ from .._core.secrets import Secrets
 from .._os.git import DIFF_TREES, Git, GitError
 from .._store.job_rows import UNFINISHED, JobRow
 from .adoption import result_of
-from .results import repository_of, with_persons_commits
+from .conflicts import quote_names
+from .results import MOST_FILES, repository_of, with_persons_commits
 
 DIFF_SECONDS = 30.0
+RENAMES = "--find-renames"
 
 
 @attrs.frozen
@@ -38,14 +41,32 @@ async def result_to_show(row: JobRow) -> Result:
     raise InputError(f"the job {row.id} left no result; only a job that runs in a worktree does")
 
 
-def whole_patch(result: Result, secrets: Secrets) -> str:
-    return secrets.mask("".join(stream_diff(result, "--patch", "--binary")))
+def exact_patch(result: Result, secrets: Secrets) -> Generator[str, None, None]:
+    """Return a patch for `git apply`. A mask would corrupt it, so one with a secret is refused."""
+    if result.holds_secret or secrets_shown(result, secrets):
+        command = shlex.join(["git", "-C", result.repository, "diff", result.base, result.commit])
+        raise InputError(
+            f"its patch shows a secret, so it is not given; to have it, run: {command}"
+        )
+    return stream_diff(result, "--patch", "--binary", RENAMES)
+
+
+def shown_patch(
+    result: Result, seconds: float = threading.TIMEOUT_MAX
+) -> Generator[str, None, None]:
+    """Yield a patch for a person to read. It leaves out secrets that we could not mask."""
+    if result.holds_secret:
+        where = quote_names(result.secret_files) or "every file"
+        yield f"This patch shows a secret, so it leaves out {where}.\n"
+        if not 0 < len(result.secret_files) < MOST_FILES:
+            return
+    yield from stream_diff(result, "--patch", RENAMES, without=result.secret_files, seconds=seconds)
 
 
 def diff_of(result: Result, secrets: Secrets, limit: int = 200_000) -> Diff:
     """Return up to `limit` characters of a result's patch, or raise `InputError`."""
     text = ""
-    with closing(stream_diff(result, "--patch", seconds=DIFF_SECONDS)) as chunks:
+    with closing(shown_patch(result, DIFF_SECONDS)) as chunks:
         for chunk in chunks:
             text += chunk
             if len(text) > limit:
@@ -57,21 +78,41 @@ def diff_of(result: Result, secrets: Secrets, limit: int = 200_000) -> Diff:
     return Diff(secrets.mask_stream(text[:limit])[0][:limit], True)
 
 
-def shows_a_secret(result: Result, secrets: Secrets) -> bool:
-    """Whether one of `secrets` is in as much of a result's patch as a page would show."""
-    text = diff_of(result, Secrets()).text
-    return secrets.mask(text) != text
+def secrets_shown(result: Result, secrets: Secrets) -> dict[str, list[str]]:
+    """Return the secrets that each file's patch shows. Plain values do not count."""
+    secrets = secrets.distinctive()
+    if secrets.is_empty or not result.changed:
+        return {}
+    found: dict[int, list[str]] = {}
+    number = -1
+    for line in stream_diff(result, "--patch", "--text"):
+        number += line.startswith("diff --git ")
+        if values := secrets.found_in(line):
+            found[number] = list({*found.get(number, ()), *values})
+    if not found:
+        return {}
+    listed = "".join(stream_diff(result, "--name-status", "-z")).split("\0")
+    # A file that becomes a link, or the reverse, has two patches.
+    kinds = zip(listed[::2], listed[1::2], strict=False)
+    paths = [path for kind, path in kinds for _ in range(2 if kind == "T" else 1)]
+    return {paths[number]: values for number, values in found.items()}
 
 
 def stream_diff(
-    result: Result, *options: str, seconds: float = threading.TIMEOUT_MAX
+    result: Result,
+    *options: str,
+    without: Iterable[str] = (),
+    seconds: float = threading.TIMEOUT_MAX,
 ) -> Generator[str, None, None]:
     """Yield the difference from a result's base. Bytes that are not UTF-8 come as surrogates."""
     # A checkout that has been renamed may be the one that we are in.
     git = Git(result.repository if os.path.isdir(result.repository) else os.getcwd())
     plain = ("--no-ext-diff", "--no-textconv", "--no-relative")
-    commits = ("--end-of-options", result.base, result.commit, "--")
+    paths = [f":(top,exclude,literal){path}" for path in without]
+    commits = ("--end-of-options", result.base, result.commit, "--", *paths)
     try:
-        yield from git.stream(*DIFF_TREES, *plain, *options, *commits, seconds=seconds)
+        yield from git.stream(
+            "--no-literal-pathspecs", *DIFF_TREES, *plain, *options, *commits, seconds=seconds
+        )
     except GitError as error:
         raise InputError(f"cannot read {result.ref} in {git.cwd}; {error}") from None

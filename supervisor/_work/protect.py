@@ -1,14 +1,25 @@
 """Match changed files against the `protect` globs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Mapping, Sequence
 from fnmatch import fnmatchcase
 
+ONLY_EXISTING = "existing:"
 
-def protected(paths: Iterable[str], globs: Sequence[str]) -> list[str]:
-    """Return those of `paths`, which start at the repository's root, that a glob covers."""
-    patterns = [pattern for glob in globs for pattern in _patterns(glob)]
-    # With the slash, one pattern covers a file, a submodule, and all that is in a folder.
-    return [path for path in paths if any(fnmatchcase(f"{path}/", each) for each in patterns)]
+
+def protected(changed: Mapping[str, bool], globs: Sequence[str], but: Container[str]) -> list[str]:
+    """Return the paths that a glob covers. `changed` says of each whether it was there before.
+
+    The agent was asked to edit the files in `but`, protected or not.
+    """
+    covering_new = [p for g in globs if not g.startswith(ONLY_EXISTING) for p in _patterns(g)]
+    covering_old = [p for g in globs for p in _patterns(g.removeprefix(ONLY_EXISTING).lstrip())]
+    return [
+        path
+        for path, existed in changed.items()
+        # With the slash, one pattern covers a file, a submodule, and all that is in a folder.
+        if any(fnmatchcase(f"{path}/", p) for p in (covering_old if existed else covering_new))
+        and path not in but
+    ]
 
 
 def _patterns(glob: str) -> set[str]:

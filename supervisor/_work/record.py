@@ -38,6 +38,14 @@ class WorktreeRecord:
     conflict: Conflict | None = None
     needs_setup: bool = False
     """Whether `setup` failed while there was a conflict, and so must run once that is resolved."""
+    is_torn_down: bool = False
+    """Whether `teardown` has begun, so that `setup` must run again before the job goes on."""
+    port: int | None = None
+    """The first of the ports that `setup` was given."""
+    fails_as_base: bool = False
+    """Whether its check last failed just as the base's, so that it moves to a newer base."""
+    revises: str | None = None
+    """The result that a person sent back. It may have been merged, so the next is its child."""
     result: Result | None = None
     is_checking: bool = False
     """Whether what differs from the result is a check's, and is to be undone."""

@@ -15,6 +15,7 @@ from .conflicts import printable, quote_names
 from .record import WorktreeRecord, name_and_run, read_record, write_record
 from .repository import RESULTS, Repository, find_repository
 
+_LOCK_SECONDS = 30.0  # A `clean` that is at work on the worktree lets go within this.
 MOST_FILES = 200  # that a result names
 
 
@@ -36,24 +37,25 @@ async def save(checkout: Checkout, record: WorktreeRecord, message: str) -> Work
         repository=repository.root,
         path=checkout.path,
         branch=await put_on_branch(repository, record, commit),
-        ignored=_named(await ignored.like_source(checkout, sorted(made))),
-        unreadable=_named(files.unreadable),
+        ignored=named(await ignored.like_source(checkout, sorted(made))),
+        unreadable=named(files.unreadable),
         resolved=record.conflict.files if record.conflict else (),
     )
-    return attrs.evolve(record, result=await _counted(repository, result), is_settled=False)
+    return attrs.evolve(record, result=await counted(repository, result), is_settled=False)
 
 
-def _named(paths: Iterable[str]) -> tuple[str, ...]:
+def named(paths: Iterable[str]) -> tuple[str, ...]:
     return tuple(map(printable, paths))[:MOST_FILES]
 
 
 async def _commit(checkout: Checkout, record: WorktreeRecord, tree: str, message: str) -> str:
-    for known in (record.result.commit if record.result else None, record.base):
+    parent = record.revises or record.base
+    for known in (record.result.commit if record.result else None, parent):
         has_it = known and await checkout.repository.git.resolve(known)
         if known and has_it and await checkout.view.tree_of(known) == tree:
             return known
-    commit = await checkout.view.commit(tree, [record.base], message)
-    await export(checkout, record.base, commit)
+    commit = await checkout.view.commit(tree, [parent], message)
+    await export(checkout, parent, commit)
     return commit
 
 
@@ -71,7 +73,7 @@ async def export(checkout: Checkout, base: str | None, commit: str) -> None:
     await checkout.export(commit, [base] if base else [])
 
 
-async def _counted(repository: Repository, result: Result) -> Result:
+async def counted(repository: Repository, result: Result) -> Result:
     counts = await repository.git.compare(result.base, result.commit, "--numstat")
     files = [_file_change(line) for line in counts]
     return attrs.evolve(
@@ -121,11 +123,11 @@ async def put_on_branch(
 
 
 async def note_setup(checkout: Checkout, record: WorktreeRecord, commit: str) -> WorktreeRecord:
-    """Note all that differs from `commit`, so that it is never taken for the agent's work."""
+    """Note all that differs from a commit or a tree, so that it is never taken for work."""
     from_tools = await ignored.ignored_paths(checkout)
     # They stay ignored even if the agent rewrites the rules that now cover them.
     await checkout.exclude(from_tools)
-    files = await snapshot.take(checkout, commit)
+    files = await snapshot.take(checkout, record.base if record.is_whole else commit)
     from_setup = await checkout.view.changes(commit, files.tree)
     return attrs.evolve(record, from_setup=tuple(from_setup), from_tools=tuple(from_tools))
 
@@ -187,7 +189,7 @@ async def keep_work(checkout: Checkout, record: WorktreeRecord) -> WorktreeRecor
     # A stored outcome may name the earlier result, so that one keeps its ref.
     ref = f"{record.ref}-after-{record.result.commit[:8]}"
     await checkout.repository.set_ref(ref, commit)
-    kept = await _counted(checkout.repository, attrs.evolve(record.result, ref=ref, commit=commit))
+    kept = await counted(checkout.repository, attrs.evolve(record.result, ref=ref, commit=commit))
     await put_on_branch(checkout.repository, record, commit)
     return attrs.evolve(record, result=kept)
 
@@ -231,7 +233,7 @@ async def with_persons_commits(repository: Repository, result: Result) -> Result
     if commit == result.commit:
         return result
     await repository.set_ref(f"{result.ref}-by-hand", commit)
-    return await _counted(repository, attrs.evolve(result, commit=commit))
+    return await counted(repository, attrs.evolve(result, commit=commit))
 
 
 async def edits_by_hand(repository: Repository, result: Result) -> list[str]:
@@ -249,6 +251,13 @@ async def edits_by_hand(repository: Repository, result: Result) -> list[str]:
     differing = await agents_index.fields("--no-optional-locks", "diff", "--name-only", "-z", head)
     differing += await agents_index.fields("ls-files", "-z", "--others", "--exclude-standard")
     return [path for path in edited if any(f"{path}/".startswith(f"{each}/") for each in differing)]
+
+
+async def as_it_stands(repository: Repository, result: Result) -> tuple[Result, list[str]]:
+    """Return a result with a person's commits, and their other edits, while nobody is there."""
+    with await repository.lock(name_and_run(result.ref)[0], wait=_LOCK_SECONDS):
+        edits = await edits_by_hand(repository, result)
+        return await with_persons_commits(repository, result), edits
 
 
 async def _join(repository: Repository, result: Result, one: str, other: str) -> str:

@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 
 import attrs
 import trio
@@ -127,6 +128,10 @@ async def _add_inner_repositories(
                 await git.set_entries([f"{GITLINK} {commit}\t{path}"])
                 paths.append(path)
                 unreadable += [f"{path}/{name}" for name in missed]
+            elif await on_disk(partial(_is_linked_worktree, checkout, path)):
+                # It is a second copy of all the files, which an agent has made to work in.
+                await checkout.exclude([f"{path}/"])
+                await git.run("update-index", "--force-remove", "--", path)
             elif await submodules.is_checked_out(os.path.join(checkout.path, path)):
                 others.append(path)
         found = [path for path in await _open_up(git, others) if path not in seen]
@@ -134,6 +139,11 @@ async def _add_inner_repositories(
     # Without this flag, `git add` would run `git status` in each, and so obey its config.
     await _flag(git, "--assume-unchanged", paths)
     return paths, unreadable
+
+
+def _is_linked_worktree(checkout: Checkout, path: str) -> bool:
+    git_dir = borrowing.git_dir_of(os.path.join(checkout.path, path))
+    return git_dir.parent == borrowing.git_dir_of(checkout.path).resolve() / "worktrees"
 
 
 async def _commit_submodule(

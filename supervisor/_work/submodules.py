@@ -104,11 +104,11 @@ async def source_of(outer: Repository, path: str) -> Repository | None:
     return None
 
 
-async def changed_files(repository: Repository, before: str, after: str) -> list[str]:
-    """Return the paths that differ between two commits, with those inside submodules."""
-    paths = []
+async def changed_files(repository: Repository, before: str, after: str) -> dict[str, bool]:
+    """Return the paths that differ, with those inside submodules, and whether `before` has each."""
+    paths = {}
     for change in await repository.git.changes(before, after):
-        paths.append(change.path)
+        paths[change.path] = bool(change.old.strip("0 "))
         (old_mode, old), (new_mode, new) = change.old.split(), change.new.split()
         if GITLINK in (old_mode, new_mode) and (source := await source_of(repository, change.path)):
             nothing = await source.git.run("mktree")
@@ -116,7 +116,8 @@ async def changed_files(repository: Repository, before: str, after: str) -> list
                 (old if old_mode == GITLINK else nothing),
                 (new if new_mode == GITLINK else nothing),
             )
-            paths += [f"{change.path}/{path}" for path in await changed_files(source, old, new)]
+            for path, existed in (await changed_files(source, old, new)).items():
+                paths[f"{change.path}/{path}"] = existed
     return paths
 
 

@@ -59,7 +59,7 @@ def test_a_fix_gets_the_conflict_or_the_output(lab):
         c=(WHEN_FIXING.format("touch c", "mv clash moved"), {"check": "! ls -i clash"}),
         resets=(
             WHEN_FIXING.format("touch r", "rm r"),
-            {"check": "! ls f r"},
+            {"check": "! ls clash r"},
         ),
         gives_up=WHEN_FIXING.format("echo d >f", "true"),
         cheats=WHEN_FIXING.format("echo e >f", "echo e >f; touch guarded"),
@@ -189,3 +189,29 @@ def test_a_success_that_has_left_the_file_is_mentioned(lab):
     lab.batch(b="touch b")
     assert lab.merge() == {"b": "merged"}
     assert 'did not have them: "a"' in lab.err
+
+
+def test_a_second_merge_holds_the_branch_to_the_checks_of_the_first(lab):
+    lab.batch(one=("echo 1 >one", {"check": "test ! -e two"}), two="echo 2 >two")
+    assert lab.merge() == {"one": "merged", "two": "left_out"}
+    assert lab.merge() == {"one": "already_merged", "two": "left_out"}
+
+    # Once the branch itself has outgrown that check, it says nothing of a new result.
+    lab.sh(
+        "git switch -q morning; echo 2 >two; git add two; git commit -qm two; git switch -q main"
+    )
+    lab.batch(one=("echo 1 >one", {"check": "test ! -e two"}), three="echo 3 >three")
+    assert lab.merge() == {"one": "already_merged", "three": "merged"}
+
+
+def test_a_task_that_ran_again_is_not_merged_on_top_of_its_earlier_run(lab):
+    lab.batch(a="echo 1 >wrong")
+    lab.merge()
+    lab.batch(a="echo 1 >right")
+    assert lab.merge() == {"a": "left_out"} and lab.merge("--into=fresh") == {"a": "merged"}
+
+
+def test_an_empty_folder_from_setup_outlasts_each_check(lab):
+    lab.configure(setup="mkdir -p reports")
+    lab.batch(**{id: (f"echo 1 >{id}", {"check": f"touch reports/{id}.xml"}) for id in "ab"})
+    assert lab.merge() == {"a": "merged", "b": "merged"}

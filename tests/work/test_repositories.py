@@ -5,8 +5,6 @@ import signal
 
 import pytest
 
-from supervisor import Job
-from supervisor._batch.warnings import shared_checkouts
 from tests.work.support import files, statuses
 
 slow = pytest.mark.slow
@@ -178,21 +176,6 @@ def test_a_worktree_from_a_release_without_results_is_kept_and_a_strangers_folde
     assert (lab.worktree("b") / "mine").exists()
 
 
-def test_jobs_that_could_overlap_in_one_checkout_get_a_warning(lab):
-    def warns(*jobs):
-        return bool(shared_checkouts([Job("x", id=id, cwd=cwd, after=a) for id, cwd, a in jobs]))
-
-    elsewhere = lab.folder
-    assert warns(("a", None, ()), ("b", lab.repo / "sub", ()))
-    assert warns(("a", None, ()), ("b", None, ["a"]), ("c", None, ["a"]))
-    assert not warns(("c", None, ["b"]), ("a", None, ()), ("b", elsewhere, ["a"]))
-    assert not warns(("a", elsewhere, ()), ("b", elsewhere, ()))
-
-    lab.write(a="true", b="true")
-    lab.cli(*lab.batch_words())
-    assert "several jobs will run at once" in lab.err
-
-
 def test_clean_removes_only_what_is_in_a_result(lab):
     outcomes = lab.batch(a="echo 1 >a; mkdir -p ro/in; chmod 555 ro", b="echo 1 >b")
     lab.sh("echo by-hand >b", lab.worktree("b"))
@@ -210,3 +193,33 @@ def test_a_sparse_checkout_loses_no_file(lab):
     lab.sh("git sparse-checkout set in && echo changed >f")
     assert files(lab.batch(a="mkdir -p out; echo 1 >out/new")["a"]) == ["out/new"]
     assert "without the uncommitted changes" in lab.err
+
+
+def test_work_on_another_branch_or_in_the_stash_keeps_its_worktree(lab):
+    commit = "git switch -qc feature; echo 1 >a; git add a; git commit -qm a"
+    outcomes = lab.batch(
+        aside=f"{commit}; git switch -", stays=commit, stash="echo 2 >f; git stash"
+    )
+    assert '"feature"' in outcomes["aside"]["result"]["remarks"][0]
+    lab.cli("clean")
+    assert [id for id in outcomes if lab.worktree(id).exists()] == [
+        id for id in outcomes if id != "stays"
+    ]
+
+
+def test_a_linked_worktree_that_the_agent_makes_is_not_its_work(lab):
+    outcome = lab.batch(a="git worktree add -q inner; git add -A; echo 1 >a")["a"]
+    assert files(outcome) == ["a"]
+
+
+@slow
+def test_what_is_undone_after_a_kill_in_the_check_is_copied_first(lab):
+    lab.write(a=("echo 1 >a", {"check": WAIT}))
+    process = lab.start(lab.batch_words("--worktrees"))
+    lab.wait_for("waiting")
+    process.kill()
+    process.wait()
+    lab.sh("echo by-hand >mine; touch $T/go", lab.worktree("a"))
+    assert files(lab.batch()["a"]) == ["a"]
+    (copy,) = lab.worktree(".a").glob("undone-*/mine")
+    assert copy.read_text() == "by-hand\n" and str(copy.parent) in lab.err

@@ -126,7 +126,10 @@ def test_a_protected_file_fails_the_check_until_it_is_put_back(lab):
 )
 def test_what_a_glob_covers(glob, covered):
     paths = ["conftest.py", "tests/a.py", "tests/deep/conftest.py", "tests.py", "uv.lock"]
-    assert protected(paths, [glob]) == covered
+    old, new = dict.fromkeys(paths, True), dict.fromkeys(paths, False)
+    assert protected(old, [glob], ()) == protected(new, [glob], ()) == covered
+    assert protected(old, [f"existing:{glob}"], ()) == covered
+    assert protected(new, [f"existing:{glob}"], ()) == []
 
 
 @slow

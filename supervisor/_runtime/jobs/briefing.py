@@ -76,7 +76,7 @@ class Briefing:
             attempt=record.spent + 1,
             history=self.history,
         )
-        if not why or message.is_command:
+        if not why or (message.is_command and not record.start.feedback):
             return message
         checkpoint = await record.checkpoint()
         return attrs.evolve(message, text=hand_over(checkpoint, why), checkpoint=checkpoint)

@@ -1,5 +1,6 @@
 """One job, from its queue to its outcome, by the table in `_core/job_phase.py`."""
 
+import functools
 import math
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING
 import attrs
 import trio
 
-from ..._core import events, retry
+from ..._core import events, holds, retry
 from ..._core.agent_state import Phase
 from ..._core.errors import BusyError, InputError
 from ..._core.job_phase import JobPhase, JobTrigger
@@ -16,18 +17,20 @@ from ..._core.names import run_name
 from ..._core.outcome import Cause, Status
 from ..._core.result import Result
 from ..._core.text import one_line
+from ..._os.ports import Ports
 from ..._os.project import project_of
 from ..._os.sandbox import refused_write
 from ..._watchdog.timer import Countdown
-from ...agents import Function, Message
+from ...agents import Function, Message, ProcessAgent
 from ..live.agent import Assignment, LiveAgent
 from ..providers import ProviderUse
 from ..services import Services
+from . import variables
 from .briefing import Briefing
 from .caller import Caller
 from .check import CheckResult, SetupError, run_check
 from .handle import JobHandle
-from .place import describe_launch
+from .place import describe_launch, host_of
 from .queue import SHUT_DOWN
 from .slot import AgentSlot
 from .spec import Job, launch_for, name_of, preflight, with_fallbacks
@@ -36,6 +39,7 @@ if TYPE_CHECKING:
     from .worktree import JobWorktree
 
 SAVE_WHEN_STOPPING = 4.0  # The files stay in the worktree, so the next run loses nothing.
+_WAIT_FOR_A_PERSON = ("denied", "held")
 _NOT_SAVED = "its work could not be saved as a result"
 
 
@@ -76,6 +80,7 @@ class JobLoop:
         self._job = handle.job
         self._fallbacks: list[Job] = []
         self._worktree: JobWorktree | None = None
+        self._ports = Ports()
         self._record = handle.record
         self._briefing = Briefing(handle.job, handle.record, why)
         self._total = Countdown(self._timer, self._out_of_time)
@@ -130,8 +135,14 @@ class JobLoop:
         asked = job = self._handle.job
         record = self._record
         await self._slot.end_leftovers(job.agent)
+        if not host_of(job.agent):
+            await self._services.learn_secrets(job.cwd, is_thorough=bool(job.worktree))
+        runs_programs = job.check or isinstance(job.agent, ProcessAgent)
         if job.worktree:
             job = await self._prepare_worktree(job)
+        elif runs_programs and not self._slot.keeps_process:
+            self._ports.reserve()
+            job = attrs.evolve(job, env={**variables.of_job(job.id, self._ports), **job.env})
         # A conversation stays with the agent that has its history.
         self._job, *self._fallbacks = [job] if self._slot.keeps_process else with_fallbacks(job)
         self._briefing.hand_to(self._job)
@@ -164,10 +175,14 @@ class JobLoop:
             before.worktree or self._caller.worktree or run_name(place.batch, record.id, place.key)
         )
         say = self._caller.say or record.diagnostic
-        worktree = self._worktree = JobWorktree(self._services, job, name, say)
+        worktree = self._worktree = JobWorktree(
+            self._services, job, name, say=say, waiting=record.waiting
+        )
         record.works_in(name, before.cwd, before.task)
         record.set_state("working")
-        job = await worktree.prepare(takes_over=self._caller.takes_over)
+        job = await worktree.prepare(
+            takes_over=self._caller.takes_over, is_revision=bool(before.feedback)
+        )
         if worktree.is_new:
             record.advance(JobTrigger.FILES_LOST)
             if before.cwd is None:  # It was stopped before any agent had the job.
@@ -176,7 +191,7 @@ class JobLoop:
         if before.cwd not in (None, job.cwd):
             # An agent keeps its conversations by directory. The hand-over note is whole anyway.
             self._slot.conversation_id = None
-        record.works_in(name, job.cwd, job.prompt)
+        record.works_in(worktree.name, job.cwd, job.prompt)
         return job
 
     async def _make_attempts(self) -> Cause | None:
@@ -193,7 +208,7 @@ class JobLoop:
             else:
                 attempt = await self._begin_attempt()
                 cause = await self._follow(attempt.agent) or await self._judge(attempt)
-            if cause is None or cause.kind == "denied":
+            if cause is None or cause.kind in _WAIT_FOR_A_PERSON:
                 return cause
 
             plan = retry.decide(cause, self._history(attempt))
@@ -249,6 +264,8 @@ class JobLoop:
         record = self._record
         began = self._timer.now()
         self._total.stop()
+        if self._worktree:
+            self._worktree.let_others_carry_on()
         record.advance(JobTrigger.PROVIDER_OUT)
         with record.paused(reason, seconds):
             yield
@@ -268,12 +285,14 @@ class JobLoop:
         paths = None
         if worktree := self._worktree:
             await worktree.hand_to_agent(is_new_process=not slot.live)
-            paths = worktree.commands(job).paths
+            commands = worktree.commands(job)
+            job, paths = await commands.job_here(), commands.paths
         launch = attrs.evolve(
             launch_for(job, paths),
             resume=briefing.to_resume(slot.conversation_id),
             budget=self._budget(),
             metered=self._handle.metered,
+            instructions="" if slot.keeps_process else holds.HOW_TO_DECLINE,
         )
         message = None
         if not self._unprompted:
@@ -328,7 +347,7 @@ class JobLoop:
             self._record.answer = turn.answer
             self._record.advance(JobTrigger.ANSWERED)
             cause = await self._save_and_check()
-        if denied and (cause or not job.check):
+        if denied and (cause.kind != "held" if cause else not job.check):
             return Cause("denied", f"{denied.call} was denied, and no later call succeeded")
         return cause
 
@@ -349,17 +368,29 @@ class JobLoop:
                 raise InputError(f"{_NOT_SAVED}: {error}") from None
             record.advance(JobTrigger.SAVED)
         result = CheckResult()
+        declined = self._declined(self._answer)
         if worktree:
-            result = await worktree.check(job)
+            is_last = record.spent + 1 >= self._allowed and not self._fallbacks
+            result = await worktree.judge(
+                job, self._answer, declined=declined, is_last_attempt=is_last
+            )
+        elif declined:
+            result = CheckResult(Cause("held", declined))
         elif job.check:
+            review = variables.for_review(job.prompt, self._answer)
+            job = attrs.evolve(job, env={**review, **job.env})
             launch = attrs.evolve(launch_for(job), mark=self._slot.mark)
-            result = await run_check(self._services, job, job.check, launch)
+            result = await run_check(self._services, job, self._job.check or "", launch)
         record.check_output = result.output
         self._check_report = result.report
-        # A check that could not start has judged nothing, so a later run still needs only that.
-        if result.cause and result.cause.kind != "launch":
+        # These say nothing of the work, so a later run still needs only the check.
+        if result.cause and result.cause.kind not in ("launch", "base"):
             record.advance(JobTrigger.CHECK_FAILED)
         return result.cause
+
+    def _declined(self, answer: str) -> str | None:
+        """In a conversation, someone is there to read the answer."""
+        return None if self._slot.keeps_process else holds.declined(answer)
 
     @property
     def _is_fenced(self) -> bool:
@@ -488,7 +519,8 @@ class JobLoop:
         is_unchecked = self._job.check or self._worktree
         was_only_lingering = handle.has_answered and record.attempt_is_open and not is_unchecked
         if cause and cause.kind == "total" and was_only_lingering:
-            cause = None
+            declined = self._declined(agent.turn.answer if agent else "")
+            cause = Cause("held", declined) if declined else None
             if record.phase is JobPhase.ATTEMPT:
                 record.advance(JobTrigger.ANSWERED)
                 record.advance(JobTrigger.SAVED)
@@ -524,6 +556,7 @@ class JobLoop:
         # Nobody hears of an outcome before it is on disk, unless the disk is what is failing.
         await self._services.store.try_flush()
         self._slot.release(handle)
+        self._ports.release()
         handle.announce(outcome)
         # An answer may be large, and what refers to itself is freed only when Python gets to it.
         del self._total
@@ -537,11 +570,15 @@ class JobLoop:
             return None
         # Saving has just failed or been cut short, and the job's next run begins with it.
         may_save = self._record.phase is not JobPhase.SAVING
+        warn = functools.partial(self._record.decide, "warn")
         try:
-            with trio.move_on_after(SAVE_WHEN_STOPPING if is_stopping else math.inf):
-                await worktree.conclude(may_save=may_save, is_over=is_over)
+            try:
+                with trio.move_on_after(SAVE_WHEN_STOPPING if is_stopping else math.inf):
+                    await worktree.conclude(may_save=may_save, is_over=is_over)
+            finally:
+                await worktree.tear_down(warn, is_stopping=is_stopping)
         except Exception as error:
-            self._record.decide("warn", f"its worktree was left as it was: {error}")
+            warn(f"its worktree was left as it was: {error}")
         finally:
             worktree.release()
         return worktree.result
@@ -562,7 +599,7 @@ def _status(cause: Cause | None, interrupted: bool) -> Status:
         return "interrupted"
     if cause is None:
         return "succeeded"
-    if cause.kind == "denied":
+    if cause.kind in _WAIT_FOR_A_PERSON:
         return "blocked"
     if cause.kind == "cancelled":
         return "cancelled"

@@ -12,8 +12,9 @@ import trio
 
 from ..._core.checkpoint import Checkpoint
 from ..._core.errors import InputError
+from ..._core.job_phase import JobPhase
 from ..._core.settings import Caps
-from ..._store import history, job_rows, queries
+from ..._store import history, job_rows, queries, reviews
 from ..._store.job_rows import JobRow
 from ..._store.log import JobLog, JobPlace
 from ..record import Recorder
@@ -29,6 +30,7 @@ from .stored import Supplied, read_job, to_stored
 
 RESTARTED = "It was stopped while you worked, and has been started again."
 RETRIED = "Your last attempt did not succeed, and a person has asked for another."
+REVISED = "You had ended your turn, and the user has sent your work back."
 SINGLE = Caller()
 NOTHING = Supplied()
 
@@ -81,18 +83,25 @@ class Runner:
         *,
         caller: Caller = SINGLE,
         is_retry: bool = False,
+        feedback: str | None = None,
     ) -> JobHandle:
         """Carry on the job of a row, in the phase where it stopped, or raise `InputError`.
 
         The job is read from the row, unless the caller has it as it is to run now. With
-        `is_retry` it may have failed, and gets its attempts and its time again.
+        `is_retry` it may have failed, and gets its attempts and its time again. So it does
+        with `feedback`, which sends it back to its agent however it had ended.
         """
         self.check_open()
         store = self.services.store
+        if not isinstance(job, Job):  # Its stored prompt may hold one.
+            stored = await store.read(lambda db: job_rows.by_key(db, key))
+            await self.services.learn_secrets(stored.cwd, is_thorough=stored.has_worktree)
 
         def take(db: Connection) -> tuple[JobRow, Job, Checkpoint | None]:
             row = job_rows.by_key(db, key)
-            if not caller.has_admitted:
+            if feedback:
+                reviews.begin_revision(db, row)
+            elif not caller.has_admitted:
                 _check_resumable(db, row, is_retry=is_retry)
             whole = job if isinstance(job, Job) else read_job(db, row, store.secrets, job)
             if not caller.has_admitted:
@@ -101,11 +110,16 @@ class Runner:
 
         # Of two processes that resume one job, the transaction lets only one have it.
         row, whole, checkpoint = await (store.read if caller.has_admitted else store.transact)(take)
-        why = RETRIED if is_retry else ""
+        why = REVISED if feedback else RETRIED if is_retry else ""
         if checkpoint:
             has_new_agent = isinstance(job, Supplied) and job.agent is not None
             whole, checkpoint = self._carried_on(whole, checkpoint, has_new_agent=has_new_agent)
-            if is_retry:  # What it has spent still counts against its caps.
+            if feedback:
+                said = (*(text for text in checkpoint.feedback if text != feedback), feedback)
+                checkpoint = attrs.evolve(
+                    checkpoint, feedback=said, answer=None, phase=JobPhase.ATTEMPT, refusals=()
+                )
+            if is_retry or feedback:  # What it has spent still counts against its caps.
                 checkpoint = attrs.evolve(checkpoint, attempts=0, elapsed=0.0)
             elif not row.batch or _has_begun(checkpoint):
                 why = RESTARTED
@@ -169,7 +183,7 @@ class Runner:
         handle = self.handle_for(job, place, caller, checkpoint)
         job = handle.job
         key = place.key
-        is_queued = not caller.has_admitted
+        is_queued = not caller.has_admitted and place.batch is None
         if is_queued and handle.id in self.queue:
             raise already_running(handle.id)
 
@@ -286,6 +300,6 @@ def _check_resumable(db: Connection, row: JobRow, *, is_retry: bool) -> None:
 
 
 def _has_begun(checkpoint: Checkpoint) -> bool:
-    if checkpoint.state is not None:
+    if checkpoint.state is not None or checkpoint.feedback:
         return True
     return bool(checkpoint.conversation_id or checkpoint.text or checkpoint.tally.calls)

@@ -21,6 +21,7 @@ class _Item:
     id: str
     state: State = "unknown"  # so far only named as a dependency
     lane: str | None = None
+    place: str | None = None
     after: tuple["_Item", ...] = ()
     dependents: list["_Item"] = attrs.Factory(list)
     unmet: int = 0
@@ -53,6 +54,9 @@ class Scheduler:
         self._random = random.Random(seed)
         self._items: dict[str, _Item] = {}
         self._queues: dict[str | None, deque[tuple[int, _Item]]] = {}
+        self._occupied: set[str] = set()
+        self._at_the_door: dict[str, deque[tuple[int, _Item]]] = {}
+        """By place, the items whose turn came while that was occupied."""
         self._tickets = itertools.count(1)
         self._begun = Counter[str | None]()  # by lane, those that have stepped aside included
         self._holders: set[str] = set()
@@ -71,15 +75,24 @@ class Scheduler:
     def state(self, id: str) -> State:
         return self._items[id].state if id in self._items else "unknown"
 
-    def add(self, id: str, after: Iterable[str] = (), *, lane: str | None = None) -> None:
+    def add(
+        self,
+        id: str,
+        after: Iterable[str] = (),
+        *,
+        lane: str | None = None,
+        place: str | None = None,
+    ) -> None:
         """Queue a new item. Those in `after` may be added later; checking for cycles is your job.
 
-        At most `slots` items of a lane have begun at once, even while they stand aside.
+        At most `slots` items of a lane have begun at once, even while they stand aside. Of the
+        items that have the same `place`, only one has.
         """
         item = self._item(id)
         if item.state != "unknown":
             raise ValueError(f"{id} has been added already")
         item.lane = lane
+        item.place = place
         item.after = tuple(map(self._item, dict.fromkeys(after)))
         for dependency in item.after:
             dependency.dependents.append(item)
@@ -163,7 +176,9 @@ class Scheduler:
             nursery.start_soon(self._run_one, item, name=f"scheduled {item.id}")
 
     def _give_slot(self, item: _Item) -> None:
-        self._queues[item.lane].popleft()
+        item.ticket = 0
+        if item.place:
+            self._occupied.add(item.place)
         item.state = "running"
         self._latest = item
         self._begun[item.lane] += 1
@@ -175,19 +190,21 @@ class Scheduler:
         finally:
             self._begun[item.lane] -= 1
             self._holders.discard(item.id)
+            self._occupied.discard(item.place or "")
         self._finish(item, "succeeded" if succeeded else "failed")
 
     def _next(self) -> _Item | None:
         """The item that has been ready for longest, of those that have room."""
         if self.halted or len(self._holders) + self._returning >= self._size:
             return None
-        heads = []
-        for lane, queue in self._queues.items():
-            while queue and queue[0][0] != queue[0][1].ticket:
-                queue.popleft()
-            if queue and (lane is None or self._begun[lane] < self._size):
-                heads.append(queue[0])
-        return min(heads)[1] if heads else None
+        for queue in self._queues.values():
+            while (head := _head(queue)) and (place := head.place or "") in self._occupied:
+                self._at_the_door.setdefault(place, deque()).append(queue.popleft())
+        self._at_the_door = {place: q for place, q in self._at_the_door.items() if _head(q)}
+        free = (q for place, q in self._at_the_door.items() if place not in self._occupied)
+        heads = filter(None, map(_head, (*self._queues.values(), *free)))
+        with_room = (item for item in heads if not item.lane or self._begun[item.lane] < self._size)
+        return min(with_room, key=lambda item: item.ticket, default=None)
 
     def _item(self, id: str) -> _Item:
         if id not in self._items:
@@ -236,3 +253,9 @@ class Scheduler:
 
 def _blocker(item: _Item) -> _Item | None:
     return next((other for other in item.after if other.state in ("failed", "skipped")), None)
+
+
+def _head(queue: deque[tuple[int, _Item]]) -> _Item | None:
+    while queue and queue[0][0] != queue[0][1].ticket:
+        queue.popleft()
+    return queue[0][1] if queue else None

@@ -76,8 +76,12 @@ class Worktree:
     """The commit to start from, by any name that git knows. By default that is HEAD."""
     setup: Command | None = attrs.field(default=None, validator=a_command, hash=False)
     """A command that is run at its root, before the agent. What that writes is not work."""
+    teardown: Command | None = attrs.field(default=None, validator=a_command, hash=False)
+    """A command that undoes what `setup` did outside it. It is run however the job ends."""
     protect: tuple[str, ...] = attrs.field(default=(), converter=as_globs)
-    """Globs for the files that the job must not change."""
+    """Globs for the files that the job must not change. `existing:GLOB` lets it add new ones."""
+    checks: int | None = attrs.field(default=None, validator=positive)
+    """How many checks may run at once in the repository. By default they take turns."""
     check: Command | None = attrs.field(default=None, validator=a_command, hash=False)
     """A check of the whole, which is run at its root before the job's own."""
     builds_on: Mapping[str, Result] = attrs.field(factory=dict, hash=False, repr=False)

@@ -6,24 +6,30 @@ from collections.abc import Callable
 import attrs
 import trio
 
+from ..._core import holds
 from ..._core.errors import InputError
+from ..._core.names import UNRECORDED_RUN
 from ..._core.outcome import Cause
 from ..._core.result import Result
-from ..._core.secrets import Secrets
 from ..._os.file_lock import FileLock
-from ..._work import changes, conflicts, results, submodules
+from ..._os.ports import Ports
+from ..._work import changes, conflicts, results, snapshot, submodules
 from ..._work.adoption import find_record
 from ..._work.checkout import Checkout
-from ..._work.diff import shows_a_secret
+from ..._work.conflicts import quote_names
+from ..._work.diff import secrets_shown
 from ..._work.message import message_of
 from ..._work.protect import protected
 from ..._work.record import WorktreeRecord, name_and_run, write_record
 from ..._work.repository import Repository, find_repository
 from ..services import Services
+from . import variables
+from .baselines import RedStreak
 from .check import CheckResult, SetupError
-from .commands import Commands
+from .commands import Commands, Waiting
+from .judging import COMMIT_HOOK, Check, Judging
 from .place import refuse_on_host
-from .spec import Job, secrets_of, with_fallbacks
+from .spec import Job, with_fallbacks
 
 LOCK_SECONDS = 10.0  # A supervisor that is stopping lets go of a worktree within this.
 
@@ -39,7 +45,13 @@ class JobWorktree:
     _record: WorktreeRecord
 
     def __init__(
-        self, services: Services, job: Job, name: str, say: Callable[[str], object]
+        self,
+        services: Services,
+        job: Job,
+        name: str,
+        *,
+        say: Callable[[str], object],
+        waiting: Waiting,
     ) -> None:
         """`name` is BATCH/ID/RUN. A worktree that the same run has left is taken up as it is."""
         assert job.worktree is not None
@@ -50,13 +62,19 @@ class JobWorktree:
         self._wanted = job.worktree
         self._name, self._run = name_and_run(name)
         self._say = say
+        self._waiting = waiting
+        self._ports = Ports()
+        self._inside = "."
+        self._leaks: list[str] = []
+        self._streak: RedStreak | None = None
+        self._is_set_up = False
         self._lock: FileLock | None = None
         self._is_ready = False
         self._is_saved = False
 
     # Preparing.
 
-    async def prepare(self, *, takes_over: bool) -> Job:
+    async def prepare(self, *, takes_over: bool, is_revision: bool) -> Job:
         """Make it ready, and return the job as it is to run here. This may raise `InputError`."""
         job = self._job
         cwd = job.cwd or os.getcwd()
@@ -69,30 +87,50 @@ class JobWorktree:
         if not (self._wanted.builds_on or await trio.Path(cwd).is_dir()):
             raise InputError(f"no such directory: {cwd}")
         repository = await find_repository(cwd)
-        inside = os.path.relpath(await trio.Path(cwd).resolve(), repository.root)  # noqa: ASYNC240
+        self._inside = os.path.relpath(await trio.Path(cwd).resolve(), repository.root)  # noqa: ASYNC240
         if takes_over:
             await repository.break_lock(self._name)
         self._lock = await repository.lock(self._name, wait=LOCK_SECONDS)
 
         old = await find_record(repository, self._name)
+        self._ports.reserve(old.port if old else None)
         if old:
             self.checkout = Checkout(repository, old.path)
+            self._record = old
             await self.checkout.end_leftovers()
             self.checkout.clear_locks()
-        if old and old.run == self._run and await self._take_up(old, inside):
+            await self._keep_what_will_be_undone()
+            if self._run == UNRECORDED_RUN:
+                self._run = old.run
+        if old and old.run == self._run and await self._take_up(old, is_revision):
             self.is_new = False
         else:
-            await self._start_afresh(repository, old, inside)
+            await self._start_afresh(repository, old)
         self._is_ready = True
 
         prompt = job.prompt
         if conflict := self._record.conflict:
             prompt = f"{conflicts.as_task(conflict)}\n\n{prompt}"
-        job = attrs.evolve(job, prompt=prompt, cwd=await self.checkout.folder_for(inside))
+        job = attrs.evolve(job, prompt=prompt, cwd=await self.checkout.folder_for(self._inside))
         self._say(f"on the branch {self._record.branch}, in {job.cwd}")
         return job
 
-    async def _take_up(self, old: WorktreeRecord, inside: str) -> bool:
+    async def _keep_what_will_be_undone(self) -> None:
+        """After a kill in a check, we cannot tell the check's files from a person's edits."""
+        checkout = self.checkout
+        if self._record.is_checking and self._record.is_whole and await checkout.exists():
+            await checkout.connect(self._record.base)
+            if files := await results.unsaved_files(checkout):
+                self._say(
+                    f"what has changed since its check began is undone: {quote_names(files)}; "
+                    f"there are copies in {await checkout.set_aside(files)}"
+                )
+
+    @property
+    def name(self) -> str:
+        return f"{self._name}/{self._run}"
+
+    async def _take_up(self, old: WorktreeRecord, is_revision: bool) -> bool:
         """Go on in what this run has left, or in a new copy of its result. False if neither is."""
         checkout = self.checkout
         repository = checkout.repository
@@ -101,6 +139,12 @@ class JobWorktree:
             result = None
         if result:
             result = await results.with_persons_commits(repository, result)
+        if result and is_revision and old.is_settled:
+            old = attrs.evolve(old, revises=result.commit)
+        if result and old.fails_as_base:
+            origin = await repository.commit_named(self._wanted.base)
+            if origin != old.origin:
+                return await self._move_to(origin, old)
         if old.is_whole and await checkout.exists():
             await checkout.connect(old.base)
             record = await results.undo_check(checkout, old)
@@ -109,16 +153,50 @@ class JobWorktree:
                 before = await checkout.head() or old.base
                 await results.bring_in(checkout, record, before, result.commit)
             await self._write(attrs.evolve(record, result=result, is_settled=False))
+            self._is_set_up = True
+            if old.is_torn_down or old.port not in (None, self._ports.first):
+                await self._set_up_again()
             return True
         if result is None:
             return False
         record = attrs.evolve(old, result=result, is_checking=False, is_settled=False)
-        await self._make(record, result.commit, inside)
+        await self._make(record, result.commit)
         return True
 
-    async def _start_afresh(
-        self, repository: Repository, old: WorktreeRecord | None, inside: str
-    ) -> None:
+    async def _move_to(self, origin: str, old: WorktreeRecord) -> bool:
+        """Put the work on a base that may have been mended. False if it does not fit there."""
+        repository = self.checkout.repository
+        git = repository.git
+        result = (await results.keep_work(self.checkout, old)).result
+        assert result is not None
+        base, conflict = await changes.combine(git, origin, await self._earlier(repository))
+        merged = await changes.apply(git, base, result.base, result.commit)
+        if conflict or merged.conflicts:
+            return False
+        commit = await git.commit(merged.tree, [base], self._message())
+        await repository.set_ref(old.ref, commit)
+        await results.put_on_branch(repository, old, commit, result)
+        await self._tear_down_what_a_crash_left()
+        self._say("its check failed just as the base did, so its work moves to the newer base")
+        result = attrs.evolve(result, commit=commit, base=base, origin=origin)
+        fresh = WorktreeRecord(name=old.name, run=old.run, path=old.path, origin=origin, base=base)
+        await self._make(attrs.evolve(fresh, branch=old.branch, result=result), commit)
+        return True
+
+    async def _set_up_again(self) -> None:
+        checkout = self.checkout
+        record = self._record
+        if setup := self._wanted.setup:
+            before = await snapshot.take(checkout, record.base, record.from_setup)
+            await self.commands(self._job).set_up(setup)
+            record = await results.note_setup(checkout, record, before.tree)
+        await self._write(attrs.evolve(record, is_torn_down=False, port=self._ports.first))
+
+    async def _tear_down_what_a_crash_left(self) -> None:
+        if not self._record.is_torn_down:
+            await self.commands(self._job).tear_down(self._say)
+
+    async def _start_afresh(self, repository: Repository, old: WorktreeRecord | None) -> None:
         origin = await repository.commit_named(self._wanted.base)
         base, conflict = await changes.combine(
             repository.git, origin, await self._earlier(repository)
@@ -126,6 +204,7 @@ class JobWorktree:
         kept = None
         if old:
             kept = (await results.keep_work(self.checkout, old)).result
+            await self._tear_down_what_a_crash_left()
             await self.checkout.remove()
         if kept and kept.changed:
             self._say(f"it starts in a clean worktree, and its earlier work is kept as {kept.ref}")
@@ -139,7 +218,7 @@ class JobWorktree:
         # The worktree borrows these objects, which live only as long as a ref keeps them.
         await repository.set_ref(record.ref, base)
         branch = await results.put_on_branch(repository, record, base, kept)
-        await self._make(attrs.evolve(record, branch=branch), base, inside)
+        await self._make(attrs.evolve(record, branch=branch), base)
 
     async def _earlier(self, repository: Repository) -> dict[str, Result]:
         """Return the results to start with. One in another repository is not among them."""
@@ -161,19 +240,21 @@ class JobWorktree:
                 )
         return found
 
-    async def _make(self, record: WorktreeRecord, commit: str, inside: str) -> None:
+    async def _make(self, record: WorktreeRecord, commit: str) -> None:
         checkout = self.checkout
         record = attrs.evolve(
             record, is_whole=False, from_setup=(), from_tools=(), needs_setup=False
         )
+        record = attrs.evolve(record, is_torn_down=False, port=self._ports.first)
         await self._write(record)
         await checkout.remove()
         commands = self.commands(self._job)
         has_written = await commands.check_out(record.origin, commit, record.branch, self._say)
         if record.conflict and commit == record.base:
             await conflicts.show_in_index(checkout, record.conflict)
-        if rules := await checkout.copy_local_rules(inside):
+        if rules := await checkout.copy_local_rules(self._inside):
             await checkout.exclude(rules)
+        self._is_set_up = True
         if setup := self._wanted.setup:
             try:
                 await commands.set_up(setup)
@@ -190,8 +271,9 @@ class JobWorktree:
     async def _write(self, record: WorktreeRecord) -> None:
         self._record = await write_record(self.checkout.repository, record)
 
-    def commands(self, job: Job) -> Commands:
-        return Commands(self._services, job, self.checkout)
+    def commands(self, job: Job, **more: str) -> Commands:
+        named = variables.of_job(job.id, self._ports, self._record.base)
+        return Commands(self._services, job, self.checkout, named | more, self._waiting)
 
     # Attempts, and what follows each.
 
@@ -203,68 +285,108 @@ class JobWorktree:
     async def save(self) -> None:
         """Make the files the job's result, or raise `InputError`."""
         self._refuse_if_taken_over()
-        job = self._job
-        masked = self._services.store.secrets.mask(job.prompt)
-        record = await results.save(
-            self.checkout, self._record, message_of(job.id or "", job.prompt, masked)
-        )
+        record = await results.save(self.checkout, self._record, self._message())
         assert record.result is not None
-        result = attrs.evolve(
-            record.result, holds_secret=await self._shows_own_secret(record.result)
-        )
+        result = await self._note_secrets(record.result)
         await self._write(attrs.evolve(record, result=result))
         self._is_saved = True
 
-    async def _shows_own_secret(self, result: Result) -> bool:
-        """A report is made by another process, which does not know these and cannot mask them."""
-        own = Secrets()
-        for variables in secrets_of(self._job):
-            own.add(variables)
-        if own.is_empty or not result.changed:
-            return False
-        return await trio.to_thread.run_sync(shows_a_secret, result, own)
+    def _message(self) -> str:
+        job = self._job
+        return message_of(job.id or "", job.prompt, self._services.store.secrets.mask(job.prompt))
 
-    async def check(self, job: Job) -> CheckResult:
+    async def _note_secrets(self, result: Result) -> Result:
+        """A report is made by another process, which does not know these and cannot mask them."""
+        secrets = self._services.store.secrets.distinctive()
+        shown = await trio.to_thread.run_sync(secrets_shown, result, secrets)
+        git = self.checkout.repository.git
+        new = set()
+        for value in {value for values in shown.values() for value in values}:
+            search = ("grep", "--quiet", "--fixed-strings", "-f", "-", result.base, "--")
+            if (await git.attempt(*search, stdin=value, on_files=True)).code:
+                new.add(value)
+        self._leaks = [path for path, values in shown.items() if new.intersection(values)]
+        files = results.named(shown)
+        return attrs.evolve(result, holds_secret=bool(shown), secret_files=files)
+
+    async def judge(
+        self, job: Job, answer: str, *, declined: str | None, is_last_attempt: bool
+    ) -> CheckResult:
         """Judge the result, and leave the files as they were. `job` has the agent that made it."""
         if not self._is_saved:  # It was resumed, and a person may have been here meanwhile.
             await self.save()
-        done = await self._check_files()
+        result = self._record.result
+        assert result is not None
+        changed = await submodules.changed_files(
+            self.checkout.repository, result.base, result.commit
+        )
+        commands = self.commands(job, **variables.for_review(job.prompt, answer))
+        judging = Judging(commands=commands, result=result, changed=changed, say=self._say)
+        done = CheckResult() if declined else await self._run_checks(judging)
+        if not result.changed and (branches := await self.checkout.side_work()):
+            judging.remarks.append(f"its work may be on {quote_names(branches)}, in {result.path}")
+        tests = results.named(p for p, existed in changed.items() if existed and holds.is_test(p))
+        result = attrs.evolve(result, changed_tests=tests, remarks=tuple(judging.remarks))
+        await self._write(
+            attrs.evolve(self._record, result=result, fails_as_base=judging.streak is not None)
+        )
+
+        if judging.streak is not self._streak:
+            self.let_others_carry_on()
+        if streak := judging.streak:
+            self._streak = streak
+            with self._waiting(
+                "its check fails just as the base does, and another job tries first"
+            ):
+                await streak.join(self, job.trial_of or self._name, is_last_attempt=is_last_attempt)
+            if streak.is_hopeless:
+                last_line = done.output.rpartition("\n")[2]
+                why = f"the base, {result.origin[:12]}, fails its check in just the same way"
+                return attrs.evolve(done, cause=Cause("base", f"{why}: {last_line}".rstrip(": ")))
+        leak = self._leaks and f"its change holds a secret, in {quote_names(self._leaks)}"
+        if not done.cause and (
+            doubts := [each for each in (declined, leak) if each] + judging.doubts
+        ):
+            return attrs.evolve(done, cause=Cause("held", "; ".join(doubts)))
+        return done
+
+    def let_others_carry_on(self) -> None:
+        if self._streak:
+            self._streak.leave(self)
+
+    async def _run_checks(self, judging: Judging) -> CheckResult:
+        commands = judging.commands
         wanted = self._wanted
-        root = self.checkout.path
-        runs = [
-            (wanted.setup if self._record.needs_setup else None, "setup command", root),
-            (wanted.check, "check of the whole", root),
-            (job.check, "check", job.cwd),
-        ]
-        for command, name, cwd in runs:
-            if command and not done.cause:
+        checks = [COMMIT_HOOK] if judging.changed and await commands.has_hook("pre-commit") else []
+        if wanted.check:
+            checks.append(Check(wanted.check, "check of the whole"))
+        if commands.job.check:
+            checks.append(Check(commands.job.check, "check", self._inside))
+
+        done = await self._check_files(judging)
+        if wanted.setup and self._record.needs_setup and not done.cause:
+            await self._write(attrs.evolve(self._record, is_checking=True))
+            done = await commands.run(wanted.setup, "setup command")
+        for check in checks:
+            if not done.cause:
                 await self._write(attrs.evolve(self._record, is_checking=True))
-                done = await self.commands(job).run(command, name, cwd=cwd)
-                if command is not wanted.setup:
-                    self._record = await results.undo_check(self.checkout, self._record)
+                done = await judging.run(check)
+                self._record = await results.undo_check(self.checkout, self._record)
         self._record = await results.undo_check(self.checkout, self._record)
         return done
 
-    async def _check_files(self) -> CheckResult:
-        record = self._record
-        assert record.result is not None
-        conflict = record.conflict
-        commit = record.result.commit
-        if conflict and (
+    async def _check_files(self, judging: Judging) -> CheckResult:
+        result = judging.result
+        if (conflict := self._record.conflict) and (
             problem := await conflicts.what_is_unresolved(
-                self.checkout, conflict, record.base, commit
+                self.checkout, conflict, result.base, result.commit
             )
         ):
             return _failure(problem)
-        if not self._wanted.protect:
-            return CheckResult()
-        changed = await submodules.changed_files(self.checkout.repository, record.base, commit)
-        # The agent was asked to edit the files that conflict, protected or not.
-        own = [path for path in changed if not (conflict and path in conflict.files)]
-        if files := protected(own, self._wanted.protect):
+        if files := protected(judging.changed, self._wanted.protect, result.resolved):
             return _failure(
-                f"protected files were changed: {conflicts.quote_names(files)}",
-                f"Put each back as it is in the commit {record.base[:12]}, or delete it if it is "
+                f"protected files were changed: {quote_names(files)}",
+                f"Put each back as it is in the commit {result.base[:12]}, or delete it if it is "
                 "new, and do the task without changing them.",
             )
         return CheckResult()
@@ -287,11 +409,25 @@ class JobWorktree:
             await results.settle(self.checkout, result.commit, self._record.branch)
             await self._write(attrs.evolve(self._record, is_settled=True))
 
+    async def tear_down(self, say: Callable[[str], object], *, is_stopping: bool) -> None:
+        if not (self._is_set_up and self._wanted.teardown):
+            return
+        self._refuse_if_taken_over()
+        try:
+            # What it writes is undone, unless that could take work that is not saved with it.
+            record = attrs.evolve(self._record, is_torn_down=True, is_checking=self._is_saved)
+            await self._write(record)
+        finally:
+            await self.commands(self._job).tear_down(say, is_stopping=is_stopping)
+        self._record = await results.undo_check(self.checkout, self._record)
+
     def _refuse_if_taken_over(self) -> None:
         if self._lock and self._lock.is_broken:
             raise InputError("another worker has taken its worktree over")
 
     def release(self) -> None:
+        self.let_others_carry_on()
+        self._ports.release()
         if self._lock:
             self._lock.release()
 

@@ -29,6 +29,8 @@ class Fix:
     branch: TargetBranch
     job: Job
     """The original job, with its prompt, and with the agent that is to mend it."""
+    mends: str
+    """That job's key."""
     worktree: Worktree
     """The setup, the protected files and the check of the whole."""
     result: Result
@@ -79,7 +81,9 @@ class Fix:
         )
         caller = Caller(say=lambda text: self.say(f"{id}: {text}"))
         if is_new:
-            handle = self.runner.start(job, place=JobPlace(key), caller=caller)
+            handle = self.runner.start(
+                job, place=JobPlace(key, started_by=self.mends), caller=caller
+            )
         else:
             handle = await self.runner.resume(key, job, caller=caller)
         return await handle.finish(resumable=True)

@@ -2,21 +2,20 @@
 
 import os
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import attrs
-import trio
 
-from ..._core.errors import InputError
+from ..._core.names import slug
+from ..._os.ports import Ports
 from ..._work import results, snapshot
 from ..._work.checkout import Checkout
 from ...agents._process import place_for
-from ..jobs.commands import Commands
+from ..jobs import variables
+from ..jobs.commands import Commands, as_script
 from ..jobs.spec import Command, Job, launch_for
 from ..services import Services
 from .branch import TargetBranch
-
-TIDY_SECONDS = 3.0  # after a stop; the next run removes whatever is left
 
 
 @attrs.frozen
@@ -63,6 +62,8 @@ class Prover:
         self._start = branch.tip
         self._ready: tuple[str, Sequence[Proof]] | None = None
         self._passed: set[tuple[str, Proof]] = set()
+        self._ports = Ports()
+        self._to_tear_down: dict[object, Job] = {}
 
     @classmethod
     @asynccontextmanager
@@ -70,14 +71,23 @@ class Prover:
         cls, services: Services, branch: TargetBranch, say: Callable[[str], object]
     ) -> AsyncIterator["Prover"]:
         path = os.path.join(await branch.repository.worktrees_folder(), branch.worktree)
-        checkout = Checkout(branch.repository, path)
-        try:
-            yield cls(services, branch, path, say)
-            await checkout.remove()
-        finally:
-            with trio.move_on_after(TIDY_SECONDS, shield=True), suppress(InputError):
-                await checkout.remove()
-                await checkout.remove_empty_parents()
+        prover = cls(services, branch, path, say)
+        with prover._ports:
+            try:
+                yield prover
+            finally:
+                await prover._tear_down()
+                await prover._checkout.discard()
+                await prover._checkout.remove_empty_parents()
+
+    def _commands(self, job: Job) -> Commands:
+        id = f"merge-{slug(self._branch.name)}"
+        named = variables.of_job(id, self._ports, self._start)
+        return Commands(self._services, job, self._checkout, named)
+
+    async def _tear_down(self) -> None:
+        while self._to_tear_down:
+            await self._commands(self._to_tear_down.popitem()[1]).tear_down(self._say)
 
     def has_passed(self, tree: str, proof: Proof) -> bool:
         return (tree, proof) in self._passed
@@ -104,10 +114,9 @@ class Prover:
             await results.undo(checkout)  # The last check may have mended what this one tests.
             return None
         self._ready = None
+        await self._tear_down()
         await checkout.remove()
-        await Commands(self._services, job, checkout).check_out(
-            self._start, commit, None, self._say
-        )
+        await self._commands(job).check_out(self._start, commit, None, self._say)
         for setup in setups:
             if failure := await self._run(setup, is_check=False):
                 return failure
@@ -116,10 +125,15 @@ class Prover:
         return None
 
     async def _run(self, proof: Proof, *, is_check: bool) -> Failure | None:
-        commands = Commands(self._services, proof.job, self._checkout)
-        done = await commands.run(
-            proof.command, proof.name, cwd=await self._checkout.folder_for(proof.folder)
-        )
+        commands = self._commands(proof.job)
+        if teardown := proof.job.worktree and proof.job.worktree.teardown:
+            self._to_tear_down[as_script(teardown)] = proof.job
+        if is_check:
+            done, ran_twice = await commands.check(proof.command, proof.name, proof.folder)
+            if ran_twice and done.cause is None:
+                self._say(f"the {proof.name} passed only at the second run")
+        else:
+            done = await commands.run(proof.command, proof.name)
         if done.cause is None:
             return None
         is_the_works = is_check and done.cause.kind == "check"

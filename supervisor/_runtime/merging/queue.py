@@ -5,6 +5,7 @@ import shlex
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack
+from sqlite3 import Connection
 
 import attrs
 import trio
@@ -12,7 +13,7 @@ import trio
 from ..._core.errors import BusyError, InputError
 from ..._core.result import Result
 from ..._core.text import one_line
-from ..._store import history, queries
+from ..._store import history, job_rows, queries
 from ..._store.job_rows import JobRow
 from ..._work import results, submodules
 from ..._work.adoption import result_of
@@ -23,6 +24,7 @@ from ..._work.repository import Repository
 from ...agents import Agent
 from ...agents._interface import Permissions, with_settings
 from ...agents._process import in_place_of
+from ..jobs.commands import as_script
 from ..jobs.runner import Runner
 from ..jobs.spec import Command, Job, Worktree, name_of, secrets_of, with_fallbacks
 from ..jobs.stored import Supplied, read_job
@@ -103,12 +105,13 @@ class MergeQueue:
         id = listed.id
         row = listed.row
         if row is None or row.outcome.status != "succeeded":
-            self._note(
-                MergeStep(id, "skipped", f"its status is {row.standing if row else 'pending'}")
-            )
+            self._note(MergeStep(id, "skipped", listed.why_not))
             return
         if listed.outdated:
-            self._note(MergeStep(id, "left_out", f"{listed.outdated}; run the batch again"))
+            self._note(MergeStep(id, "left_out", f"{listed.outdated}; run it again"))
+            return
+        if row.is_recalled and row.outcome.result is None:
+            self._note(MergeStep(id, "already_merged", row.outcome.text))
             return
         try:
             job = await self._job_of(row, attrs.evolve(self._options.supplied, is_for_checks=True))
@@ -129,6 +132,7 @@ class MergeQueue:
     async def _job_of(self, row: JobRow, supplied: Supplied) -> Job:
         """Return a job as the agent that finished it had it."""
         secrets = self._store.secrets
+        await self._runner.services.learn_secrets(row.cwd, is_thorough=row.has_worktree)
         job = await self._store.read(lambda db: read_job(db, row, secrets, supplied))
         for variables in secrets_of(job):
             secrets.add(variables)
@@ -164,14 +168,15 @@ class MergeQueue:
                 files := await self._protected(repository, result, rules.protect)
             ):
                 raise InputError(f"it changes protected files: {quote_names(files)}")
-            if files := await results.edits_by_hand(repository, result):
+            result, files = await results.as_it_stands(repository, result)
+            if files:
                 self._say(
                     f"{listed.id}: these edits in {result.path} are not committed, "
                     f"and so are not merged: {quote_names(files)}"
                 )
-            result = await results.with_persons_commits(repository, result)
         elif result.changed and not await branch.has(result):
             raise InputError(f"its result, {result.ref}, is not in {repository.root}")
+        await self._refuse_second_version(row, result, branch)
         stored = await self._store.read(lambda db: queries.spec(db, row.key, self._store.secrets))
         if unset := ", ".join(name for name in stored.get("secret_env", ()) if name not in job.env):
             self._say(
@@ -197,11 +202,30 @@ class MergeQueue:
             checks=checks,
         )
 
+    async def _refuse_second_version(
+        self, row: JobRow, result: Result, branch: TargetBranch
+    ) -> None:
+        def earlier(db: Connection) -> set[str]:
+            runs = (job_rows.by_key(db, key).outcome for key in job_rows.earlier_runs(db, row))
+            return {run.result.commit for run in runs if run.result}
+
+        commits = await self._store.read(earlier)
+        if (
+            commits
+            and commits & await branch.merged_before(result)
+            and not await branch.has(result)
+        ):
+            raise InputError(
+                f"{branch.name} has the work of its earlier run; merge into a new branch"
+            )
+
     def _rules(self, job: Job) -> Worktree:
         own = job.worktree or Worktree()
         options = self._options
         return Worktree(
             setup=options.setup or own.setup,
+            teardown=own.teardown,
+            checks=own.checks,
             protect=options.protect or own.protect,
             check=options.check or own.check,
         )
@@ -211,7 +235,7 @@ class MergeQueue:
     ) -> list[str]:
         """The merge's own config may protect more than the job's did."""
         changed = await submodules.changed_files(repository, result.base, result.commit)
-        return protected([path for path in changed if path not in result.resolved], globs)
+        return protected(changed, globs, result.resolved)
 
     def _tell_subjects_apart(self) -> None:
         tasks = {(each.subject, each.listed.task) for each in self._candidates.values()}
@@ -277,14 +301,15 @@ class MergeQueue:
         rules = self._rules(job)
         if refusal.proof and refusal.proof not in candidate.checks:
             # It broke another job's check, so its fix must pass that one too.
-            both = [f"({_as_script(rules.check)}\n)"] if rules.check else []
+            both = [f"({as_script(rules.check)}\n)"] if rules.check else []
             folder = shlex.quote(f"./{refusal.proof.folder}")
-            both.append(f"(cd {folder} || exit\n{_as_script(refusal.proof.command)}\n)")
+            both.append(f"(cd {folder} || exit\n{as_script(refusal.proof.command)}\n)")
             rules = attrs.evolve(rules, check=" && ".join(both))
         fix = Fix(
             runner=self._runner,
             branch=branch,
             job=attrs.evolve(job, cwd=os.path.join(branch.repository.root, candidate.inside)),
+            mends=candidate.row.key,
             worktree=rules,
             result=attrs.evolve(candidate.result, origin=base),
             refusal=refusal,
@@ -331,7 +356,3 @@ class MergeQueue:
         if step.verdict != "skipped":
             history.note_verdict(self._store, self._keys[step.id], step.verdict)
         self._on_step(step)
-
-
-def _as_script(command: Command) -> str:
-    return command if isinstance(command, str) else shlex.join(command)

@@ -7,9 +7,11 @@ from sqlite3 import Connection
 import attrs
 
 from ..._core.errors import InputError
+from ..._core.names import names_matching
 from ..._store import basis, history, job_rows
 from ..._store.basis import Basis
 from ..._store.job_rows import JobRow
+from ..._store.reviews import BUILT_ON_REVISED
 from ..._work.conflicts import quote_names
 
 
@@ -22,6 +24,16 @@ class Listed:
     after: Sequence[str] = ()
     outdated: str | None = None
     """Why its result no longer stands for the job, if it does not."""
+
+    @property
+    def why_not(self) -> str:
+        """Why a job that has not succeeded has nothing to give."""
+        row = self.row
+        if row and row.fate == "held" and row.outcome.cause:
+            return f"it is held until you accept it: {row.outcome.cause.message}"
+        if row and row.fate == "rejected":
+            return "it was rejected"
+        return f"its status is {row.standing if row else 'pending'}"
 
     @property
     def task(self) -> str:
@@ -46,9 +58,7 @@ def of_batch(db: Connection, batch: str, only: Sequence[str]) -> Selection:
         )
     jobs = _Batch(db, batch).listed(listing.jobs)
     names = {name for job in jobs.values() for name in (job.id, job.task)}
-    for name in only:
-        if name not in names:
-            raise InputError(f"the batch has no job {name}")
+    only = [name for text in only for name in names_matching(text, names)]
     wanted = [job for job in jobs.values() if not only or job.id in only or job.task in only]
     rows = job_rows.jobs_of(db, batch, answers=False) if not only else ()
     note = None
@@ -73,12 +83,19 @@ def of_jobs(db: Connection, names: Sequence[str]) -> Selection:
             continue
         if row.batch and row.batch not in batches:
             batches[row.batch] = _Batch(db, row.batch)
-        job = batches[row.batch].one(row) if row.batch else Listed(row.id, row, _after(db, row))
-        jobs[row.id] = job
+        job = (
+            batches[row.batch].one(row)
+            if row.batch
+            else Listed(row.id, row, _after(db, row), _revised(row))
+        )
         for id in job.after:
-            unvisited += job_rows.select_jobs(
+            for earlier in job_rows.select_jobs(
                 db, id=id, batch=row.batch, single=not row.batch, limit=1
-            )
+            ):
+                unvisited.append(earlier)
+                if row.finished and earlier.created > row.finished:
+                    job = attrs.evolve(job, outdated=f"it was built on an earlier run of {id}")
+        jobs[row.id] = job
     base = _field(db, wanted[0], "$.worktree.base")
     if batch := wanted[0].batch:  # Its jobs have the commit for which the batch's base stood.
         base = (history.listing(db, batch) or history.Listing({})).base
@@ -114,7 +131,11 @@ class _Batch:
         for earlier, key in (old.after or {}).items():
             if earlier in self._rows and self._rows[earlier].key != key:
                 return f"it was built on an earlier run of {earlier}"
-        return None
+        return _revised(row)
+
+
+def _revised(row: JobRow) -> str | None:
+    return BUILT_ON_REVISED if row.review == "outdated" else None
 
 
 def _after(db: Connection, row: JobRow) -> list[str]:

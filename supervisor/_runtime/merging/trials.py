@@ -61,6 +61,7 @@ class Trials:
         self._is_in = is_in
         self._note = note
         self._taken: list[Candidate] = []
+        self._found_there: set[Candidate] = set()
         self._superseded: set[Proof] = set()
         self._commits: dict[tuple[object, ...], _Applied | Refusal] = {}
 
@@ -77,6 +78,8 @@ class Trials:
                 last_fault = last_fault if last_fault is None else last_fault - span
                 del queue[:span]
                 span = stride = 2 * stride
+            elif await self._fails_already(found[1].proof, trial.applied):
+                self._superseded.add(found[1].proof)
             elif not self._supersedes(*found, trial.applied):
                 culprit, failure = found
                 refusal = Refusal(
@@ -144,6 +147,9 @@ class Trials:
         result = candidate.result
         tree = await git.tree_of(onto)
         if result.changed and await branch.has(result):
+            if candidate not in self._taken:  # Its check holds, as in the merge that took it.
+                self._taken.append(candidate)
+                self._found_there.add(candidate)
             return _Applied(candidate, onto, tree, "already_merged")
         waiting = _waiting(missing)
         if not result.changed:
@@ -180,6 +186,8 @@ class Trials:
                 result_trailer(each.result.commit),
             )
         ]
+        if mended:
+            trailers.append(result_trailer(mended.commit))
         commit = await git.commit(
             merged.tree, [onto], "\n".join([candidate.subject, "", *trailers])
         )
@@ -242,6 +250,15 @@ class Trials:
     async def _prove(self, applied: Sequence[_Applied], checks: Sequence[Proof]) -> Failure | None:
         setups = list(dict.fromkeys(job.setup for job in self._jobs(applied) if job.setup))
         return await self._prover.prove(applied[-1].commit, applied[-1].tree, setups, checks)
+
+    async def _fails_already(self, proof: Proof, applied: Sequence[_Applied]) -> bool:
+        """The check of a job that an earlier merge took may since have been outgrown."""
+        owners = {job for job in self._jobs(applied) if proof in job.checks}
+        if not owners or not owners <= self._found_there:
+            return False
+        tip = self._branch.tip
+        setups = list(dict.fromkeys(job.setup for job in self._taken if job.setup))
+        return bool(await self._prover.prove(tip, await self._git.tree_of(tip), setups, [proof]))
 
     def _supersedes(self, culprit: _Applied, failure: Failure, applied: Sequence[_Applied]) -> bool:
         """A job may undo what an earlier one's own check looks for, since it was built on that."""

@@ -46,6 +46,7 @@ function overviewPage() {
       h("div", h("h1", headline(byState)), h("p.dim", `${NUMBER.format(done)} of ${count(jobs.length, "job")} done${DOT}cost ${cost(runs)}`)),
     ),
     h("div.progress", { "aria-hidden": "true" }, groups.toReversed().filter((group) => group.jobs.length).map(progressPart)),
+    (byState.get("blocked") ?? []).slice(0, ROWS).map(heldBanner),
     notes.map((batch) => h("p.banner.warn", { key: batch.name }, `${batch.name}: ${batch.note}`)),
     pauseBanners(byState.get("paused") ?? []),
     needsYou(requests, gates, asks - requests.length),
@@ -60,6 +61,10 @@ function overviewPage() {
       jobTable(matching(groups.find((group) => group.label === filter.group)?.jobs ?? jobs)),
     ),
   ];
+}
+
+function heldBanner(job) {
+  return h("p.banner.warn", { key: job.key }, `Held ${job.id}: ${job.cause ?? "it is blocked"}`);
 }
 
 function progressPart({ label, tone, jobs }) {
@@ -162,6 +167,7 @@ function jobTable(jobs) {
 }
 
 function latestNews(job) {
+  if (job.fate && !job.cause) return sentence(job.fate);
   if (job.cause) return sentence(uncoloured(job.cause));
   if (stateOf(job) === "silent") return `No news for ${duration(now() - job.updated)}`;
   if (stateOf(job) === "paused") return sentence(job.pause ?? "");

@@ -54,9 +54,11 @@ def _rewrite_job(db: Connection, row: Row, plan: Data, planned: Data | None) -> 
     is_own = found and run_name(row["batch"], row["id"], "0") == f"{found['name']}/0"
     directory = found["root"] + (found["inside"] or "") if found and is_own else head.get("cwd")
 
-    if head and is_own:
-        # Format 1 kept neither a basis for a batch's job nor a record of its worktree.
-        run = UNRECORDED_RUN if row["batch"] and not basis else key
+    if head and outcome.get("result"):
+        head["worktree"] = "/".join(outcome["result"]["ref"].split("/")[-3:])
+    elif head and is_own:
+        # Only a batch of format 2, whose jobs have a basis, is sure to have named a run by its key.
+        run = key if basis else UNRECORDED_RUN
         head["worktree"] = run_name(row["batch"], row["id"], run)
     if row["batch"] and not basis:
         basis = {"directory": directory, "started_in": directory}

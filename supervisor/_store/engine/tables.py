@@ -216,6 +216,8 @@ MIGRATIONS = [
     ALTER TABLE jobs ADD COLUMN phase TEXT NOT NULL DEFAULT 'queued';
     ALTER TABLE jobs ADD COLUMN started_by TEXT;
     ALTER TABLE jobs ADD COLUMN verdict TEXT;
+    ALTER TABLE jobs ADD COLUMN review TEXT;
+    ALTER TABLE jobs ADD COLUMN pull_request TEXT;
 
     ALTER TABLE batches RENAME TO old_batches;
     CREATE TABLE batches (
