@@ -1,7 +1,10 @@
 """A green check that proves too little, each beside its healthy twin."""
 
 import json
+import os
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +14,6 @@ from supervisor._core.secrets import Secrets
 from tests.work.support import statuses
 from tests.work.test_repositories import add_hook
 
-slow = pytest.mark.slow
 KEY = "dummy-key-0123456789"
 UNITTEST = f"{sys.executable} -B -m unittest discover -s tests"
 SUITE = """import unittest, cart
@@ -202,3 +204,15 @@ def test_a_check_can_read_the_task_and_the_answer(lab):
     check = 'printf "%s|%s" "$SUPERVISOR_TASK" "$SUPERVISOR_ANSWER"'
     outcome = lab.batch(a=("echo '$(it) is done'", {"check": check}))["a"]
     assert outcome["check_output"] == "$ echo '$(it) is done'|$(it) is done"
+
+
+def test_the_documented_review_sees_new_files_and_objects(lab):
+    page = (Path(__file__).parents[2] / "docs/success.md").read_text()
+    (lab.folder / "review.sh").write_text(page.split("```sh review\n")[1].split("```")[0])
+    (lab.folder / "bin/xargs").symlink_to(shutil.which("xargs", path=os.defpath))
+    for name, script in {"pytest": "true", "claude": "grep '^+sloppy' || echo APPROVED"}.items():
+        (lab.folder / "bin" / name).write_text(f"#!/bin/sh\n{script}\n")
+        (lab.folder / "bin" / name).chmod(0o755)
+    outcomes = lab.batch("--check=sh $T/review.sh", good="echo neat >g", bad="echo sloppy >b")
+    assert statuses(outcomes) == {"good": "succeeded", "bad": "failed"}
+    assert lab.merge() == {"good": "merged", "bad": "skipped"}
