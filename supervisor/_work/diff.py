@@ -43,7 +43,7 @@ async def result_to_show(row: JobRow) -> Result:
 
 def exact_patch(result: Result, secrets: Secrets) -> Generator[str, None, None]:
     """Return a patch for `git apply`. A mask would corrupt it, so one with a secret is refused."""
-    if result.holds_secret or secrets_shown(result, secrets):
+    if result.holds_secret or secrets_shown(result, secrets.distinctive()):
         command = shlex.join(["git", "-C", result.repository, "diff", result.base, result.commit])
         raise InputError(
             f"its patch shows a secret, so it is not given; to have it, run: {command}"
@@ -79,8 +79,7 @@ def diff_of(result: Result, secrets: Secrets, limit: int = 200_000) -> Diff:
 
 
 def secrets_shown(result: Result, secrets: Secrets) -> dict[str, list[str]]:
-    """Return the secrets that each file's patch shows. Plain values do not count."""
-    secrets = secrets.distinctive()
+    """Return the secrets that each file's patch shows."""
     if secrets.is_empty or not result.changed:
         return {}
     found: dict[int, list[str]] = {}

@@ -240,8 +240,9 @@ async def edits_by_hand(repository: Repository, result: Result) -> list[str]:
     """Return the files that a person has edited in a finished job's worktree, and not committed."""
     name, run = name_and_run(result.ref)
     record = await read_record(repository, name)
-    checkout = Checkout(repository, record.path if record else result.path)
-    if not (record and record.run == run and record.is_settled and await checkout.exists()):
+    if not (record and record.run == run and record.is_settled):
+        return []
+    if not await (checkout := Checkout(repository, record.path)).exists():
         return []
     await checkout.connect(record.base)
     if not (edited := await unsaved_files(checkout)):

@@ -21,15 +21,17 @@ def count(lab, name):
 
 @slow
 @pytest.mark.parametrize(
-    ("bad", "most_checks"), [((), 1), ((0,), 7), ((19,), 7), ((3, 4, 20), 22), (range(32), 44)]
+    ("bad", "most_trials"), [((), 1), ((0,), 7), ((19,), 7), ((3, 4, 20), 22), (range(32), 44)]
 )
-def test_results_are_checked_in_groups(lab, bad, most_checks):
+def test_results_are_checked_in_groups(lab, bad, most_trials):
     lab.configure(setup="echo >>$T/setups")
     lab.batch(**{f"j{n}": f"touch {'bad' if n in bad else 'good'}-{n}" for n in range(32)})
     lab.sh(": >$T/setups")
     verdicts = lab.merge("--check=echo >>$T/checks; ! ls bad-*")
     assert [id for id, verdict in verdicts.items() if verdict != "merged"] == [f"j{n}" for n in bad]
-    assert count(lab, "setups") == count(lab, "checks") <= most_checks
+    # Each trial has one setup, and its check is run again if it fails.
+    assert count(lab, "setups") <= most_trials
+    assert count(lab, "checks") <= 2 * most_trials - (len(bad) < 32)
     assert lab.sh("git rev-list --count main..morning") == str(32 - len(bad))
 
 

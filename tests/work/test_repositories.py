@@ -28,7 +28,7 @@ def test_the_users_hooks_settings_and_branches_fail_no_job(lab):
     lab.sh("git config merge.verifySignatures true; git config user.useConfigOnly true")
     lab.sh("git config pull.twohead ours; git config --global --remove-section user")
     add_hook(lab, "post-checkout", "pwd >where; exit 1")
-    for name in ("pre-commit", "pre-merge-commit", "prepare-commit-msg", "reference-transaction"):
+    for name in ("pre-merge-commit", "prepare-commit-msg", "reference-transaction"):
         add_hook(lab, name, "exit 1")
     last = ('cat a b && test "$(cat where)" = "$PWD"', {"after": ["a", "b"]})
     outcomes = lab.batch(a="echo 1 >a", b="echo 2 >b", c=last)

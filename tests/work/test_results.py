@@ -134,10 +134,12 @@ def test_what_a_glob_covers(glob, covered):
 
 @slow
 def test_a_diff_is_bounded_and_masked(lab, monkeypatch):
+    outcome = lab.batch(a="echo hunter2hunter2 >key; seq 9999 >long")["a"]
     monkeypatch.setenv("API_TOKEN", "hunter2hunter2")
-    outcome = lab.batch(a="echo $API_TOKEN >key; seq 9999 >long")["a"]
-    lab.cli("diff", "a")
-    assert "+[secret]" in lab.out and "+9999" in lab.out and "holds a secret" in lab.err
+    lab.cli("diff", "--batch=n")
+    assert "+[secret]" in lab.out and "+9999" in lab.out
+    with pytest.raises(InputError, match="shows a secret"):
+        lab.cli("diff", "a")
 
     result = Result(**{**outcome["result"], "files": ()})
     secrets = Secrets({"API_TOKEN": "hunter2hunter2"})

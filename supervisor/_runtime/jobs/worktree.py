@@ -29,7 +29,7 @@ from .check import CheckResult, SetupError
 from .commands import Commands, Waiting
 from .judging import COMMIT_HOOK, Check, Judging
 from .place import refuse_on_host
-from .spec import Job, with_fallbacks
+from .spec import Job, secrets_of, with_fallbacks
 
 LOCK_SECONDS = 10.0  # A supervisor that is stopping lets go of a worktree within this.
 
@@ -298,10 +298,13 @@ class JobWorktree:
     async def _note_secrets(self, result: Result) -> Result:
         """A report is made by another process, which does not know these and cannot mask them."""
         secrets = self._services.store.secrets.distinctive()
+        distinctive = set(secrets)
+        for own in secrets_of(self._job):  # A plain one is not shown either, but holds no job.
+            secrets.add(own)
         shown = await trio.to_thread.run_sync(secrets_shown, result, secrets)
         git = self.checkout.repository.git
         new = set()
-        for value in {value for values in shown.values() for value in values}:
+        for value in {value for values in shown.values() for value in values} & distinctive:
             search = ("grep", "--quiet", "--fixed-strings", "-f", "-", result.base, "--")
             if (await git.attempt(*search, stdin=value, on_files=True)).code:
                 new.add(value)
