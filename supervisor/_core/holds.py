@@ -53,8 +53,6 @@ def may_alter_the_suite(paths: Iterable[str]) -> bool:
 
 def lost_tests(base: SuiteCounts, now: SuiteCounts) -> str | None:
     """Say how a passing run has tested less than the base's, if it has."""
-    if base.unit != now.unit:
-        return None
     losses = []
     if now.ran < base.ran:
         losses.append(f"runs {counted(now.ran, now.unit)}, where the base runs {base.ran:,}")

@@ -100,11 +100,16 @@ class Judging:
         if (base := await self._on_base(check, baseline)) is None:
             self.remarks.append(f"its {check.name} could not be run on the base, to compare")
         elif base.counts and run.counts and base.counts.unit == run.counts.unit:
-            if loss := holds.lost_tests(base.counts, run.counts):
+            counts = base.counts
+            if base.fault is not None and "&&" in as_script(check.command):
+                counts = attrs.evolve(counts, is_whole=False)  # The later runners never began.
+            if loss := holds.lost_tests(counts, run.counts):
                 self.doubts.append(f"its {check.name} {loss}")
         elif base.fault is None:
-            if base.counts and base.counts.ran and not run.counts:
-                self.doubts.append(f"its {check.name} reports no tests, as it does on the base")
+            if base.counts and base.counts.ran:
+                self.doubts.append(
+                    f"its {check.name} no longer reports its tests as the base's does"
+                )
         elif len(existing) == len(self.changed) and all(map(holds.is_test, existing)):
             self.doubts.append(
                 f"it turned its {check.name} from red to green by changing only tests that were "
