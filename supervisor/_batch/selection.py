@@ -22,13 +22,14 @@ def trials(by_agent: Sequence[Sequence[Job]], repeat: int) -> list[Job]:
         for variants in zip(*by_agent, strict=True):
             for job, name_of in zip(variants, names, strict=True):
                 agent = name_of[job.id]
+                labels = {"task": job.id or "", "agent": agent, "repeat": str(number)}
                 copy = attrs.evolve(
                     job,
                     id=f"{job.id}@{agent}{suffix}",
                     after=[f"{id}@{name_of[id]}{suffix}" for id in job.after],
                     # Work that another agent finished would be put down to the wrong one.
                     agent=attrs.evolve(job.agent, fallback=()),
-                    labels={"task": job.id or "", "agent": agent, "repeat": str(number)},
+                    labels={**job.labels, **labels},
                     trial_of=job.id,
                 )
                 copies.append(copy)

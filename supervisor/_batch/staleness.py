@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from .._core.names import digest
+from .._core.task import task_digest
 from .._os.git import Git
 from .._os.project import checkout_of
-from .._runtime.jobs.spec import Job
+from .._runtime.jobs.spec import Command, Job
 from .._store.basis import Basis
 from .._work.changes import SEARCH_FOR_RESULTS, results_named_in
 
@@ -44,12 +45,13 @@ class Surroundings:
 
     def basis(self, job: Job, after: Mapping[str, str]) -> Basis:
         return Basis(
-            check=check_digest(job),
+            check=check_digest(job.check),
             directory=self._directories[job.cwd],
             started_in=self._started_in,
             worktree=bool(job.worktree),
             commit=self._heads.get(self._checkouts[job.cwd]),
             after=after,
+            has_details=True,
         )
 
     def slip(self, job: Job, old: Basis) -> str | None:
@@ -72,7 +74,7 @@ class Surroundings:
         if job.id in self._lost and _works_here(job):
             return "its repository has changed, and lacks the commit that the job had"
         # A job that is not over has yet to be judged, and so it simply gets the new check.
-        if is_over and old.check not in (None, check_digest(job)):
+        if is_over and old.check not in (None, check_digest(job.check)):
             return "its check has changed"
         return None
 
@@ -94,8 +96,26 @@ def _works_here(job: Job) -> bool:
     return job.agent.kind != "remote" or bool(job.check)
 
 
-def check_digest(job: Job) -> str:
-    return digest(json.dumps(job.check)) if job.check else ""
+def check_digest(check: Command | None) -> str:
+    return digest(json.dumps(check)) if check else ""
+
+
+def is_done(job: Job) -> bool:
+    """Whether its file marks it as done. Whatever has changed, it then never runs again."""
+    return bool(job.source and job.source.is_done)
+
+
+def may_ignore(job: Job, other: Job) -> bool:
+    """Whether a finished job still counts, although it now comes after `other` too.
+
+    To insert a step in a plan is not to ask for all the later steps again.
+    """
+    return is_done(other) or bool(job.source and job.source.is_order_inferred)
+
+
+def digests_of(job: Job) -> list[str] | None:
+    """Return what a merge holds the job's result to."""
+    return None if is_done(job) else [task_digest(job.prompt), check_digest(job.check)]
 
 
 def _look_for(checkout: str | None, commits: set[str]) -> tuple[str | None, set[str]] | None:

@@ -9,6 +9,8 @@ import pytest
 from supervisor import InputError
 from supervisor._batch.files import reading
 from supervisor._batch.files.rows import Templates
+from supervisor._batch.recognition import to_do
+from supervisor._core.task import task_of
 from supervisor.agents import ClaudeCode, Codex
 
 ISSUES = [
@@ -46,7 +48,9 @@ Some words that are no job, and a [link](x).
 def parse(extension, content, id=None, prompt=None, check=None, agent=None):
     text = content if isinstance(content, str) else json.dumps(content)
     templates = Templates.of(id, prompt, check)
-    return reading.parse_jobs(text.encode(), extension, lambda _: agent or ClaudeCode(), templates)
+    return to_do(
+        reading.parse_jobs(text.encode(), extension, lambda _: agent or ClaudeCode(), templates)
+    )
 
 
 @pytest.mark.parametrize("extension", [".json", ""])
@@ -90,11 +94,11 @@ def test_a_row_of_swe_bench_keeps_its_answer_out_of_the_prompt():
 
 @pytest.mark.parametrize("extension", [".md", ""])
 def test_each_open_box_is_a_job_with_what_is_below_it(extension):
-    assert [job.prompt for job in parse(extension, CHECKLIST)] == [
+    assert [task_of(job.prompt) for job in parse(extension, CHECKLIST)] == [
         "Fix the login\n\nIt fails on Mondays.\n\n- [ ] and test it",
         "Spell-check it",
         "Add a `--quiet` flag,\n\nwhich prints nothing",
-        "Add tests\n\nThis is listed under: Server",
+        "Add tests",
         "Add tests\n\nThis is listed under: Client",
     ]
 
@@ -102,7 +106,7 @@ def test_each_open_box_is_a_job_with_what_is_below_it(extension):
 def test_a_checklists_ids_survive_moving_and_ticking():
     before = parse(".md", "- [ ] Fix a.b\n- [ ] Fix a b\n- [ ] Third")
     after = parse(".md", "# Now\n- [x] Third\n- [ ] Fix a b\n- [ ] New\n# Later\n* [ ]  Fix a.b ")
-    assert (after[2], after[0]) == (before[0], before[1])
+    assert (after[2].id, after[0].id) == (before[0].id, before[1].id)
     assert before[0].id.startswith("fix-a-b-")
     assert parse(".md", "- [ ] Cafe\u0301") == parse(".md", "- [ ] Caf\u00e9")
 
@@ -125,6 +129,15 @@ def test_templates_name_any_column_and_leave_other_braces_alone():
     assert job.prompt == 'Fix {it} - bug {title} {"a": {"b": 1}} ${HOME} as issue-7'
     [job] = parse(".csv", "Files\nFile Name;dir\na.py;x\n", id="{file name}", prompt="Port {dir}")
     assert (job.id, job.prompt) == ("a.py", "Port x")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["go list -f '{{.Dir}}'", "echo '${{ matrix.os }}' ${{x}}", "t '{{range .A}}{{.}}{{end}}'"],
+)
+def test_another_languages_braces_pass_through(text):
+    job, _ = parse(".json", ISSUES, prompt=text + " {number}", check=text + " {number}")
+    assert job.prompt == job.check == text + " 7"
 
 
 def test_a_rows_own_value_wins_unless_the_template_builds_on_it():

@@ -3,6 +3,7 @@
 Each release is taken from this repository's history, and really run.
 """
 
+import json
 import os
 import subprocess
 import sys
@@ -57,3 +58,35 @@ def test_a_night_that_a_release_began_is_finished_and_merged(lab, start_release)
     assert lab.sh("git show morning:last").split() == ["1", "1", "1"]
     lab.cli("clean")
     assert "Removed 3 of 3" in lab.out and len(lab.sh("git worktree list").splitlines()) == 1
+
+
+RUN = "$ echo >>$T/runs"
+TWINS = "".join(f"## {name}\n1. [ ] Test\n   {RUN}\n2. [ ] Fix {name}\n   {RUN}\n" for name in "ab")
+TASKS = json.dumps({"tasks": [{"id": 1, "title": RUN, "details": "More", "status": "pending"}]})
+TABLE = f"Summary,Issue key,Description,Blocked by\nOne,A-1,{RUN},\nTwo,A-2,{RUN},A-1\n"
+BRACES = ["--prompt={prompt}\n${{ matrix.os }}", "--check=echo '{{.Dir}}'"]
+
+
+@pytest.mark.parametrize("start_release", ["93e2617"], indirect=True)
+@pytest.mark.parametrize(
+    ("name", "text", "flags"),
+    [
+        ("tasks.md", f"# Plan\n{TWINS}", []),
+        ("tasks.json", TASKS, []),
+        ("jira.csv", TABLE, ["--id={Issue key}"]),
+        ("jobs.csv", f"id,prompt\na,{RUN}\n", BRACES),
+    ],
+    ids=["steps and twins", "details", "a summary and a link", "braces"],
+)
+def test_what_a_release_finished_is_kept_although_it_is_read_better(
+    lab, start_release, name, text, flags
+):
+    (file := lab.folder / name).write_text(text)
+    words = ["batch", str(file), "--name=n", "--agent=sh", "--worktrees", *lab._config, *flags]
+    assert start_release(*words).wait() == 0
+    runs = (lab.folder / "runs").read_text()
+    for _ in range(2):
+        assert lab.cli(*words) == 0 and (lab.folder / "runs").read_text() == runs
+    assert "left_out" not in lab.merge().values() and len(lab.steps) == len(runs)
+    file.write_text(text.replace(RUN, f"{RUN}; true"))
+    assert lab.cli(*words) == 0 and (lab.folder / "runs").read_text() == runs * 2

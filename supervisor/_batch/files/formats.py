@@ -1,6 +1,7 @@
 """From the text of a job file to its records, each with the place where it stands."""
 
 import csv
+import functools
 import io
 import itertools
 import json
@@ -13,12 +14,12 @@ from typing import Any
 
 from ..._core.errors import InputError
 from .checklist import BOX, checklist_items
+from .record import Record
 
-Record = tuple[str, list[tuple[str, Any]]]
 Lacking = Callable[[Collection[str]], list[str]]
 """Takes the names in a line, and returns those that it lacks to be a table's header."""
 
-ID_COLUMNS = ("id", "instance_id", "number")
+_IDS = ("id", "instance_id", "number")
 _LIST_NAMES = ("jobs", "tasks", "issues", "stories", "userstories", "user_stories")
 _JSON_START = re.compile(r"\s*(\{|\[\s*[{\]])")
 _TOML_START = re.compile(r"^[ \t]*(\[\[ *jobs? *\]\]|jobs? *= *\[)", re.IGNORECASE | re.MULTILINE)
@@ -30,11 +31,14 @@ _HEADER_WITHIN = 20  # lines; a spreadsheet may have a title above it
 _JSON_ID = re.compile(r'"id"\s*:\s*"?([^",}]{1,80})', re.IGNORECASE)
 
 
+@functools.lru_cache(maxsize=1024)
 def column_name(key: str) -> str:
     return "_".join(key.lower().replace("-", " ").split())
 
 
-def read_records(text: str, extension: str, lacking: Lacking) -> Iterator[Record]:
+def read_records(
+    text: str, extension: str, lacking: Lacking, path: str, warn: Callable[[str], object]
+) -> Iterator[Record]:
     """Text that has no `extension`, as from a pipe, is known by its look."""
     match extension.lower() or _guess_extension(text):
         case ".json" | ".jsonl" | ".ndjson":
@@ -44,7 +48,7 @@ def read_records(text: str, extension: str, lacking: Lacking) -> Iterator[Record
         case ".toml":
             return toml_tables(text)
         case ".md" | ".markdown":
-            return checklist_items(text)
+            return checklist_items(text, path, warn)
     raise InputError("its name must end in .jsonl, .json, .csv, .toml or .md, to say what it holds")
 
 
@@ -70,7 +74,7 @@ def json_records(text: str) -> Iterator[Record]:
         if isinstance(value, dict) and len(values) == 1:
             value = _unwrap(value)
         if isinstance(value, dict):
-            yield f"line {line}", list(value.items())
+            yield Record(f"line {line}", list(value.items()))
             continue
         if not isinstance(value, list):
             raise InputError(f"line {line}: a job must be a JSON object, not {value!r:.60}")
@@ -78,7 +82,7 @@ def json_records(text: str) -> Iterator[Record]:
             place = f"entry {next(entries)}"
             if not isinstance(item, dict):
                 raise InputError(f"{place}: a job must be a JSON object, not {item!r:.60}")
-            yield place, list(item.items())
+            yield Record(place, list(item.items()))
 
 
 def _json_lines(text: str) -> Iterator[tuple[int, Any]]:
@@ -109,21 +113,34 @@ def _json_documents(text: str) -> Iterator[tuple[int, Any]]:
 def _unwrap(document: dict[str, Any]) -> Any:
     """Return the list of jobs in an object such as a prd.json, or the object if it is a job."""
     names = set(map(column_name, document))
-    lists = {
-        key: value
-        for key, value in document.items()
-        if isinstance(value, list) and all(isinstance(item, dict) for item in value)
-    }
+    lists = _lists_in(document)
     if "prompt" in names:
         return document
     if named := {key: value for key, value in lists.items() if column_name(key) in _LIST_NAMES}:
         lists = named
-    elif names.intersection(ID_COLUMNS):
+    elif names.intersection(_IDS):
         return document  # An issue has lists of its own, such as its labels.
+    elif not lists:  # The list may be one level down, as it is under a tag of Task Master's.
+        lists = {
+            f"{outer}.{key}": value
+            for outer, inner in document.items()
+            if isinstance(inner, dict)
+            for key, value in _lists_in(inner).items()
+            if column_name(key) in _LIST_NAMES
+        }
     filled = {key: value for key, value in lists.items() if value}
     if len(filled) > 1:
-        raise InputError(f"it holds several lists, {' and '.join(filled):.200}; keep only the jobs")
+        hint = "keep only the jobs, or pipe one list from jq"
+        raise InputError(f"it holds several lists, {' and '.join(filled):.200}; {hint}")
     return next(iter((filled or lists).values()), document)
+
+
+def _lists_in(document: dict[str, Any]) -> dict[str, list[Any]]:
+    return {
+        key: value
+        for key, value in document.items()
+        if isinstance(value, list) and all(isinstance(item, dict) for item in value)
+    }
 
 
 def parse_json(text: str) -> Any:
@@ -177,7 +194,7 @@ def csv_rows(text: str, lacking: Lacking) -> Iterator[Record]:
         for stray in (cell for name, cell in named[1:] if cell and not name):
             hint = f"if it is part of a longer cell, put that in quotes, as it holds {delimiter!r}"
             raise InputError(f"line {line}: {stray!r:.60} is in no named column; {hint}")
-        yield f"line {line}", [(name, cell) for name, cell in named if name]
+        yield Record(f"line {line}", [(name, cell) for name, cell in named if name])
 
 
 def _find_header(text: str, lacking: Lacking) -> tuple[int, str]:
@@ -241,6 +258,6 @@ def toml_tables(text: str) -> Iterator[Record]:
             place = f"line {lines[number]}" if len(lines) == len(tables) else f"entry {number + 1}"
             if not isinstance(table, dict):
                 raise InputError(f"{place}: a job must be a table")
-            yield place, list(table.items())
+            yield Record(place, list(table.items()))
     if len(document) > 1:
         raise InputError(f"it mixes {' and '.join(document)}; begin each job with [[jobs]]")

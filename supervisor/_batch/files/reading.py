@@ -4,25 +4,28 @@ import difflib
 import functools
 import graphlib
 import logging
-import math
 import os
 import re
 import shlex
 import stat
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, TypeGuard
 
 import attrs
 
 from ..._core.errors import InputError, check_type
 from ..._core.settings import Limits
 from ..._core.structure import structure
+from ..._core.task import Part, Source, Wording, with_context
 from ..._runtime.jobs.place import with_sandbox
 from ..._runtime.jobs.spec import Job, Path, is_command
 from ...agents import Agent
 from ...agents._interface import with_settings
 from .formats import column_name, parse_json, read_records
-from .rows import READ_COLUMNS, Row, Templates, is_blank
+from .links import AFTER_COLUMNS, LINK_COLUMNS, Links
+from .record import Record
+from .rows import READ_COLUMNS, STATUS_COLUMNS, Row, Templates, as_id, is_blank
 from .templates import as_text
 
 AgentNamed = Callable[[str | None], Agent]
@@ -39,9 +42,7 @@ _FIELDS = (
 _LIMITS = tuple(attrs.fields_dict(Limits))
 # Other tools' words for these. To pass over one would run the job in the wrong order or place.
 _MEANT = {
-    **dict.fromkeys(
-        ("depends", "depends_on", "dependson", "dependencies", "deps", "needs"), "after"
-    ),
+    **dict.fromkeys(AFTER_COLUMNS, "after"),
     **dict.fromkeys(("dir", "directory", "workdir"), "cwd"),
     "timeout": "limits.total",
 }
@@ -77,9 +78,15 @@ class JobFile:
         templates: Templates = NO_TEMPLATES,
         warn: Callable[[str], object] = logger.warning,
     ) -> list[Job]:
+        """Return its jobs, with those that it marks as done."""
         extension = os.path.splitext(self.name)[1]
+        # A path from the current directory leads to a worktree's own copy of the file.
+        path = os.path.relpath(self.name)
+        path = os.path.abspath(path) if path.startswith(os.pardir) else path
         try:
-            return parse_jobs(self.data, extension, agent_named, templates, warn)
+            return parse_jobs(
+                self.data, extension, agent_named, templates, warn, "" if self.is_pipe else path
+            )
         except InputError as error:
             raise InputError(f"{self.name}: {error}") from None
 
@@ -90,37 +97,71 @@ def parse_jobs(
     agent_named: AgentNamed,
     templates: Templates = NO_TEMPLATES,
     warn: Callable[[str], object] = logger.warning,
+    path: str = "",
 ) -> list[Job]:
-    """Return the jobs that are still to do, which leaves out those that the file marks as done."""
-    records = read_records(_decode(data), extension, templates.lacking)
-    rows = [(place, Row(pairs)) for place, pairs in records]
-    if not rows:
+    """Return the jobs, with those that are marked as done. `path` is for the agents to read."""
+    records = list(read_records(_decode(data), extension, templates.lacking, path, warn))
+    if not records:
         raise InputError("it holds no jobs")
-    reader = _RowReader(agent_named, templates, all(row.has("id") for _, row in rows))
+    rows = [Row(r.twin_pairs if r.twin_pairs and r.is_twin else r.pairs) for r in records]
+    reader = _RowReader(agent_named, templates, all(row.has("id") for row in rows))
+    ids = []
+    for record, row in zip(records, rows, strict=True):
+        with _placed(record, ""):
+            ids.append(reader.id(row))
+    links = Links(ids, rows)
+    for index, record in enumerate(records):
+        with _placed(record, ids[index]):
+            links.read(index, record.after)
+    links.finish()
+    done = [row.is_done for row in rows]
+    taken = {id for id, is_done in zip(ids, done, strict=True) if not is_done}
     places = []
     jobs = []
-    done = []
-    for place, row in rows:
-        id = ""
-        try:
-            id = reader.id(row)
-            if row.is_done:
-                done.append(id)
-            else:
-                jobs.append(reader.job(row, id))
-                places.append(place)
-        except InputError as error:
-            job = f" job {id:.60}:" if id else ""
-            raise InputError(f"{place}:{job} {error}") from None
-        except RecursionError:
-            raise InputError(f"{place}: it is nested too deeply") from None
-    jobs = _resolve_after(jobs, done)
+    for index, (id, record, row) in enumerate(zip(ids, records, rows, strict=True)):
+        if id in links.put_off:
+            continue
+        # A row that is done is never refused. If it makes no job, then it has no result either.
+        with suppress(*[InputError] if done[index] else []), _placed(record, id):
+            if done[index] and (id in taken or not _is_an_id(id)):
+                continue
+            part_of = None if record.part_of is None else ids[record.part_of]
+            jobs.append(reader.job(record, row, id, links, index, part_of))
+            places.append(record.place)
+            taken.add(id)
+    if no_jobs := set(ids) - taken:
+        jobs = [attrs.evolve(j, after=[id for id in j.after if id not in no_jobs]) for j in jobs]
     check_jobs(jobs, places)
-    if ignored := list(reader.ignored):
-        warn(f"these are no fields of a job, and are ignored: {ignored!r:.200}")
-    if done:
-        warn(f"the file marks {len(done):,} of its {len(rows):,} jobs as done already")
+    for remark in _remarks(rows, links, reader.ignored):
+        warn(remark)
     return jobs
+
+
+def _remarks(rows: Sequence[Row], links: Links, ignored: Collection[str]) -> Iterator[str]:
+    """Say what the file holds that no job is made of."""
+    done = sum(row.is_done for row in rows)
+    # In a file of our own, a status that marks nothing may well mean something else.
+    if done or links.put_off or not rows[0].is_ours:
+        ignored = [key for key in ignored if column_name(key) not in STATUS_COLUMNS]
+    if ignored:
+        yield f"these are no fields of a job, and are ignored: {list(ignored)!r:.200}"
+    if links.absent:
+        yield f"these are not in the file, so no job waits for them: {list(links.absent)!r:.200}"
+    if links.put_off:
+        yield f"these are put off, or wait for one that is: {list(links.put_off)!r:.200}"
+    if done:
+        yield f"the file marks {done:,} of its {len(rows):,} jobs as done already"
+
+
+@contextmanager
+def _placed(record: Record, id: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        job = f" job {id:.60}:" if id else ""
+        raise InputError(f"{record.place}:{job} {error}") from None
+    except RecursionError:
+        raise InputError(f"{record.place}: it is nested too deeply") from None
 
 
 class _RowReader:
@@ -129,6 +170,7 @@ class _RowReader:
     def __init__(self, agent_named: AgentNamed, templates: Templates, all_have_ids: bool) -> None:
         self._agent = functools.cache(functools.partial(_agent, functools.cache(agent_named)))
         self._templates = templates
+        self._first_templates = templates.as_first_read()
         self._used = templates.columns
         self._all_have_ids = all_have_ids
         self.ignored: dict[str, None] = {}
@@ -138,22 +180,56 @@ class _RowReader:
         if is_blank(id):
             self._fields(row)  # A misspelt name would be the better thing to say.
             raise InputError("id is missing; --id can make one from other columns")
-        return _id(id, "id")
+        return as_id(id, "id")
 
-    def job(self, row: Row, id: str) -> Job:
+    def job(
+        self, record: Record, row: Row, id: str, links: Links, index: int, part_of: str | None
+    ) -> Job:
         fields = self._fields(row)
-        fields["prompt"] = self._templates.prompt_of(row, id)
-        if is_blank(fields["prompt"]):
-            raise InputError("prompt is missing; --prompt can make one from other columns")
-        if check := self._templates.check_of(row, id):
-            fields["check"] = check
-        for name in ("prompt", "cwd", "agent", "model", "permissions"):
+        wording = self._wording(row, id, record.context or row.notes)
+        fields["prompt"] = wording.prompt
+        if wording.check:
+            fields["check"] = wording.check
+        for name in ("cwd", "agent", "model", "permissions"):
             value = fields.get(name, "")
-            if not isinstance(value, str) or (name != "prompt" and not value.isprintable()):
+            if not isinstance(value, str) or not value.isprintable():
                 raise InputError(f"{name} must be text, not {value!r:.60}")
+        as_twin = None
+        if record.twin_pairs:
+            other = Row(record.pairs if record.is_twin else record.twin_pairs)
+            as_twin = self._wording(other, self.id(other), record.context)
+            if record.is_twin:
+                wording, as_twin = as_twin, wording
+        source = Source(
+            wording=wording,
+            as_twin=as_twin,
+            is_done=row.is_done,
+            part=Part(row.lookup("title"), part_of) if part_of else None,
+            is_order_inferred=index in links.inferred,
+        )
         sandbox = _flag(fields.get("sandbox", False), "sandbox")
-        return _job(
-            id, fields, self._agent(fields.get("agent"), fields.get("permissions"), sandbox)
+        agent = self._agent(fields.get("agent"), fields.get("permissions"), sandbox)
+        labels = {"issue": issue} if (issue := row.issue) else {}
+        return _job(id, fields, agent=agent, after=links.after[index], labels=labels, source=source)
+
+    def _wording(self, row: Row, id: str, context: str) -> Wording:
+        prompt = self._templates.prompt_of(row, id)
+        if is_blank(prompt):
+            raise InputError("prompt is missing; --prompt can make one from other columns")
+        if not isinstance(prompt, str):
+            raise InputError(f"prompt must be text, not {prompt!r:.60}")
+        first_prompt = first_check = None
+        if not row.is_ours or self._first_templates != self._templates:
+            first_row = Row(row.pairs, reads_details=False)
+            with suppress(InputError):  # That release refused the row, and so never ran it.
+                first_prompt = self._first_templates.prompt_of(first_row, id)
+                first_check = self._first_templates.check_of(first_row, id)
+        return Wording(
+            id,
+            with_context(prompt, context) if self._templates.keeps_prompt_of(row) else prompt,
+            self._templates.check_of(row, id),
+            first_prompt or prompt,
+            first_check,
         )
 
     def _fields(self, row: Row) -> dict[str, Any]:
@@ -165,8 +241,6 @@ class _RowReader:
                 name = f"limits.{name}"
             elif name.startswith("env."):
                 name = f"env.{key.partition('.')[2].strip()}"
-            elif _MEANT.get(name) == "after" and not row.is_ours:
-                name = "after"
             if name == "env" and _is_a_name(value):
                 self.ignored[key] = None
             elif name not in _FIELDS and not name.startswith(("limits.", "env.")):
@@ -179,23 +253,14 @@ class _RowReader:
 
     def _pass_over(self, key: str, row: Row) -> None:
         name = column_name(key)
-        is_read = (
-            name in self._used or name == "passes" or (name in READ_COLUMNS and not row.is_ours)
-        )
-        if not is_read:
+        is_read = not row.is_ours and (name in READ_COLUMNS or name in LINK_COLUMNS)
+        if not (is_read or name in self._used or name == "passes"):
             _refuse_near_miss(name)
             self.ignored[key] = None
 
 
-def _resolve_after(jobs: list[Job], done: Iterable[str]) -> list[Job]:
-    """Split each cell that names several jobs. A job that is done already holds up nothing."""
-    to_do = {job.id or "" for job in jobs}
-    known = to_do.union(done)
-    resolved = []
-    for job in jobs:
-        after = [id for id in _split(job.after, known) if id in to_do or id not in known]
-        resolved.append(attrs.evolve(job, after=after) if job.after else job)
-    return resolved
+def _is_an_id(id: str | None) -> TypeGuard[str]:
+    return id is not None and 0 < len(id) <= MAX_ID and id.isprintable()
 
 
 def check_jobs(jobs: Sequence[Job], places: Sequence[str] | None = None) -> None:
@@ -207,7 +272,7 @@ def check_jobs(jobs: Sequence[Job], places: Sequence[str] | None = None) -> None
     index_of: dict[str, int] = {}
     for index, job in enumerate(jobs):
         check_type(place(index), job, Job)
-        if not job.id or len(job.id) > MAX_ID or not job.id.isprintable():
+        if not _is_an_id(job.id):
             wanted = f"1 to {MAX_ID} printable characters"
             raise InputError(f"{place(index)}: id must be {wanted}, not {job.id!r:.60}")
         if (first := index_of.setdefault(job.id, index)) != index:
@@ -267,19 +332,15 @@ def _agent(
     return with_sandbox(agent) if sandbox else agent
 
 
-def _job(id: str, fields: dict[str, Any], agent: Agent) -> Job:
+def _job(id: str, fields: dict[str, Any], **others: Any) -> Job:
     if "check" in fields and not is_command(fields["check"]):
         raise InputError("check must be a shell command or a list of strings")
     attempts = _number(fields.get("attempts"), "attempts")
     if attempts is not None and type(attempts) is not int:
         raise InputError(f"attempts must be a whole number, not {attempts!r:.60}")
-    after = fields.get("after", [])
-    if isinstance(after, str) and after.startswith("["):
-        after = parse_json(after)
     return Job(
         fields["prompt"],
         id=id,
-        agent=agent,
         cwd=fields.get("cwd"),
         model=fields.get("model"),
         env=_env(fields),
@@ -288,7 +349,7 @@ def _job(id: str, fields: dict[str, Any], agent: Agent) -> Job:
         limits=_limits(fields),
         attempts=attempts,
         check=fields.get("check"),
-        after=[_id(id, "after") for id in (after if isinstance(after, list) else [after])],
+        **others,
     )
 
 
@@ -336,20 +397,6 @@ def _env(fields: Mapping[str, Any]) -> dict[str, str]:
             raise InputError(f"env.{name:.60} must be text")
         env[name] = value if isinstance(value, str) else as_text(value)
     return env
-
-
-def _id(value: Any, field: str) -> str:
-    if type(value) not in (str, int, float) or (type(value) is float and not math.isfinite(value)):
-        raise InputError(f"{field} must be text or a number, not {value!r:.60}")
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value).strip()
-
-
-def _split(after: Iterable[str], ids: Collection[str]) -> list[str]:
-    """One cell may name several jobs, and an id may itself hold a space or a comma."""
-    for separators in (r"[,;|\n]", r"\s"):
-        pieces = ([id] if id in ids else re.split(separators, id) for id in after)
-        after = [id.strip() for several in pieces for id in several]
-    return [id for id in dict.fromkeys(after) if id]
 
 
 def _limits(fields: Mapping[str, Any]) -> dict[str, Any]:

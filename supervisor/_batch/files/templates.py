@@ -15,6 +15,8 @@ Lookup = Callable[[str], Any]
 
 # Other braces are left alone, since JSON, awk and `find -exec` are full of them.
 _MARK = re.compile(r"\{\{(?P<literal>[^{}]*)\}\}|(?P<dollar>\$?)\{(?P<column>[^\W\d][\w .-]*)\}")
+# Double braces round anything but a name are another language's: Go's, Jinja's or GitHub's.
+_FOREIGN = re.compile(r"\$\{\{|\{\{(?![^\W\d]\w*+(?:[ .-]\w++)*+\}\})[^{}]*\}\}")
 _SHELL_TOKEN = re.compile(r"""\\.|\$\(|['"()]""", re.DOTALL)
 # These read their arguments as code once more, so that no quoting of ours would hold.
 _READS_CODE = re.compile(r"(?:^|[\s;&|(])(?:eval|ssh)\s[^;&|\n]*$|\$\(\([^)]*$")
@@ -33,6 +35,12 @@ class Template:
 
     flag: str
     text: str
+    keeps_double_braces: bool = attrs.field()
+    """One such mark shows that all are another language's, as `{{end}}` is after `{{range .}}`."""
+
+    @keeps_double_braces.default
+    def _is_foreign(self) -> bool:
+        return _FOREIGN.search(self.text) is not None
 
     @property
     def columns(self) -> list[str]:
@@ -43,7 +51,7 @@ class Template:
     def fill(self, lookup: Lookup) -> str:
         def replace(mark: re.Match[str]) -> str:
             if mark["column"] is None:
-                return f"{{{mark['literal']}}}"
+                return self._literal(mark)
             try:
                 return mark["dollar"] + as_text(self._value(mark["column"], lookup))
             except MissingColumnError:
@@ -78,7 +86,7 @@ class Template:
 
         def replace(mark: re.Match[str]) -> str:
             if mark["column"] is None:
-                return f"{{{mark['literal']}}}"
+                return self._literal(mark)
             if mark["dollar"]:
                 return mark[0]
             value = self._value(mark["column"], lookup)
@@ -87,6 +95,9 @@ class Template:
 
         command = _MARK.sub(replace, self.text)
         return "".join(assignments) + command
+
+    def _literal(self, mark: re.Match[str]) -> str:
+        return mark[0] if self.keeps_double_braces else mark[0][1:-1]
 
     def _value(self, column: str, lookup: Lookup) -> Any:
         try:
