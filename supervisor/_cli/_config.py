@@ -2,8 +2,8 @@
 
 import os
 import pkgutil
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, contextmanager
 from typing import Any, TypeVar
 
 import attrs
@@ -17,7 +17,7 @@ from .._runtime.pending import Ask
 from .._runtime.supervisor import Supervisor, open_supervisor, runner_of
 from ..agents import Agent
 from ..agents._registry import READY, agent_from, ready_agent
-from ._paths import default_config, default_store
+from ._paths import default_config, default_store, project_config
 from ._telemetry import with_telemetry
 
 T = TypeVar("T")
@@ -30,7 +30,7 @@ _SECTIONS = {
     "team": "supervisor._team.settings:TeamSettings",
     "temporal": "supervisor._temporal.settings:TemporalSettings",
 }
-_KEYS = ("mode", "agents", "tools", "limits", "retry", "pool", "tiebreaker", *_SECTIONS)
+_KEYS = ("mode", "agent", "agents", "tools", "limits", "retry", "pool", "tiebreaker", *_SECTIONS)
 
 
 @attrs.frozen
@@ -44,10 +44,11 @@ class Config:
     tiebreaker: Tiebreaker | None = None
     sections: tuple[object, ...] = ()
     fallbacks: Mapping[str, Sequence[str]] = attrs.Factory(dict)
+    default_agent: str = "claude-code"
 
     def agent(self, name: str | None) -> Agent:
         """Return an agent with its fallbacks. Those do not bring fallbacks of their own."""
-        name = name or "claude-code"
+        name = name or self.default_agent
         fallback = [self._alone(other) for other in self.fallbacks.get(name, ())]
         return attrs.evolve(self._alone(name), fallback=fallback)
 
@@ -90,27 +91,69 @@ class Config:
 
 
 def load_config(path: str | None) -> Config:
-    """Read `path`, or else the user's own config if there is one."""
-    if path is None:
-        path = default_config()
-        if not os.path.exists(path):
-            return Config()
-    import tomllib  # A run with no config need not wait for this import.
+    """Read `path`, or else the user's own config and then the project's, where they exist."""
+    if path is not None:
+        return _parse_file(path, table_in(path, read_bytes(path)))
+    table = {}
+    config = Config()
+    if os.path.exists(own := default_config()):
+        table = table_in(own, read_bytes(own))
+        config = _parse_file(own, table)
+    if (project := project_config()) is None:
+        return config
+    from ._trust import is_trusted  # A run with no such file need not wait for this import.
 
+    content = read_bytes(project)
+    if not is_trusted(project, content):
+        raise InputError(
+            f"{project} is new or has changed, and can run commands; read it with "
+            "`supervisor trust`, or pass it over with --config FILE"
+        )
+    return _parse_file(project, _layered(table, table_in(project, content)))
+
+
+def read_bytes(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
-            data = file.read(MAX_SIZE + 1)
-        if len(data) > MAX_SIZE:
-            raise InputError(f"it is over the limit of {MAX_SIZE >> 20} MiB")
-        return parse_config(tomllib.loads(data.decode("utf-8-sig")))
+            content = file.read(MAX_SIZE + 1)
     except OSError as error:
         raise InputError(f"cannot read the config {path}: {error.strerror}") from None
+    if len(content) > MAX_SIZE:
+        raise InputError(f"{path}: it is over the limit of {MAX_SIZE >> 20} MiB")
+    return content
+
+
+def table_in(path: str, content: bytes) -> dict[str, Any]:
+    import tomllib  # A run with no config need not wait for this import.
+
+    with _blaming(path):
+        return tomllib.loads(content.decode("utf-8-sig"))
+
+
+def _parse_file(path: str, table: dict[str, Any]) -> Config:
+    with _blaming(path):
+        return parse_config(table)
+
+
+@contextmanager
+def _blaming(path: str) -> Iterator[None]:
+    try:
+        yield
     except UnicodeDecodeError:
         raise InputError(f"{path}: it is not UTF-8 text; save it as UTF-8") from None
     except RecursionError:
         raise InputError(f"{path}: it is nested too deeply") from None
     except ValueError as error:  # bad TOML, or our own InputError
         raise InputError(f"{path}: {error}") from None
+
+
+def _layered(below: Any, above: Any) -> Any:
+    """Join two tables key by key. The settings of one kind of agent mean nothing to another."""
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    if above.get("kind", below.get("kind")) != below.get("kind"):
+        return above
+    return below | {key: _layered(below.get(key), value) for key, value in above.items()}
 
 
 def parse_config(table: dict[str, Any]) -> Config:
@@ -133,6 +176,9 @@ def parse_config(table: dict[str, Any]) -> Config:
         if not isinstance(others, list) or not all(other in known for other in others):
             choices = ", ".join(known)
             raise InputError(f"agents.{name}.fallback must be a list of other agents: {choices}")
+    default_agent = table.get("agent", "claude-code")
+    if default_agent not in (known := list({**agents, **READY})):
+        raise InputError(f"agent must be one of {', '.join(known)}, not {default_agent!r:.60}")
     return Config(
         mode,
         agents,
@@ -150,6 +196,7 @@ def parse_config(table: dict[str, Any]) -> Config:
             if name in table
         ),
         fallbacks,
+        default_agent,
     )
 
 
