@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 
 import trio
 
+from ._batch import recognition
 from ._batch.batch import Batch, BatchResult
 from ._batch.files import reading
 from ._batch.settings import BatchSettings
@@ -32,7 +33,7 @@ def read_jobs(
             raise InputError(f"no agent is named {name} in `agents`")
         return as_agent(agents[name])
 
-    return reading.JobFile.read(path).jobs(agent_named)
+    return recognition.to_do(reading.JobFile.read(path).jobs(agent_named))
 
 
 async def run_batch(
@@ -53,6 +54,10 @@ async def run_batch(
     check_type("settings", settings, BatchSettings, optional=True)
     jobs = list(jobs)
     reading.check_jobs(jobs)
+    if any(job.source for job in jobs):
+        jobs = await runner_of(supervisor).services.store.read(
+            lambda db: recognition.recognise(db, name, jobs, rerun_failed=rerun_failed)
+        )
     batch = Batch(
         runner_of(supervisor),
         name,

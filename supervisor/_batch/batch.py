@@ -11,7 +11,6 @@ import trio
 from .._core import events
 from .._core.decision import Decision
 from .._core.errors import InputError, StoreError
-from .._core.names import digest
 from .._core.outcome import Cause, Outcome, Status
 from .._core.text import one_line
 from .._runtime.jobs.budget import Budget
@@ -27,13 +26,14 @@ from .._store.reviews import TURNED_DOWN
 from .._watchdog.nursery import open_quiet_nursery
 from .._work.adoption import result_of
 from .bases import Bases
+from .defaults import with_defaults
 from .executor import Executor, Ticket
 from .halting import FailureStreak
 from .hooks import HOOK_SECONDS, EventHook, run_hook
 from .ledger import Entry, Ledger
 from .local import Local
 from .settings import AT_ONCE, BatchSettings, caps_of, in_worktree
-from .staleness import check_digest
+from .staleness import digests_of
 from .summary import summarise
 from .waiting import WaitingRequests
 
@@ -107,6 +107,7 @@ class Batch:
         self._store = services.store
         self._timer = services.watcher.timer
         self._closing = runner.closing
+        jobs = with_defaults(jobs, settings)
         jobs = [in_worktree(j, settings) if settings.worktrees or j.worktree else j for j in jobs]
         self._jobs = jobs
         self._bases = Bases(self.name)
@@ -194,9 +195,7 @@ class Batch:
     def _save_listing(self) -> None:
         """Keep what `supervisor merge` must know: all the jobs, in order, as the file has them."""
         if any(job.worktree for job in self._jobs):
-            jobs: dict[str, list[str] | None] = {
-                job.id or "": [digest(job.prompt), check_digest(job)] for job in self._jobs
-            }
+            jobs = {job.id or "": digests_of(job) for job in self._jobs}
             history.save_listing(self._store, self.name, Listing(jobs, self._settings.base))
 
     async def _announce_kept(self) -> None:

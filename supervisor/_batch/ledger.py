@@ -12,6 +12,7 @@ import trio
 from .._core.errors import InputError, StoreError
 from .._core.names import digest
 from .._core.outcome import Outcome
+from .._core.task import task_digest
 from .._os.file_lock import FileLock
 from .._runtime.jobs.budget import Budget
 from .._runtime.jobs.spec import Job
@@ -23,7 +24,7 @@ from .._store.engine.store import Store
 from .._store.job_rows import JobRow
 from .._store.log import JobLog, JobPlace
 from .recall import Recalled
-from .staleness import Surroundings
+from .staleness import Surroundings, is_done, may_ignore
 
 _ROWS_A_COMMIT = 2_000
 
@@ -165,7 +166,9 @@ class Ledger:
         job = entry.job
         is_over = _is_over(row)
         has_work = (is_over or row.outcome.attempts > 0) and row.outcome.status != "cancelled"
-        if row.digest != digest(job.prompt):
+        if is_done(job):
+            return None
+        if row.digest != task_digest(job.prompt):
             return "its prompt has changed"
         if not has_work or row.is_recalled:
             return None
@@ -183,6 +186,8 @@ class Ledger:
             return "another kind of agent began it"
         for other in (self.entries[id] for id in job.after):
             if old.after is not None and other.id not in old.after:
+                if is_over and may_ignore(job, other.job):
+                    continue
                 return f"it now comes after {other.id}"
             if other.outcome is None or (old.after and old.after[other.id] != other.place.key):
                 return f"it was built on an earlier run of {other.id}"

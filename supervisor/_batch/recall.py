@@ -5,9 +5,10 @@ from collections.abc import Callable
 import attrs
 
 from .._core.errors import InputError
-from .._core.names import digest, task_name
+from .._core.names import task_name
 from .._core.outcome import Outcome
 from .._core.result import Result
+from .._core.task import task_digest
 from .._runtime.jobs.spec import Job
 from .._runtime.review.github import GitHub
 from .._store.reviews import TURNED_DOWN
@@ -51,7 +52,7 @@ class Memory:
 
     async def recall(self, job: Job, say: Callable[[str], object]) -> Recalled | None:
         """GitHub is asked only about a task whose branch has been pushed."""
-        id, prompt = job.id or "", digest(job.prompt)
+        id, prompt = job.id or "", task_digest(job.prompt)
         task = task_name(id, prompt)
         if commit := self.merged.get(task_trailer(id, prompt)):
             text = f"its work is in the base already, since {commit[:12]}"

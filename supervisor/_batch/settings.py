@@ -1,6 +1,6 @@
 """The `[batch]` table of the config."""
 
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 
@@ -43,6 +43,14 @@ class BatchSettings:
     """Globs for the files that a job in a worktree must not change."""
     base: str | None = attrs.field(default=None, validator=a_ref)
     """The commit that worktrees start from, by any name that git knows. By default that is HEAD."""
+    check: Any = attrs.field(default=None, validator=a_command)
+    """The check of each job that has none. It runs at the top of the job's checkout."""
+    permissions: Literal["allow", "deny", "ask"] | None = None
+    """The permissions of each job whose agent has none set."""
+    sandbox: bool = False
+    """Whether every job runs in the sandbox."""
+    sandbox_writable: tuple[str, ...] = ()
+    """More paths that each job in the sandbox may write to."""
 
 
 def caps_of(settings: BatchSettings) -> Caps:

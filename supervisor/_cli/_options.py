@@ -3,7 +3,7 @@
 import click
 
 agent = click.option("--agent", metavar="NAME", help="An agent from the config. [claude-code]")
-config = click.option("--config", metavar="FILE", help="[config.toml in your config folder]")
+config = click.option("--config", metavar="FILE", help="[your config.toml, and the project's]")
 store = click.option("--store", metavar="FILE", help="[store.db in your data folder]")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON lines on stdout.")
 base = click.option("--base", metavar="REF", help="The commit that worktrees start from. [HEAD]")

@@ -11,7 +11,7 @@ import attrs
 import click
 import trio
 
-from .._batch import selection
+from .._batch import recognition, selection
 from .._batch.batch import Batch
 from .._batch.files.reading import JobFile, check_jobs
 from .._batch.files.rows import Templates
@@ -24,7 +24,7 @@ from .._core.text import plain
 from .._runtime.jobs.place import with_sandbox
 from .._runtime.jobs.spec import Job
 from .._runtime.supervisor import runner_of
-from .._store.history import name_for_file
+from .._store.history import name_for_file, open_history
 from .._watchdog.nursery import open_services
 from ..agents import Agent
 from ..agents._interface import Permissions, with_settings
@@ -76,7 +76,7 @@ class _Invocation:
     settings: BatchSettings
     jobs: list[Job]
     only: set[str] | None
-    from_pipe: bool
+    name: str
 
 
 @click.command("batch")
@@ -133,8 +133,9 @@ def _read_invocation(flags: _Flags) -> _Invocation:
     if flags.temporal is not None:
         from . import _temporal
 
-        if flags.permissions or flags.sandbox:
-            what = "permissions are" if flags.permissions else "the sandbox is"
+        permissions = flags.permissions or settings.permissions
+        if permissions or flags.sandbox or settings.sandbox:
+            what = "permissions are" if permissions else "the sandbox is"
             raise InputError(f"with --temporal, {what} set in each worker's config")
         find_agent = _temporal.agent_named
         settings = attrs.evolve(settings, jobs=_temporal.IN_FLIGHT)
@@ -156,8 +157,8 @@ def _read_invocation(flags: _Flags) -> _Invocation:
             agent = with_settings(agent, permissions=flags.permissions)
         return with_sandbox(agent) if flags.sandbox else agent
 
-    for name in names:
-        agent_named(name, None)  # A wrong flag must not be blamed on a line of the file.
+    for each in names:
+        agent_named(each, None)  # A wrong flag must not be blamed on a line of the file.
     templates = Templates.of(flags.id, flags.prompt, flags.check)
     file = JobFile.read(flags.file)
     warn_once = functools.cache(lambda text: click.echo(plain(text), err=True))
@@ -169,17 +170,21 @@ def _read_invocation(flags: _Flags) -> _Invocation:
         raise InputError(f"job {job.id} names its own model, which cannot suit several agents")
     if flags.model:
         jobs = [attrs.evolve(job, model=job.model or flags.model) for job in jobs]
+    name = _name_of(flags, file)
+    store = os.path.expanduser(flags.store or default_store())
+    with open_history(store if os.path.exists(store) else None) as db:
+        jobs = recognition.recognise(db, name, jobs, rerun_failed=flags.rerun_failed)
     only = selection.select(jobs, flags.only) if flags.only else None
     return _Invocation(
-        flags=flags, config=config, settings=settings, jobs=jobs, only=only, from_pipe=file.is_pipe
+        flags=flags, config=config, settings=settings, jobs=jobs, only=only, name=name
     )
 
 
-def _name_of(asked: _Invocation) -> str:
-    if asked.flags.name is not None:
-        return asked.flags.name
+def _name_of(flags: _Flags, file: JobFile) -> str:
+    if flags.name is not None:
+        return flags.name
     # A pipe's own path is new each time, and would make the same jobs a new batch.
-    path = os.path.join(os.getcwd(), "stdin") if asked.from_pipe else asked.flags.file
+    path = os.path.join(os.getcwd(), "stdin") if file.is_pipe else flags.file
     return name_for_file(path)
 
 
@@ -188,7 +193,6 @@ async def _run(asked: _Invocation) -> int:
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         supervisor = await enter(asked.config.open(flags.store, ask=terminal_asker()))
-        name = _name_of(asked)
         await enter(_ui.open_ui(supervisor, flags.ui))
         display = await enter(open_display(supervisor, as_json=flags.as_json, many=True))
         last_words = await enter(AsyncExitStack())  # These come after the submitter's own.
@@ -208,7 +212,7 @@ async def _run(asked: _Invocation) -> int:
             )
         batch = Batch(
             runner_of(supervisor),
-            name,
+            asked.name,
             asked.jobs,
             asked.settings,
             on_outcome=lambda outcome: _show(display, outcome, flags.as_json),
@@ -234,7 +238,7 @@ async def _dry_run(asked: _Invocation) -> int:
         secrets = runner.services.store.secrets
         batch = Batch(
             runner,
-            _name_of(asked),
+            asked.name,
             asked.jobs,
             asked.settings,
             on_outcome=lambda outcome: None,

@@ -74,7 +74,7 @@ def command(
             chosen = selection.of_batch(db, history.find_batch(db, batch).name, only)
     options = MergeOptions(
         into=into,
-        check=check,
+        check=check or settings.check,
         fix=fix,
         agent=fixer,
         permissions=permissions,

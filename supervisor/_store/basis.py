@@ -27,6 +27,8 @@ class Basis:
     """A commit of the directory's repository, by which that repository is known again."""
     after: Mapping[str, str] | None = None
     """For each job that it comes after, the key of the run whose work it builds on."""
+    has_details: bool = False
+    """False for a job of release 0.1, which read less of a backlog's row into the prompt."""
 
 
 def save(store: Store, key: str, basis: Basis) -> None:

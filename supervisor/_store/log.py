@@ -14,9 +14,9 @@ from .._core.decision import Decision
 from .._core.events import State
 from .._core.job_phase import JobPhase
 from .._core.launch_record import LaunchRecord
-from .._core.names import digest
 from .._core.outcome import Cause, Outcome
 from .._core.secrets import Secrets
+from .._core.task import task_digest
 from .codec import storable, to_data, to_json
 from .text_log import TextLog
 
@@ -88,7 +88,7 @@ class JobLog:
             " owner_pid = excluded.owner_pid, owner_started = excluded.owner_started,"
             " updated = excluded.updated, rev = excluded.rev",
             *(self._key, storable(id), place.batch, place.conversation, shown, sealed),
-            *(digest(prompt), agent, store.encode_sealed(spec) if spec else None),
+            *(task_digest(prompt), agent, store.encode_sealed(spec) if spec else None),
             *(place.started_by, *store.owner, now, now),
         )
         for name, value in (labels or {}).items():

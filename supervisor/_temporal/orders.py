@@ -9,6 +9,7 @@ import attrs
 from .._core.errors import InputError
 from .._core.names import digest
 from .._core.settings import Limits, Retry
+from .._core.task import task_digest
 from .._runtime.jobs.spec import Job
 from .._runtime.jobs.stored import to_stored
 from ..agents import Agent, AgentError, Launch, Report, Session
@@ -49,4 +50,4 @@ def order_for(job: Job, limits: Limits, retry: Retry) -> Order:
 def memo_of(job: Job) -> Memo:
     check = (job.check,) if isinstance(job.check, str) else job.check or ()
     rules = json.dumps([check, bool(job.worktree)])
-    return Memo(digest(job.prompt), digest(rules), job.cwd or os.getcwd(), ORDER_FORM)
+    return Memo(task_digest(job.prompt), digest(rules), job.cwd or os.getcwd(), ORDER_FORM)

@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from .._core.names import digest
+from .._core.task import task_digest
 from .changes import RESULT_TRAILER, TASK_TRAILER
 
 SUBJECT = 72
@@ -34,4 +34,4 @@ def result_trailer(commit: str) -> str:
 
 
 def message_of(id: str, prompt: str, masked_prompt: str) -> str:
-    return f"{subject_of(id, masked_prompt)}\n\n{task_trailer(id, digest(prompt))}"
+    return f"{subject_of(id, masked_prompt)}\n\n{task_trailer(id, task_digest(prompt))}"

@@ -10,6 +10,7 @@ import attrs
 from ..._core.errors import InputError, check_type
 from ..._core.result import Result
 from ..._core.settings import Limits, positive
+from ..._core.task import Source
 from ...agents import Agent, ClaudeCode, Context, Function, Image, Launch
 from ...agents._interface import WorktreePaths
 from ...agents._process import host_of, in_place_of
@@ -124,6 +125,8 @@ class Job:
     """With True or a `Worktree`, the job works in a repository of its own, and leaves a result."""
     trial_of: str | None = None
     """The task, if this is one of several tries at it. Those are compared, and one is merged."""
+    source: Source | None = attrs.field(default=None, eq=False, repr=False)
+    """It is set on a job that is read from a file, for its batch to know it again."""
 
     def __attrs_post_init__(self) -> None:
         check_type("prompt", self.prompt, str)

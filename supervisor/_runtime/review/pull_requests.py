@@ -12,6 +12,7 @@ import attrs
 from ..._core.errors import InputError
 from ..._core.names import task_name
 from ..._core.result import Result, remarks_on
+from ..._core.task import task_of
 from ..._core.text import one_line
 from ..._store import queries, reviews
 from ..._store.engine.store import Store
@@ -144,7 +145,7 @@ class PullRequests:
         task = await self.store.read(
             lambda db: queries.prompt_to_run(db, row.key, secrets, strict=False)
         )
-        task = secrets.mask(task)
+        task = secrets.mask(task_of(task))
         title = inert(subject_of(job.id, task))
         trailers = f"{task_trailer(job.task, row.digest)}\n{result_trailer(result.commit)}"
         commit = await _commit(repository, result, parent.commit, f"{title}\n\n{trailers}")
