@@ -1,11 +1,10 @@
 """Choose what a run holds: a part of the file, or a copy of each job for each agent."""
 
-import fnmatch
 from collections.abc import Iterable, Sequence
 
 import attrs
 
-from .._core.errors import InputError
+from .._core.names import names_matching
 from .._runtime.jobs.spec import Job
 
 
@@ -39,21 +38,12 @@ def trials(by_agent: Sequence[Sequence[Job]], repeat: int) -> list[Job]:
 def select(jobs: Sequence[Job], wanted: Iterable[str]) -> set[str]:
     """Return the ids that `--only` names, with those of the jobs that they come after."""
     by_id = {job.id or "": job for job in jobs}
-    found = []
-    for text in wanted:
-        for pattern in [text] if text in by_id else map(str.strip, text.split(",")):
-            matches = [id for id, job in by_id.items() if _matches(job, pattern)]
-            if not matches:
-                raise InputError(f"--only {pattern} matches no job to do; --dry-run lists them")
-            found += matches
+    names = {name for job in jobs for name in (job.id or "", job.trial_of) if name}
+    named = {name for text in wanted for name in names_matching(text, names)}
+    found = [id for id, job in by_id.items() if id in named or job.trial_of in named]
     chosen = set()
     while found:
         if (id := found.pop()) not in chosen:
             chosen.add(id)
             found += by_id[id].after
     return chosen
-
-
-def _matches(job: Job, pattern: str) -> bool:
-    names = (job.id or "", job.trial_of or job.id or "")
-    return any(name == pattern or fnmatch.fnmatchcase(name, pattern) for name in names)

@@ -4,7 +4,7 @@ import json
 import os
 import textwrap
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import click
@@ -32,7 +32,6 @@ from ._paths import PROJECT_CONFIG, project_config
 from ._signals import run_until_signal
 
 OUTPUT_LINES = 30
-TIDY_SECONDS = 5.0  # after a stop; the next run removes whatever is left
 A_NIGHT = 8 * 3600
 _WORKTREE = "init.proof/check"  # No batch's folder has a dot in its name.
 
@@ -163,7 +162,8 @@ async def _prove(repository: Repository, config: Config) -> int:
                 return 1
             finally:
                 await commands.tear_down(_say)
-                await _remove(checkout)
+                await checkout.discard()
+                await checkout.remove_empty_parents()
     if not job.agent.permissions:
         _say("No permissions are set, so an agent may do only what its own settings allow.")
     _say(f"Commit {PROJECT_CONFIG}. A night is now: supervisor batch tasks.md")
@@ -181,16 +181,6 @@ async def _run(commands: Commands, commit: str, settings: BatchSettings) -> None
         done = await commands.run(settings.check, "check")
         if done.cause:
             raise SetupError(commands.describe(done), done.output)
-
-
-async def _remove(checkout: Checkout) -> None:
-    """A large worktree may take long, so only a stop limits the wait."""
-    try:
-        await checkout.remove()
-    finally:
-        with trio.move_on_after(TIDY_SECONDS, shield=True), suppress(InputError):
-            await checkout.remove()
-            await checkout.remove_empty_parents()
 
 
 @contextmanager

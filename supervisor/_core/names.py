@@ -35,7 +35,7 @@ def names_matching(text: str, names: Collection[str]) -> list[str]:
         matches = [pattern] if pattern in names else [n for n in names if fnmatchcase(n, pattern)]
         begun = [name for name in names if pattern and name.startswith(pattern)]
         if not matches and len(begun) != 1:
-            how_many = "several jobs, and so names none" if begun else "no job"
+            how_many = "several jobs, and so names none" if begun else "no job to do"
             raise InputError(f"--only {pattern} matches {how_many}")
         found += matches or begun
     return found
