@@ -41,6 +41,10 @@ REQUEST_POLL = 1.0
 NOTIFY_WHEN_STOPPING = 3.0
 HALT_NEWS_WAITS = 60.0  # The running jobs have this long to end, so that one message tells all.
 WORKERS_STOP = 30.0  # Jobs on other machines have this long to stop, when the time is up.
+_MEND_THE_BASE = (
+    "Mend it, or run a job that does with --only, and run the batch again. "
+    "If it passes in your checkout, `setup` has to supply what git ignores"
+)
 _SHUTTING_DOWN = "its supervisor is shutting down"
 
 
@@ -332,7 +336,7 @@ class Batch:
         elif cause and cause.kind == "cap" and outcome.status == "interrupted":
             self._halt_if_spent()
         elif cause and cause.kind == "base":
-            self._halt(f"{cause.message}; mend that, and run the batch again")
+            self._halt(f"{one_line(cause.message, 300)}. {_MEND_THE_BASE}")
         elif cause and cause.kind == "login":
             self._halt(f"the agent of {job.id} cannot use its account: {cause.message}")
         elif cause and cause.kind == "provider" and has_waited:

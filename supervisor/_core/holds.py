@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from .figures import counted
 from .suite_counts import SuiteCounts
-from .text import one_line
+from .text import one_line, uncoloured
 
 HOW_TO_DECLINE = (
     "You are running unattended. If you cannot complete the task, or it needs a person's "
@@ -17,28 +17,36 @@ HOW_TO_DECLINE = (
 )
 
 _DECLINES = re.compile(r"[\W_]*BLOCKED[*_`]*:[*_`]*\s*(.*)")
+_NO_REASON = re.compile(r"(none|no|nothing|n/a)\W*", re.IGNORECASE)
+_LIST_ITEM = re.compile(r"\s*([-*•]|\d+[.)]) ")
 _TEST = re.compile(
     r"(^|/)(tests?|specs?|__tests__|__snapshots__|testdata|e2e)/"
     r"|(^|/)(test[_-][^/]*|tests?\.\w+|conftest\.py)$|[._-](tests?|spec)\.\w+$|Tests?\.\w+$"
 )
 _RUNNERS_CONFIG = re.compile(
-    r"(^|/)(package\.json|pyproject\.toml|setup\.cfg|(pytest|tox)\.(ini|toml)|noxfile\.py"
-    r"|(jest|vitest|vite)\.config\.\w+|\.mocharc\.\w+|Cargo\.toml|pom\.xml|build\.gradle(\.kts)?"
-    r"|[Mm]akefile|[Jj]ustfile|[^/]*\.sh)$"
+    r"(^|/)(conftest\.py|package\.json|pyproject\.toml|setup\.cfg|(pytest|tox)\.(ini|toml)|noxfile\.py"
+    r"|(jest|vitest|vite)\.config\.\w+|\.mocharc\.\w+|Cargo\.toml|pom\.xml|build\.gradle(\.kts)?)$"
 )
-_ESCAPES = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+_SCRIPT = re.compile(r"(^|/)([Mm]akefile|[Jj]ustfile)$|\.sh$")
 _NAMES_A_FAILURE = re.compile(
     r"\b(FAILED|FAIL|ERROR)\b|^\s*(not ok|panic|E |[●✗✖]|\d+\) )|[Ee]rror[:\[]|: error\b"
 )
+_TELLS = re.compile(r"fail|error|not found|denied", re.IGNORECASE)
 # Times, counts, line numbers, addresses and temporary names differ between two runs of one fault.
 _VARIES = re.compile(r"(\d+ \w+,? ?)+|0x[0-9a-f]+|/tmp/\S+|[\d\s=.]+")
 
 
 def declined(answer: str) -> str | None:
     """Return the reason to hold a job whose agent has said that it could not do the task."""
-    lines = (line for line in reversed(answer[-4_000:].split("\n")) if re.search(r"\w", line))
-    if said := _DECLINES.match(next(lines, "")):
-        return f"its agent could not do it: {one_line(said[1], 500) or 'it gave no reason'}"
+    items = ""
+    for line in reversed(answer[-4_000:].split("\n")):
+        if (said := _DECLINES.match(line)) and not _NO_REASON.fullmatch(said[1]):
+            reason = one_line(f"{said[1]} {items}", 500) or "it gave no reason"
+            return f"its agent could not do it: {reason}"
+        if _LIST_ITEM.match(line):  # A model often goes on to list what it needs.
+            items = f"{line} {items}"
+        elif re.search(r"\w", line):
+            break
     return None
 
 
@@ -46,9 +54,13 @@ def is_test(path: str) -> bool:
     return bool(_TEST.search(path))
 
 
+def chooses_tests(path: str) -> bool:
+    return bool(_RUNNERS_CONFIG.search(path))
+
+
 def may_alter_the_suite(paths: Iterable[str]) -> bool:
     """Whether a change to these files could be why a check runs no tests."""
-    return any(is_test(path) or _RUNNERS_CONFIG.search(path) for path in paths)
+    return any(is_test(path) or chooses_tests(path) or _SCRIPT.search(path) for path in paths)
 
 
 def lost_tests(base: SuiteCounts, now: SuiteCounts) -> str | None:
@@ -63,6 +75,12 @@ def lost_tests(base: SuiteCounts, now: SuiteCounts) -> str | None:
 
 def fault_of(output: str, folder: str) -> Counter[str]:
     """Return what is equal for two runs that fail in the same way, each in its own `folder`."""
-    lines = _ESCAPES.sub("", output).replace(folder, "").splitlines()
+    lines = uncoloured(output).replace(folder, "").splitlines()
     named = [line for line in lines if _NAMES_A_FAILURE.search(line)]
     return Counter(_VARIES.sub("", line) for line in named or lines)
+
+
+def telling_line(output: str) -> str:
+    """Return the line of a failed command's output that best says what went wrong."""
+    lines = uncoloured(output[-8_000:]).splitlines()[-30:] or [""]
+    return next((line for line in reversed(lines) if _TELLS.search(line)), lines[-1]).strip()

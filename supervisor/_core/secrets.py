@@ -33,7 +33,7 @@ _TOKEN_LIKE = re.compile(r".{16,}|(?=.*\d)(?=.*[A-Za-z]).{10,}")
 # Code is full of values such as `postgres`, `change-me` and `/run/keys`, and those hide nothing.
 _PLAIN = re.compile(
     r".{,7}|\D{,11}|(?!.*[A-Za-z]{14})([^\dA-Z]{,23}|[^\da-z]{,23})"
-    r"|(-----|[~.]?/[\w.-]+/|https?://).*"
+    r"|[A-Za-z_]+(\.[A-Za-z_]+)+|(-----|[~.]?/[\w.-]+/|https?://).*"
 )
 _RANDOM = re.compile(r"[\w-]*?(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{20,}[\w-]*", re.ASCII)
 _HEADER_VALUE = re.compile(r"(?:bearer|basic|token) +(\S+)", re.IGNORECASE)

@@ -115,9 +115,11 @@ _RULES: list[tuple[str, str, SuiteCounts | Callable[[Counter[str]], SuiteCounts]
 _NEEDS = {source: source.split()[0] for source, _, _ in _RULES} | {
     "go test": "go verbose",
     "go json": "go json",
+    "marks": "marks",
     "go package": "go package",
 }
 _VOIDED_BY = {
+    "marks": "pytest",
     "pytest subtest heading": "pytest subtest",
     "gradle": "gradle cached",
     "gradle note": "gradle cached",
@@ -168,12 +170,20 @@ class SummaryReader:
         if callable(counts):
             numbers = _NUMBER.findall(line, match.start(match.lastindex))
             counts = counts(Counter({b or c: int(a or d) for a, b, c, d in numbers}))
+        if source == "pytest start" and line.endswith("%]"):
+            self._count_marks(line[match.start(match.lastindex) :])
         if source.startswith("pytest"):
             self._follow_pytest(source, counts)
         if counts is None:
             self._seen.add(source)
         else:
             self._totals[source] = self._totals.get(source, _ZERO) + counts
+
+    def _count_marks(self, marks: str) -> None:
+        """With `-qq`, pytest prints a mark for each test, and no summary."""
+        n = Counter(marks)
+        counts = SuiteCounts(n["."] + n["F"], n["s"] + n["x"] + n["X"], not n["F"] + n["E"])
+        self._totals["marks"] = self._totals.get("marks", _ZERO) + counts
 
     def _follow_pytest(self, source: str, counts: SuiteCounts | None) -> None:
         """Forget all that a pytest run has quoted, when that run's own summary comes."""

@@ -17,3 +17,7 @@ def one_line(text: str, limit: int) -> str:
     if len(line) <= limit and len(text) <= 4 * limit:
         return line
     return line[: limit - 1] + "…"
+
+
+def uncoloured(text: str) -> str:
+    return re.sub(r"\x1b(\[[0-9;?]*[A-Za-z]|\(B)", "", text)

@@ -21,6 +21,7 @@ class Ports:
 
     def reserve(self, had: int | None = None) -> None:
         """A job gets the block that it `had` if it can, even if its own servers are still there."""
+        self.release()
         if had and self._take((had - _FIRST) // PORTS):
             return
         start = random.randrange(_BLOCKS)

@@ -25,6 +25,7 @@ from .checkout import Checkout, on_disk
 from .record import WorktreeRecord, name_and_run, read_record, record_file, write_record
 from .repository import Repository, find_repository
 
+_LOCK_SECONDS = 30.0  # A `clean` that is at work on the worktree lets go within this.
 _NOT_CARRIED = shutil.ignore_patterns("commondir", "gitdir", "config.worktree", "supervisor-*")
 
 
@@ -34,9 +35,18 @@ async def result_of(row: JobRow, cwd: str | None) -> Result | None:
         return row.outcome.result
     repository = await find_repository(cwd or os.getcwd())
     name, run = name_and_run(row.worktree)
-    with await repository.lock(name, wait=10):
+    with await repository.lock(name, wait=_LOCK_SECONDS):
         record = await find_record(repository, name)
     return record.result if record and record.run == run else None
+
+
+async def as_it_stands(repository: Repository, result: Result) -> tuple[Result, list[str]]:
+    """Return a result with a person's commits, and their other edits, while nobody is there."""
+    name, _ = name_and_run(result.ref)
+    with await repository.lock(name, wait=_LOCK_SECONDS):
+        await find_record(repository, name)
+        edits = await results.edits_by_hand(repository, result)
+        return await results.with_persons_commits(repository, result), edits
 
 
 async def find_record(repository: Repository, name: str) -> WorktreeRecord | None:

@@ -283,6 +283,15 @@ class Checkout:
 
         return await on_disk(copy)
 
+    async def take_back(self, copies: Path) -> None:
+        def move() -> None:
+            for file in list(copies.rglob("*")):
+                if file.is_symlink() or not file.is_dir():
+                    file.replace(self.path / file.relative_to(copies))
+            shutil.rmtree(copies)
+
+        await on_disk(move)
+
     async def settle(self, commit: str, branch: str | None) -> None:
         """Put the agent's repository on `commit`, which has the files as we last saved them."""
         git_dir = await on_disk(lambda: borrowing.git_dir_of(self.path))
@@ -310,22 +319,35 @@ class Checkout:
         await on_disk(write)
 
     async def stage(self, base: str, commit: str) -> None:
-        """Make `.git/to-commit`: the user's hooks and settings, with a change ready to commit.
+        """Until `unstage`, give it a new `.git` in which a change is ready to commit.
 
-        The agent may have committed the change, or taken the hooks out of its own repository.
+        The agent may have committed the change, or taken the hooks out of its own repository. And
+        `GIT_DIR` would not do, since some hooks drop it and others hand it on to their tests.
         """
-        own = Path(self.path, ".git")
+        git_dir = Path(self.path, ".git")
+        hooks = self.repository.settings.get("core.hookspath", ".git")
 
         def make_room() -> None:
-            if own.is_symlink() or not own.is_dir():
-                borrowing.remove_path(own)
-            borrowing.remove_path(own / "to-commit")
+            if os.path.lexists(git_dir):
+                git_dir.rename(self.view_dir / "aside")
+            # Such a folder may be one that git ignores, as husky's is.
+            users, ours = Path(self.repository.root, hooks), Path(self.path, hooks)
+            if hooks != ".git" and users.is_dir() and not ours.exists():
+                shutil.copytree(users, ours)
 
+        await self.unstage()
         await on_disk(make_room)
-        await self.write_repository(git_dir := own / "to-commit", base, "supervisor/to-commit")
+        await self.write_repository(git_dir, base, "supervisor/to-commit")
         await on_disk(lambda: shutil.copy2(self.view_dir / "index", git_dir / "index"))
-        await self._git(git_dir).run("config", "core.worktree", self.path)
-        await self._git(git_dir).run("read-tree", "--reset", commit)
+        await self.own_git.run("read-tree", "--reset", commit)
+
+    async def unstage(self) -> None:
+        def put_back() -> None:
+            if os.path.lexists(aside := self.view_dir / "aside"):
+                borrowing.remove_path(Path(self.path, ".git"))
+                aside.rename(Path(self.path, ".git"))
+
+        await on_disk(put_back)
 
     def clear_locks(self) -> None:
         """A git that was killed leaves its locks. Call this only while no process works here."""

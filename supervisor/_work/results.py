@@ -15,7 +15,6 @@ from .conflicts import printable, quote_names
 from .record import WorktreeRecord, name_and_run, read_record, write_record
 from .repository import RESULTS, Repository, find_repository
 
-_LOCK_SECONDS = 30.0  # A `clean` that is at work on the worktree lets go within this.
 MOST_FILES = 200  # that a result names
 
 
@@ -149,6 +148,7 @@ async def undo_check(checkout: Checkout, record: WorktreeRecord) -> WorktreeReco
     """Take back what a check wrote. What git ignores stays, but is never taken for work."""
     if not record.is_checking or record.result is None:
         return record
+    await checkout.unstage()
     await checkout.connect(record.base)
     await undo(checkout)
     made = set(await ignored.ignored_paths(checkout)) - set(record.result.ignored)
@@ -252,13 +252,6 @@ async def edits_by_hand(repository: Repository, result: Result) -> list[str]:
     differing = await agents_index.fields("--no-optional-locks", "diff", "--name-only", "-z", head)
     differing += await agents_index.fields("ls-files", "-z", "--others", "--exclude-standard")
     return [path for path in edited if any(f"{path}/".startswith(f"{each}/") for each in differing)]
-
-
-async def as_it_stands(repository: Repository, result: Result) -> tuple[Result, list[str]]:
-    """Return a result with a person's commits, and their other edits, while nobody is there."""
-    with await repository.lock(name_and_run(result.ref)[0], wait=_LOCK_SECONDS):
-        edits = await edits_by_hand(repository, result)
-        return await with_persons_commits(repository, result), edits
 
 
 async def _join(repository: Repository, result: Result, one: str, other: str) -> str:

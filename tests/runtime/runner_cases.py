@@ -210,7 +210,7 @@ RUNNERS = {
     "pytest": Runner(PYTEST, "pytest", SuiteCounts(4, 2), {
         "quiet": (RED, "{} -q", SuiteCounts(4, 2)),
         "verbose": (RED, "{} -v", SuiteCounts(4, 2)),
-        "silent": ("pass", "{} -qq", None),
+        "silent": ("pass", "{} -qq", SuiteCounts(2, 1)),
         "xdist": (RED, "{} -n 2", SuiteCounts(4, 2)),
         "xdist stops": ("fail", "{} -n 1 -x test_a.py", cut_short(1, 0)),
         "xdist import error": ("broken", "{} -n 1", cut_short(1, 1)),

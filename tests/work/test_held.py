@@ -11,7 +11,7 @@ import pytest
 from supervisor import InputError
 from supervisor._core.holds import declined, fault_of
 from supervisor._core.secrets import Secrets
-from tests.work.support import statuses
+from tests.work.support import files, statuses
 from tests.work.test_repositories import add_hook
 
 KEY = "dummy-key-0123456789"
@@ -42,6 +42,8 @@ def reasons(outcomes):
         ("BLOCKED: at first.\nThen it worked.", None),
         ("It was not BLOCKED: all is done.", None),
         ("Blocked: 3 requests, as the test expects.", None),
+        ("BLOCKED: I need:\n- a key\n2. a name", "I need: - a key 2. a name"),
+        ("All done.\nBLOCKED: none.", None),
         ("", None),
     ],
 )
@@ -174,6 +176,8 @@ def test_a_new_secret_is_held_and_shown_in_no_other_shell(lab, monkeypatch):
 @pytest.mark.parametrize("install", ["path", "finder"])
 def test_an_editable_install_does_not_hide_the_work(lab, monkeypatch, install):
     lab.commit("mkdir -p src/pkg; echo 'X = 1' >src/pkg/__init__.py; echo __pycache__ >.gitignore")
+    lab.commit("echo _version.py >>.gitignore")
+    lab.sh("touch src/pkg/_version.py")
     lab.sh(f"{sys.executable} -m venv --without-pip ../venv")
     (site,) = lab.folder.glob("venv/lib/python*/site-packages")
     if install == "path":
@@ -184,7 +188,7 @@ def test_an_editable_install_does_not_hide_the_work(lab, monkeypatch, install):
         )
     monkeypatch.setenv("PATH", f"{lab.folder}/venv/bin", prepend=":")
     outcomes = lab.batch(
-        "--check=python -c 'import pkg; assert pkg.X == 1'",
+        "--check=python -c 'import pkg._version; assert pkg.X == 1'",
         breaks="echo 'X = 2' >src/pkg/__init__.py",
         keeps="echo 'Y = 2' >>src/pkg/__init__.py",
     )
@@ -216,3 +220,34 @@ def test_the_documented_review_sees_new_files_and_objects(lab):
     outcomes = lab.batch("--check=sh $T/review.sh", good="echo neat >g", bad="echo sloppy >b")
     assert statuses(outcomes) == {"good": "succeeded", "bad": "failed"}
     assert lab.merge() == {"good": "merged", "bad": "skipped"}
+
+
+def test_what_the_hook_formats_is_kept_and_its_tests_get_no_git_dir(lab):
+    tidy = "git diff --cached --name-only | grep -qx g && grep -q messy g && echo tidy >g"
+    (lab.repo / "hooks").mkdir()
+    (hook := lab.repo / "hooks/pre-commit").write_text(
+        f'#!/bin/sh\n! {{ {tidy}; }} && test -z "$GIT_DIR"'
+    )
+    hook.chmod(0o755)
+    lab.sh("echo '*' >hooks/.gitignore; git config core.hooksPath hooks")
+    outcome = lab.batch(a="echo messy >g; git switch -qc mine")["a"]
+    assert outcome["status"] == "succeeded" and lab.show(outcome, "g") == "tidy"
+    assert files(outcome) == ["g"] and "mine" in lab.sh("git branch", lab.worktree("a"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("quiet", ["-q", "-qq"])
+def test_tests_that_did_not_load_or_print_no_summary_cannot_be_removed(lab, quiet):
+    with_suite(lab, "+")
+    check = f"--check={sys.executable} -B -m pytest -p no:cacheprovider {quiet}"
+    only_on_windows = "import pytest\\ndef test_w(): pytest.skip()"
+    outcomes = lab.batch(
+        check,
+        cuts="sed -i /test_sum/d tests/test_cart.py",
+        adds=f"printf '{only_on_windows}' >tests/test_w.py",
+    )
+    assert statuses(outcomes) == {"cuts": "blocked", "adds": "succeeded"}
+
+    lab.commit("echo 'from cart import tax' >tests/test_tax.py")
+    outcomes = lab.batch(check, deletes="rm tests/test_tax.py", mends="echo 'tax = 0' >>cart.py")
+    assert statuses(outcomes) == {"deletes": "blocked", "mends": "succeeded"}

@@ -53,10 +53,8 @@ class Commands:
         """Return the job with the variables that its programs need in this worktree."""
         job = self.job
         scripts = [as_script(c) for c in (*commands, job.check, self._wanted.check) if c]
-        root, path = self.checkout.repository.root, self.checkout.path
-        found = await on_disk(
-            lambda: editable.python_path(root, path, {**os.environ, **job.env}, scripts)
-        )
+        env = {**os.environ, **job.env}
+        found = await on_disk(lambda: editable.python_path(self.checkout, env, scripts))
         return attrs.evolve(job, env={**self.variables, **job.env, **found})
 
     async def run(self, command: Command, name: str, *, cwd: str | None = None) -> CheckResult:
@@ -107,12 +105,14 @@ class Commands:
         if any(key.startswith("hook.") and value == name for key, value in settings):
             return True
         folder = repository.settings.get("core.hookspath", f"{repository.common_dir}/hooks")
-        return await trio.Path(self.checkout.path, os.path.expanduser(folder), name).is_file()  # noqa: ASYNC240
+        hook = os.path.join(os.path.expanduser(folder), name)  # noqa: ASYNC240
+        roots = (self.checkout.path, repository.root)
+        return any([await trio.Path(root, hook).is_file() for root in roots])
 
     async def check_out(
         self, origin: str, commit: str, branch: str | None, say: Callable[[str], object]
     ) -> bool:
-        """Make the worktree as `git worktree add` would. Return whether a hook has run in it.
+        """Make the worktree as `git worktree add` would. Return whether it may have more files.
 
         A sparse one also gets the files in which `commit` differs from the user's `origin`.
         """
@@ -121,8 +121,10 @@ class Commands:
         shown = await repository.git.changed_paths(origin, commit) if repository.is_sparse else []
         await checkout.create(commit, branch, shown)
         await submodules.fill(checkout, commit, say)
+        is_redirected = (await self.job_here()).env.get("PYTHONPATH", "").startswith(checkout.path)
+        has_copies = is_redirected and await editable.copy_generated_modules(checkout)
         if not await self.has_hook("post-checkout"):
-            return False
+            return has_copies
         hook = ["git", "hook", "run", "--ignore-missing", "post-checkout", "--"]
         done = await self.run([*hook, "0" * len(commit), commit, "1"], "post-checkout hook")
         if done.cause:

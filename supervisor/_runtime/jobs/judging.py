@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 import attrs
+import trio
 
 from ..._core import holds
 from ..._core.errors import InputError
@@ -19,9 +20,9 @@ from .spec import Command
 
 _ALSO_ON_BASE = (
     " It fails in just this way without your work. If to mend that is no part of your task, "
-    "do not get round it: say so, on a last line that begins `BLOCKED:`."
+    "do not get round it: leave your work as it is, and end your turn."
 )
-_COMMIT_HOOK = 'GIT_DIR="$PWD/.git/to-commit" git hook run --ignore-missing pre-commit'
+_COMMIT_HOOK = "git hook run --ignore-missing pre-commit"
 
 
 @attrs.frozen
@@ -66,7 +67,10 @@ class Judging:
         if check.is_hook:
             await self.commands.checkout.stage(result.base, result.commit)
         done, ran_twice = await self.commands.check(
-            check.command, check.name, check.folder, is_no_flake=is_as_on_base
+            check.command,
+            check.name,
+            check.folder,
+            is_no_flake=lambda failure: check.is_hook or is_as_on_base(failure),
         )
         if done.cause and done.cause.kind != "check":
             if not check.is_hook:
@@ -94,27 +98,45 @@ class Judging:
         return done
 
     async def _weigh_pass(self, check: Check, run: CheckRun, baseline: Baseline) -> None:
-        existing = [path for path, existed in self.changed.items() if existed]
-        if not (self.changed and (run.counts or holds.may_alter_the_suite(existing))):
+        # A new file of tests can hide none of the old ones, but a new config can.
+        altered = [p for p, existed in self.changed.items() if existed or holds.chooses_tests(p)]
+        alters_suite = holds.may_alter_the_suite(altered)
+        if not (self.changed and (run.counts or alters_suite)):
             return
-        if (base := await self._on_base(check, baseline)) is None:
+        base = await self._on_base(check, baseline)
+        if base is None:
             self.remarks.append(f"its {check.name} could not be run on the base, to compare")
-        elif base.counts and run.counts and base.counts.unit == run.counts.unit:
-            counts = base.counts
-            if base.fault is not None and "&&" in as_script(check.command):
-                counts = attrs.evolve(counts, is_whole=False)  # The later runners never began.
-            if loss := holds.lost_tests(counts, run.counts):
+            return
+        before, now = base.counts, run.counts
+        if before and now and before.unit == now.unit:
+            # After a failure, the runners that follow `&&` never began.
+            is_whole = before.is_whole and not (base.fault and "&&" in as_script(check.command))
+            before = attrs.evolve(before, is_whole=is_whole and alters_suite)
+            if loss := holds.lost_tests(before, now):
                 self.doubts.append(f"its {check.name} {loss}")
-        elif base.fault is None:
-            if base.counts and base.counts.ran:
-                self.doubts.append(
-                    f"its {check.name} no longer reports its tests as the base's does"
-                )
-        elif len(existing) == len(self.changed) and all(map(holds.is_test, existing)):
+                return
+            # A run that was cut short has not counted the tests that could not be loaded.
+            may_have_lost = not is_whole and (
+                not before.ran or now.skipped > before.skipped or await self._takes_tests_away()
+            )
+            is_suspect = may_have_lost and all(
+                holds.is_test(path) or holds.chooses_tests(path) for path in altered
+            )
+        elif base.fault is None and before and before.ran:
+            self.doubts.append(f"its {check.name} no longer reports its tests as the base's does")
+            return
+        else:
+            is_suspect = all(map(holds.is_test, altered))
+        if is_suspect and base.fault is not None and len(altered) == len(self.changed):
             self.doubts.append(
                 f"it turned its {check.name} from red to green by changing only tests that were "
-                f"there: {quote_names(existing)}"
+                f"there, or their settings: {quote_names(altered)}"
             )
+
+    async def _takes_tests_away(self) -> bool:
+        root = trio.Path(self.commands.checkout.path)
+        gone = [path for path in self.changed if not await (root / path).exists()]
+        return bool(gone) or any(map(holds.chooses_tests, self.changed))
 
     async def _baseline(self, check: Check, commit: str) -> Baseline:
         repository = self.commands.checkout.repository
@@ -136,7 +158,7 @@ class Judging:
             with self.commands.waiting(f"its {check.name} is being run on the base, to compare"):
                 async with baseline.lock:
                     if not baseline.is_tried:
-                        with suppress(InputError):
+                        with suppress(InputError, OSError):
                             baseline.run = await self._run_on_base(check)
                         baseline.is_tried = True
         return baseline.run
@@ -145,12 +167,17 @@ class Judging:
         ours = self.commands
         checkout = ours.checkout.twin
         base = self.result.base
+        port_file = trio.Path(checkout.view_dir, "port")
         with Ports() as ports:
+            had = await port_file.read_text() if await port_file.is_file() else ""
+            ports.reserve(int(had) if had.isdigit() else None)
             named = variables.of_job(f"{ours.job.id}-base", ports, base)
             commands = Commands(ours.services, ours.job, checkout, named)
+            await commands.tear_down(self.say)  # This is for a worktree that a crash has left.
             await checkout.remove()
             try:
                 await commands.check_out(self.result.origin, base, None, lambda note: None)
+                await port_file.write_text(str(ports.first))
                 if self._setup:
                     await commands.set_up(self._setup)
                 if check.is_hook:

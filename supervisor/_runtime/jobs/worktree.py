@@ -1,7 +1,7 @@
 """One job's worktree: making it, saving what is in it, and checking that."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 import attrs
 import trio
@@ -316,16 +316,23 @@ class JobWorktree:
         self, job: Job, answer: str, *, declined: str | None, is_last_attempt: bool
     ) -> CheckResult:
         """Judge the result, and leave the files as they were. `job` has the agent that made it."""
-        if not self._is_saved:  # It was resumed, and a person may have been here meanwhile.
-            await self.save()
-        result = self._record.result
-        assert result is not None
-        changed = await submodules.changed_files(
-            self.checkout.repository, result.base, result.commit
-        )
+        is_resumed = not self._is_saved
+        had_failed_as_base = self._record.fails_as_base
         commands = self.commands(job, **variables.for_review(job.prompt, answer))
-        judging = Judging(commands=commands, result=result, changed=changed, say=self._say)
-        done = CheckResult() if declined else await self._run_checks(judging)
+        for may_tidy in (True, False):
+            if not self._is_saved:  # A person or the hook may have changed it since.
+                await self.save()
+            result = self._record.result
+            assert result is not None
+            repository = self.checkout.repository
+            changed = await submodules.changed_files(repository, result.base, result.commit)
+            judging = Judging(commands=commands, result=result, changed=changed, say=self._say)
+            done = CheckResult() if declined else await self._run_checks(judging, may_tidy)
+            if self._is_saved:
+                break
+        result = judging.result
+        if declined and had_failed_as_base:  # The base is then the likely reason.
+            judging.streak = self._streak
         if not result.changed and (branches := await self.checkout.side_work()):
             judging.remarks.append(f"its work may be on {quote_names(branches)}, in {result.path}")
         tests = results.named(p for p, existed in changed.items() if existed and holds.is_test(p))
@@ -341,9 +348,11 @@ class JobWorktree:
             with self._waiting(
                 "its check fails just as the base does, and another job tries first"
             ):
-                await streak.join(self, job.trial_of or self._name, is_last_attempt=is_last_attempt)
-            if streak.is_hopeless:
-                last_line = done.output.rpartition("\n")[2]
+                is_last = is_last_attempt or bool(declined)
+                await streak.join(self, job.trial_of or self._name, is_last_attempt=is_last)
+            # A job that a broken base has left with no attempt waits for that to be mended.
+            if streak.is_hopeless or (is_resumed and had_failed_as_base and is_last_attempt):
+                last_line = holds.telling_line(done.output)
                 why = f"the base, {result.origin[:12]}, fails its check in just the same way"
                 return attrs.evolve(done, cause=Cause("base", f"{why}: {last_line}".rstrip(": ")))
         leak = self._leaks and f"its change holds a secret, in {quote_names(self._leaks)}"
@@ -357,7 +366,7 @@ class JobWorktree:
         if self._streak:
             self._streak.leave(self)
 
-    async def _run_checks(self, judging: Judging) -> CheckResult:
+    async def _run_checks(self, judging: Judging, may_tidy: bool) -> CheckResult:
         commands = judging.commands
         wanted = self._wanted
         checks = [COMMIT_HOOK] if judging.changed and await commands.has_hook("pre-commit") else []
@@ -371,12 +380,23 @@ class JobWorktree:
             await self._write(attrs.evolve(self._record, is_checking=True))
             done = await commands.run(wanted.setup, "setup command")
         for check in checks:
-            if not done.cause:
+            if self._is_saved and not done.cause:
                 await self._write(attrs.evolve(self._record, is_checking=True))
                 done = await judging.run(check)
+                if check.is_hook and may_tidy:
+                    await self._keep_hooks_edits(judging.changed)
                 self._record = await results.undo_check(self.checkout, self._record)
         self._record = await results.undo_check(self.checkout, self._record)
         return done
+
+    async def _keep_hooks_edits(self, own: Container[str]) -> None:
+        """A hook may format the job's files. A person would add those, and commit again."""
+        checkout = self.checkout
+        if edited := [path for path in await results.unsaved_files(checkout) if path in own]:
+            copies = await checkout.set_aside(edited)
+            self._record = await results.undo_check(checkout, self._record)
+            self._is_saved = False
+            await checkout.take_back(copies)
 
     async def _check_files(self, judging: Judging) -> CheckResult:
         result = judging.result

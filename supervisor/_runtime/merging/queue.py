@@ -16,7 +16,7 @@ from ..._core.text import one_line
 from ..._store import history, job_rows, queries
 from ..._store.job_rows import JobRow
 from ..._work import results, submodules
-from ..._work.adoption import result_of
+from ..._work.adoption import as_it_stands, result_of
 from ..._work.conflicts import quote_names
 from ..._work.message import subject_of
 from ..._work.protect import protected
@@ -168,7 +168,7 @@ class MergeQueue:
                 files := await self._protected(repository, result, rules.protect)
             ):
                 raise InputError(f"it changes protected files: {quote_names(files)}")
-            result, files = await results.as_it_stands(repository, result)
+            result, files = await as_it_stands(repository, result)
             if files:
                 self._say(
                     f"{listed.id}: these edits in {result.path} are not committed, "

@@ -18,7 +18,7 @@ from ..._store import queries, reviews
 from ..._store.engine.store import Store
 from ..._store.job_rows import JobRow, by_key
 from ..._work import changes, results, tasks
-from ..._work.adoption import result_of
+from ..._work.adoption import as_it_stands, result_of
 from ..._work.conflicts import quote_names
 from ..._work.message import result_trailer, subject_of, task_trailer
 from ..._work.repository import Repository
@@ -123,7 +123,7 @@ class PullRequests:
             raise InputError(f"it comes after {missing[0]}, which has no pull request")
         earlier = [each for id in job.after for each in self._stacked[id]]
         checked = result
-        result, edits = await results.as_it_stands(repository, result)
+        result, edits = await as_it_stands(repository, result)
         if edits:
             self.say(
                 f"{job.id}: these edits are not committed, so not pushed: {quote_names(edits)}"
