@@ -58,7 +58,7 @@ class Deadline:
     backoff: int = 1
     """The factor by which earlier stops have lengthened it."""
     expected: float = 0.0
-    """How long the call itself says that it may take, by a timeout or a visible `sleep`."""
+    """How long its command says that it will sleep. A timeout is no such promise."""
 
 
 @attrs.frozen

@@ -15,6 +15,7 @@ import psutil
 import trio
 
 from . import tree
+from .kin import Kin
 from .lease import current_lease
 
 REAPER = os.path.join(os.path.dirname(__file__), "reaper.py")
@@ -63,6 +64,7 @@ class Child:
         self._reaper: int | None = None
         self._error: int | None = None
         self.has_subreaper = False
+        self._kin = Kin()
         self._gone = False
         self.pid: int | None = None
         self.returncode: int | None = None
@@ -174,6 +176,8 @@ class Child:
             try:
                 async with trio.open_nursery() as writer:
                     writer.start_soon(self._feed, process.stdin)
+                    if not (USE_SUBREAPER and psutil.LINUX):
+                        writer.start_soon(self._kin.follow, process.pid)
                     await self._direct_reaper(lifeline)
                     writer.cancel_scope.cancel()
             finally:
@@ -241,7 +245,8 @@ class Child:
         known: list[tree.Process] = []
         with trio.move_on_after(REAPER_SECONDS):
             if not self.has_subreaper:
-                known = await self.processes()  # while their parents still link them to us
+                # This comes first, while their parents still link them to us.
+                known += await tree.in_thread(lambda: self._kin.update(process.pid, 0.0))
             with suppress(trio.BrokenResourceError):
                 await lifeline.send_eof()
             while await self._hear(lifeline):
@@ -255,7 +260,7 @@ class Child:
                     known += await self.processes()
             finally:
                 process.kill()
-            left = [*await tree.end(known), *await tree.end_marked(self._mark)]
+            left = [*await tree.end(known, tree.SWEEP_GRACE), *await tree.end_marked(self._mark)]
             self.survivors = sorted({survivor.pid for survivor in left})
             await process.wait()
         if self.returncode is None and self._error is None:

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Generic, TypeVar
 
+from .._core.diagnosis.novelty import TAIL
 from . import reaper
 
 T = TypeVar("T")
@@ -47,6 +48,18 @@ def read_text(path: str) -> str:
         return b"".join(chunks).decode(errors="replace")
     finally:
         os.close(fd)
+
+
+def read_tail(path: str) -> str:
+    """Return the end of a file that a call is writing."""
+    # Only a regular file is opened, since opening a terminal or a FIFO has effects of its own.
+    file = os.stat(path)
+    if not stat.S_ISREG(file.st_mode) or not file.st_size:
+        return ""
+    with open(path, "rb", buffering=0) as opened:
+        # A character takes up to four bytes, and a tail that was cut must fill all of `TAIL`.
+        opened.seek(max(0, file.st_size - 4 * TAIL))
+        return opened.read(4 * TAIL).decode(errors="replace")[-TAIL:]
 
 
 def read_fields(path: str) -> dict[str, str]:

@@ -19,8 +19,7 @@ from typing import TYPE_CHECKING
 
 import attrs
 
-from .._core.diagnosis.novelty import TAIL
-from .._core.diagnosis.snapshot import ProcessState, Snapshot, Thread
+from .._core.diagnosis.snapshot import ProcessState, Snapshot, Source, Thread
 from . import procfs, syscalls
 from .sources import Sources, socket_of, unseen
 
@@ -31,6 +30,7 @@ MOST_OTHERS = 200
 MOST_THREADS = 512
 MOST_FILES = 8
 
+_WAKE_UP = 8  # An event loop writes this many bytes to its eventfd, each time that it wakes itself.
 _UNREADABLE = (OSError, ValueError, LookupError, OverflowError, struct.error)
 _TICKS = os.sysconf("SC_CLK_TCK")
 # A process that catches all of these catches every signal, which says nothing of any one.
@@ -39,19 +39,24 @@ _BLANKET = (signal.SIGXCPU, signal.SIGSYS, signal.SIGVTALRM)
 _MESSAGES = (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM)
 
 
-def take(processes: Sequence["psutil.Process"], max_age: float = 0.0) -> Snapshot:
-    """`max_age` is how old a machine-wide table, such as that of sockets, may be."""
+def take(
+    processes: Sequence["psutil.Process"], max_age: float = 0.0, *, under_agent: bool = True
+) -> Snapshot:
+    """`max_age` is how old a machine-wide table, such as that of sockets, may be.
+
+    `under_agent` says that whatever stands between the processes and us is an agent or a reaper.
+    """
     if sys.platform != "linux":
         from . import tree
 
-        samples = [attrs.asdict(sample) for sample in tree.measure(processes)]
-        return Snapshot(tuple(ProcessState(**s, name=s["command"][:15]) for s in samples))
-    return read([process.pid for process in processes], max_age)
+        return tree.snapshot_of(processes)
+    taken = _Reader([process.pid for process in processes], max_age, under_agent).read()
+    return attrs.evolve(taken, is_local=True)
 
 
 def read(pids: list[int], max_age: float) -> Snapshot:
-    """Take a snapshot on Linux."""
-    return _Reader(pids, max_age).read()
+    """Take a snapshot on another host."""
+    return _Reader(pids, max_age, under_agent=True).read()
 
 
 def why_waits_are_hidden(pid: int) -> str | None:
@@ -71,19 +76,32 @@ def why_waits_are_hidden(pid: int) -> str | None:
 class _Reader:
     """Takes one snapshot."""
 
-    def __init__(self, pids: list[int], max_age: float) -> None:
+    def __init__(self, pids: list[int], max_age: float, under_agent: bool) -> None:
         self._pids = pids
+        self._under_agent = under_agent
         self._max_age = max_age
         self._descriptors: dict[int, dict[int, str]] = {}
         self._agents: Collection[int] = ()
 
     def read(self) -> Snapshot:
-        self._agents = self._above_the_call()
+        self._agents = self._above_the_call() if self._under_agent else ()
         own = [state for pid in self._pids if (state := self._process(pid))]
         others = self._follow(own)
-        own = [attrs.evolve(state, connected=self._is_connected(state)) for state in own]
+        own = [
+            attrs.evolve(
+                state, connected=self._is_connected(state), fed_by=self._feeders(state, own)
+            )
+            for state in own
+        ]
         output, *files = self._written()
-        return Snapshot(tuple(own), tuple(others), output, tuple(files))
+        return Snapshot(
+            tuple(own),
+            tuple(others),
+            output,
+            tuple(files),
+            printed=self._printed(),
+            stored=self._stored(),
+        )
 
     def _above_the_call(self) -> set[int]:
         """Return the processes between the call and us, which are the agent and its reaper."""
@@ -130,6 +148,7 @@ class _Reader:
             pid,
             name,
             cpu=sum(map(int, fields[11:15])) / _TICKS,
+            children_cpu=sum(map(int, fields[13:15])) / _TICKS,
             name=name,
             parent=int(fields[1]),
             age=time.clock_gettime(time.CLOCK_BOOTTIME) - int(fields[19]) / _TICKS,
@@ -162,8 +181,12 @@ class _Reader:
                 status = procfs.read_fields(f"/proc/{pid}/task/{id}/status")
                 caught = int(status["SigCgt"], 16)
                 threads.append(_thread(pid, int(id), status, sources))
+        said = int(counters["wchar"])
+        if "anon_inode:[eventfd]" in descriptors.values():
+            said -= _WAKE_UP * int(counters["syscw"])
         return attrs.evolve(
             state,
+            said=said,
             read=int(counters["rchar"]),
             written=int(counters["wchar"]),
             listening=bool(ports),
@@ -174,6 +197,18 @@ class _Reader:
             sent=sum(socket.sent for socket in tcp),
             ports=ports,
         )
+
+    def _feeders(self, state: ProcessState, own: list[ProcessState]) -> tuple[int, ...]:
+        """If a process is a later stage of a pipeline, return those that write to its stdin."""
+        stdin = self._descriptors.get(state.pid, {}).get(0, "")
+        if not stdin.startswith("pipe:") or any(other.parent == state.pid for other in own):
+            return ()
+        sources = (source for thread in state.threads for source in thread.sources)
+        peers = next((source.peers for source in sources if source.kind == "pipe"), ())
+        # A worker reads its orders from its parent.
+        is_stage = state.parent not in peers and set(peers) <= set(self._pids)
+        feeds_it = any(stdin in self._descriptors.get(pid, {}).values() for pid in peers)
+        return peers if is_stage and feeds_it else ()
 
     def _is_connected(self, state: ProcessState) -> bool:
         """Whether it holds a connection that leads out of the call, or may do so unseen."""
@@ -209,10 +244,31 @@ class _Reader:
                     with suppress(OSError):
                         # A database is open for reading too, and its locks are best left alone.
                         if fd in (1, 2) or procfs.access(pid, fd) == (False, True):
-                            tails[target] = _tail(f"/proc/{pid}/fd/{fd}")
+                            tails[target] = procfs.read_tail(f"/proc/{pid}/fd/{fd}")
                             if fd in (1, 2):
                                 output = output or tails[target]
         return [output, *tails.values()]
+
+    def _printed(self) -> int | None:
+        with suppress(OSError, IndexError):
+            file = os.stat(f"/proc/{self._pids[0]}/fd/1")
+            if stat.S_ISREG(file.st_mode):
+                return file.st_size
+        return None
+
+    def _stored(self) -> int:
+        sizes: dict[str, int] = {}
+        for pid in self._pids:
+            descriptors = self._descriptors.get(pid, {})
+            streams = descriptors.get(1), descriptors.get(2)
+            for fd, target in descriptors.items():
+                # A file with no name is scratch space, such as pytest keeps for captured output.
+                is_named = target.startswith("/") and not target.endswith(" (deleted)")
+                if is_named and target not in streams and len(sizes) < MOST_FILES:
+                    with suppress(OSError):
+                        if procfs.access(pid, fd) == (True, True):
+                            sizes[target] = os.stat(f"/proc/{pid}/fd/{fd}").st_size
+        return sum(sizes.values())
 
 
 def _thread(pid: int, id: int, status: dict[str, str], sources: Sources) -> Thread:
@@ -227,9 +283,11 @@ def _thread(pid: int, id: int, status: dict[str, str], sources: Sources) -> Thre
     if state == "R":
         return attrs.evolve(thread, is_running=True)
     if state in ("T", "t"):
-        return attrs.evolve(thread, sources=(unseen("a signal to go on, having been stopped"),))
+        stopped = Source("neglect", "has been stopped, and waits for a signal to go on")
+        return attrs.evolve(thread, sources=(stopped,))
     if state == "D":
         return attrs.evolve(thread, sources=(unseen("a disk or a device"),))
+    line = ""
     with suppress(*_UNREADABLE):
         line = procfs.read_text(f"{folder}/syscall")
         if wait := syscalls.decode(line, syscalls.Memory(pid)):
@@ -237,15 +295,26 @@ def _thread(pid: int, id: int, status: dict[str, str], sources: Sources) -> Thre
                 # Only a signal's handler can end a pause, and this process has none.
                 return thread
             found, timeout = sources.of(wait)
-            return attrs.evolve(thread, sources=found, timeout=timeout)
+            piped = None
+            if wait.reads and {source.kind for source in found} == {"pipe"}:
+                piped = int(procfs.read_fields(f"{folder}/io")["rchar"])
+            return attrs.evolve(thread, sources=found, timeout=timeout, piped=piped)
     what = "something that we cannot read"
     with suppress(OSError):
         place = procfs.read_text(f"{folder}/wchan")
         if place in ("wait_for_partner", "fifo_open"):
-            what = "another process to open a named pipe"
-        elif place not in ("", "0"):
+            return attrs.evolve(thread, sources=(_unopened_pipe(pid, line),))
+        if place not in ("", "0"):
             what += f", in the kernel's {place}"
     return attrs.evolve(thread, sources=(unseen(what),))
+
+
+def _unopened_pipe(pid: int, line: str) -> Source:
+    name = ""
+    with suppress(*_UNREADABLE):
+        name = os.path.basename(syscalls.path_being_opened(line, syscalls.Memory(pid)))
+    pipe = f"the named pipe {name}" if name else "a named pipe"
+    return Source("neglect", f"waits to open {pipe}, whose other end nobody has open")
 
 
 def _chose_to_catch(caught: int, number: int) -> bool:
@@ -274,14 +343,3 @@ def _peers(state: ProcessState) -> Iterator[int]:
     for thread in state.threads:
         for source in thread.sources:
             yield from source.peers
-
-
-def _tail(path: str) -> str:
-    # Only a regular file is opened, since opening a terminal or a FIFO has effects of its own.
-    file = os.stat(path)
-    if not stat.S_ISREG(file.st_mode) or not file.st_size:
-        return ""
-    with open(path, "rb", buffering=0) as opened:
-        # A character takes up to four bytes, and a tail that was cut must fill all of `TAIL`.
-        opened.seek(max(0, file.st_size - 4 * TAIL))
-        return opened.read(4 * TAIL).decode(errors="replace")[-TAIL:]

@@ -81,7 +81,7 @@ class Sources:
                 is_read = bool(int(events, 16) & _EPOLLIN)
                 yield from self._descriptor(int(inner), reading=is_read, depth=depth + 1)
         elif target == "anon_inode:[eventfd]":
-            yield _OWN
+            yield unseen("a request that it has given to io_uring") if self._uses_ring() else _OWN
         elif target == "anon_inode:[timerfd]":
             yield self._timer(fd)
         elif target == "anon_inode:inotify":
@@ -98,6 +98,16 @@ class Sources:
             yield unseen("somebody to type on its terminal" if reading else "its terminal")
         else:
             yield unseen(target.removeprefix("anon_inode:"))
+
+    def _uses_ring(self) -> bool:
+        """Whether the kernel has a request in hand, at whose end it may signal an eventfd."""
+        for fd in self._descriptors_to("anon_inode:[io_uring]"):
+            info = self._info(fd)
+            taken, done = (re.search(rf"{name}:\s*(\d+)", info) for name in ("SqHead", "CqTail"))
+            # A request that completes many times stays in the list of those that poll.
+            if not (taken and done) or taken[1] != done[1] or "op=" in info:
+                return True
+        return False
 
     def _children(self) -> Source:
         """A process that waits for a signal and has children is a shell that waits for them."""
@@ -120,6 +130,9 @@ class Sources:
             words = "is blocked writing to a pipe that is read by"
         # Anyone may open a pipe that has a name.
         is_nameless = self._descriptors[fd].startswith("pipe:")
+        if not is_nameless and set(others) <= {self._pid}:
+            name = os.path.basename(self._descriptors[fd])
+            return Source("neglect", f"waits on the named pipe {name}, which nobody else has open")
         return self._between("pipe", words, others, "a pipe", sealed=is_nameless)
 
     def _socket(self, target: str, *, may_time_out: bool) -> Source:

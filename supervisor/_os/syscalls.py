@@ -17,7 +17,7 @@ _X86_64 = {
     232: "epoll", 281: "epoll", 441: "epoll_timespec",
     35: "nanosleep", 230: "clock_nanosleep", 202: "futex",
     61: "wait", 247: "wait", 34: "pause", 130: "pause", 128: "sigtimedwait",
-    72: "fcntl", 73: "flock",
+    72: "fcntl", 73: "flock", 219: "restart", 257: "openat",
 }  # fmt: skip
 _ARM64 = {
     63: "read", 65: "read", 207: "read", 212: "read", 202: "read", 242: "read",
@@ -25,11 +25,12 @@ _ARM64 = {
     73: "ppoll", 72: "pselect", 22: "epoll", 441: "epoll_timespec",
     101: "nanosleep", 115: "clock_nanosleep", 98: "futex",
     260: "wait", 95: "wait", 133: "pause", 137: "sigtimedwait",
-    25: "fcntl", 32: "flock",
+    25: "fcntl", 32: "flock", 128: "restart", 56: "openat",
 }  # fmt: skip
 TABLES = {"x86_64": _X86_64, "aarch64": _ARM64}
 
 _MOST_DESCRIPTORS = 4096
+_MOST_CLOCKS = 16
 _POLLIN = 0x1
 _TIMER_ABSTIME = 1
 _FUTEX_WAIT, _FUTEX_WAIT_BITSET = 0, 9
@@ -69,6 +70,14 @@ class Memory:
         return True
 
 
+def path_being_opened(line: str, memory: Memory) -> str:
+    """Return the path that a thread in `openat` has named, or nothing."""
+    number, _, address, *_ = line.split()
+    if TABLES.get(os.uname().machine, {}).get(int(number)) != "openat":
+        return ""
+    return os.fsdecode(memory.read(int(address, 16), 256).partition(b"\0")[0])
+
+
 def decode(line: str, memory: Memory, machine: str = os.uname().machine) -> Wait | None:
     """Read a line of /proc/PID/task/TID/syscall. Return None for a call that we don't know."""
     number, *fields = line.split()
@@ -81,6 +90,8 @@ def decode(line: str, memory: Memory, machine: str = os.uname().machine) -> Wait
     first, second, third, fourth, fifth, _ = arguments
 
     call = TABLES.get(machine, {}).get(int(number))
+    if call == "restart":
+        return _restarted(memory, first, second, third, fourth)
     if call == "read":
         return Wait("descriptors", reads=(first,), is_direct=True)
     if call == "write":
@@ -115,6 +126,25 @@ def decode(line: str, memory: Memory, machine: str = os.uname().machine) -> Wait
         return Wait("lock", reads=(first,))
     if call == "fcntl" and second in (_F_SETLKW, _F_OFD_SETLKW):
         return Wait("lock", reads=(first,))
+    return None
+
+
+def _restarted(memory: Memory, first: int, second: int, third: int, fourth: int) -> Wait | None:
+    """After SIGSTOP and SIGCONT, a wait with a timeout goes on as restart_syscall(2).
+
+    Its arguments are still those of the first call, so their shape says which sleep that was. A
+    sleep that asked for it has been told how much was left.
+    """
+
+    def is_address(argument: int) -> bool:
+        return argument >= 1 << 32
+
+    if first < _MOST_CLOCKS and not second and is_address(third):
+        return _sleep(_relative(memory, fourth or third))
+    if is_address(first) and is_address(second):
+        return _sleep(_relative(memory, second))
+    if is_address(first) and second & _FUTEX_PRIVATE and is_address(fourth):
+        return _futex(memory, first, second, fourth)
     return None
 
 

@@ -5,16 +5,18 @@ The plain functions block, and are run through `in_thread`.
 
 import os
 import signal
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
+import attrs
 import psutil
 import trio
 
-from .._core.diagnosis.evidence import ProcessSample, Sample
+from .._core.diagnosis.snapshot import ProcessState, Snapshot
 from .._watchdog.nursery import open_quiet_nursery
-from . import memory, procfs
+from . import memory, procfs, reaper
 from .host.process import HostProcess
 from .procfs import SharedTable
 
@@ -27,7 +29,8 @@ VANISHED = (psutil.Error, OSError)
 START_SLACK = 3.0
 THREADS = 2
 SLOW_READ = 0.5
-TERM_GRACE = 0.5
+TERM_GRACE = reaper.TERM_GRACE
+SWEEP_GRACE = 0.5  # A sweep comes after a reaper's own grace, and has little time left.
 KILL_GRACE = 1.0
 
 _threads = trio.lowlevel.RunVar[trio.CapacityLimiter | None]("process threads", None)
@@ -170,19 +173,32 @@ def stdout_path(process: Process) -> str:
     return next((file.path for file in process.open_files() if file.fd == 1), "")
 
 
-def measure(processes: Iterable[psutil.Process]) -> Sample:
+def snapshot_of(processes: Sequence[psutil.Process]) -> Snapshot:
     """Read what psutil can on any system. On Linux, `snapshot.take` reads far more."""
-    samples = []
+    states = []
     for process in processes:
         with suppress(*VANISHED), process.oneshot():
-            samples.append(_measure(process))
-    return tuple(samples)
+            states.append(_state_of(process))
+    output, printed = "", None
+    with suppress(*VANISHED, IndexError):
+        if os.path.isfile(path := stdout_path(processes[0])):
+            output, printed = procfs.read_tail(path), os.stat(path).st_size
+    return Snapshot(tuple(states), output=output, printed=printed, is_local=True)
 
 
-def _measure(process: psutil.Process) -> ProcessSample:
+def _state_of(process: psutil.Process) -> ProcessState:
     times = process.cpu_times()
-    cpu = times.user + times.system + times.children_user + times.children_system
-    command = " ".join(process.cmdline()) or process.name()
+    children_cpu = times.children_user + times.children_system
+    state = ProcessState(
+        process.pid,
+        " ".join(process.cmdline()) or process.name(),
+        times.user + times.system + children_cpu,
+        name=process.name(),
+        parent=process.ppid(),
+        age=time.time() - process.create_time(),
+        # On macOS this is always 0, however much the children have used.
+        children_cpu=children_cpu or None,
+    )
     try:
         path = stdout_path(process)
         written = os.stat(path).st_size if os.path.isfile(path) else 0
@@ -190,10 +206,12 @@ def _measure(process: psutil.Process) -> ProcessSample:
         states = {socket.status for socket in process.net_connections("all") if socket.fd > 2}
     except psutil.AccessDenied:
         # It may run under sudo. We cannot see its work, and that is no proof that it does none.
-        return ProcessSample(process.pid, command, cpu, connected=True)
-    connected = bool(states - {psutil.CONN_LISTEN})
-    return ProcessSample(
-        process.pid, command, cpu, 0, written, connected, psutil.CONN_LISTEN in states
+        return attrs.evolve(state, connected=True)
+    return attrs.evolve(
+        state,
+        written=written,
+        connected=bool(states - {psutil.CONN_LISTEN}),
+        listening=psutil.CONN_LISTEN in states,
     )
 
 
@@ -222,30 +240,38 @@ def marked(mark: str) -> list[psutil.Process]:
     return list(found.values())
 
 
-async def end(processes: Sequence[Process]) -> list[Process]:
+async def end(processes: Sequence[Process], grace: float = TERM_GRACE) -> list[Process]:
     """SIGTERM, then SIGKILL. Returns the survivors."""
     on_host = [process for process in processes if isinstance(process, HostProcess)]
     if on_host:
         return list(await on_host[0].link.end(on_host))
-    return list(await _end_here(local(processes)))
+    return list(await _end_here(local(processes), grace))
 
 
 def local(processes: Iterable[Process]) -> list[psutil.Process]:
     return [process for process in processes if not isinstance(process, HostProcess)]
 
 
-async def _end_here(processes: list[psutil.Process]) -> list[psutil.Process]:
+async def _end_here(processes: list[psutil.Process], term_grace: float) -> list[psutil.Process]:
     for numbers, grace in (
-        ((signal.SIGTERM, signal.SIGCONT), TERM_GRACE),
+        ((signal.SIGTERM, signal.SIGCONT), term_grace),
         ((signal.SIGKILL,), KILL_GRACE),
     ):
         if not processes:
             break
-        with trio.move_on_after(grace):
-            processes = await _signal(processes, *numbers)
-            # They are not our children, so there is nothing to wait on.
-            while processes := await _signal(processes):  # noqa: ASYNC110
-                await trio.sleep(0.02)
+        processes = await wait_for_end(processes, grace, *numbers)
+    return processes
+
+
+async def wait_for_end(
+    processes: list[psutil.Process], seconds: float, *numbers: int
+) -> list[psutil.Process]:
+    """Send these signals, if any, and return the processes that are alive after `seconds`."""
+    with trio.move_on_after(seconds):
+        processes = await send_signals(processes, *numbers)
+        # They are not our children, so there is nothing to wait on.
+        while processes := await send_signals(processes):  # noqa: ASYNC110
+            await trio.sleep(0.02)
     return processes
 
 
@@ -256,7 +282,9 @@ def _age_order(process: psutil.Process) -> tuple[float, int]:
         return 0.0, process.pid
 
 
-async def _signal(processes: list[psutil.Process], *numbers: int) -> list[psutil.Process]:
+async def send_signals(processes: list[psutil.Process], *numbers: int) -> list[psutil.Process]:
+    """Return the processes that were alive to get them."""
+
     def send() -> list[psutil.Process]:
         alive = []
         # Parents go first. A script whose child died first could carry on, or exit uncleanly.
@@ -281,5 +309,5 @@ async def end_marked(mark: str) -> list[psutil.Process]:
         found = await trio.to_thread.run_sync(marked, mark, abandon_on_cancel=True)
         if not found:
             break
-        found = await _end_here(found)
+        found = await _end_here(found, SWEEP_GRACE)
     return found

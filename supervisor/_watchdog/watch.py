@@ -7,7 +7,8 @@ it waits, looks, asks, hands back or stops, in that order.
 
 import math
 from collections.abc import Awaitable, Callable
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
 import attrs
 import trio
@@ -17,6 +18,8 @@ from .._core.deadlines.policy import Policy
 from .._core.decision import Action, Decision
 from .._core.diagnosis.evidence import Evidence, Sample
 from .._core.diagnosis.looks import Looks
+from .._core.diagnosis.snapshot import Snapshot
+from .._core.diagnosis.stacks import Stacks
 from .._core.secrets import Secrets
 from .._core.settings import Mode
 from .._core.tiebreak import Overdue, Verdict
@@ -24,6 +27,8 @@ from .tiebreak import BoundedTiebreaker
 from .timer import Alarm, Timer
 
 LOOK_SECONDS = 20.0
+STACK_SECONDS = 2.0  # No decision waits longer than this for a stack.
+EARLY_STACK_SECONDS = 6.0
 TIEBREAKER_TURNS = 5
 LONGEST_EXTENSION = 4  # One verdict can give a call at most this many more deadlines.
 
@@ -85,6 +90,17 @@ class Watch:
     async def inspect(self) -> Sample | None:
         return ()
 
+    async def read_stacks(self, snapshot: Snapshot, into: dict[int, Stacks], *, slow: bool) -> None:
+        """Add each process's stacks as they are read. With `slow`, use every reader."""
+
+    def may_stop_on_proof(self) -> bool:
+        """Whether a call that nothing can wake is of no use to anybody."""
+        return True
+
+    def own_timeout(self) -> float:
+        """For how long after its last output the bare agent would let the call run, if we know."""
+        return 0.0
+
     def working(self) -> str | None:
         """Give a reason to count the call as working, if there is one that no sample shows."""
         return None
@@ -98,6 +114,10 @@ class Watch:
 
     def can_hand_back(self, *, overdue: bool) -> bool:
         return False
+
+    def needs_model(self, *, overdue: bool) -> bool:
+        """Whether the looks so far are reason enough to hand the call back."""
+        return self.looks.proves_stuck or self.looks.calls_for_hand_back(overdue=overdue)
 
     def looked(self, evidence: Evidence) -> None:
         """Called after each look, whether or not it leads to a decision."""
@@ -115,10 +135,10 @@ class Watch:
 
     # The call's clock.
 
-    def begin(self) -> None:
+    def begin(self, ran_for: float = 0.0) -> None:
         timer = self._watcher.timer
         deadline = self.deadline
-        self._started = timer.now()
+        self._started = timer.now() - ran_for
         self.due = late = deadline.seconds
         if self.inspectable:
             late = min(deadline.first_look, late / 2)
@@ -153,7 +173,9 @@ class Watch:
     def looks(self) -> Looks:
         """What we have seen of the call, and when to look again. It is made on first use."""
         if self._looks is None:
-            self._looks = Looks(self.deadline, self._watcher.secrets, early=self.inspectable)
+            usual = partial(self._watcher.policy.usual, self.deadline)
+            secrets = self._watcher.secrets
+            self._looks = Looks(self.deadline, secrets, early=self.inspectable, usual=usual)
         return self._looks
 
     def progress(self) -> None:
@@ -238,12 +260,30 @@ class Watch:
                     await self._look_until_ceiling()
                     at_ceiling = True
             if not self._ended and not self.stopped:
-                self.condemn(f"it reached its ceiling of {self.deadline.ceiling:g} s")
+                await self.reach_ceiling()
         # This is outside the scope, since the call's end must not cut our clean-up short.
         if self.stopped:
             await self.carry_out(self.stopped)
         else:
             self._scope = None  # In warn mode a person may still stop it, in a new task.
+
+    async def reach_ceiling(self) -> None:
+        self.condemn(await self.account(f"it reached its ceiling of {self.deadline.ceiling:g} s"))
+
+    async def account(self, reason: str) -> str:
+        """Add to a reason where the call now is, and how long it usually takes."""
+        await self._locate("quick" if self.looks.has_all_stacks else "all", STACK_SECONDS)
+        return self.looks.account(reason)
+
+    async def _locate(self, readers: Literal["quick", "all"], seconds: float) -> None:
+        snapshot = self.looks.snapshot
+        if snapshot is None or not snapshot.is_local or snapshot.ownership == "shared":
+            return
+        found: dict[int, Stacks] = {}
+        with self._watcher.timer.move_on_after(seconds):
+            await self.read_stacks(snapshot, found, slow=readers == "all")
+        await trio.lowlevel.checkpoint_if_cancelled()
+        self.looks.take_stacks(found, readers)
 
     async def _look_until_ceiling(self) -> None:
         timer = self._watcher.timer
@@ -255,6 +295,11 @@ class Watch:
                 await timer.sleep_until(self._started + planned)
                 evidence = await self._look(planned)
                 await self._respond(evidence, overdue=planned >= self.due)
+                may_hand_back = self._may_hand_back(overdue=False)
+                if readers := self.looks.stacks_wanted(may_hand_back=may_hand_back):
+                    # A reader has only the time that we would have slept.
+                    spare = self.looks.next_at(self.due) - self.elapsed
+                    await self._locate(readers, max(0.0, min(spare, EARLY_STACK_SECONDS)))
             await trio.sleep_forever()
         await trio.lowlevel.checkpoint_if_cancelled()
 
@@ -280,13 +325,13 @@ class Watch:
 
     async def _respond(self, evidence: Evidence, *, overdue: bool) -> None:
         looks = self.looks
-        if looks.proves_stuck:
+        if looks.proves_stuck and self.may_stop_on_proof():
             # The proof does not depend on the deadline, so the next deadline need not grow.
-            self.condemn(evidence.reason, evidence, learn=False)
+            self.condemn(await self.account(evidence.reason), evidence, learn=False)
             return
         if looks.awaits_proof:
             return
-        if looks.calls_for_hand_back(overdue=overdue) and self._may_hand_back(overdue=overdue):
+        if self.needs_model(overdue=overdue) and self._may_hand_back(overdue=overdue):
             await self._try_hand_back(evidence)
         if not overdue:
             return
@@ -296,7 +341,7 @@ class Watch:
             self.decided(self._decision("release", "it listens on a port", evidence))
         elif self.left_to_model:
             self.due = min(following, self.deadline.ceiling)
-        elif looks.is_healthy:
+        elif looks.is_healthy or looks.proves_stuck:
             self._worked_until = self.elapsed
             self._extend_to(following, evidence.reason, evidence)
         else:
@@ -306,6 +351,7 @@ class Watch:
         return not self._tried_hand_back and self.can_hand_back(overdue=overdue)
 
     async def _try_hand_back(self, evidence: Evidence) -> None:
+        evidence = attrs.evolve(evidence, reason=await self.account(evidence.reason))
         self._tried_hand_back = True
         if self._watcher.mode == "enforce":
             await self.hand_back(evidence)
@@ -328,16 +374,20 @@ class Watch:
         # No evidence is not evidence of a hang. This counts from when it was last seen working,
         # so that a long build still gets its time for the upload that ends it.
         patience = self._worked_until + max(2 * deadline.seconds, deadline.cold_start)
+        granted = self.looks.printed_at + own if (own := self.own_timeout()) else 0.0
 
         if isinstance(answer, Verdict) and not woke:
-            self._obey(answer, evidence)
-        elif evidence.state == "working":
+            await self._obey(answer, evidence)
+        elif woke or self.looks.has_prospect:
             self._worked_until = now
             self._extend_to(now + deadline.seconds, reason, evidence)
+        elif now < granted:
+            self._extend_to(granted, f"{reason}, but the agent itself would still wait", evidence)
         elif evidence.state == "unknown" and now < patience:
             self._extend_to(patience, reason, evidence)
         else:
-            self.condemn(f"it passed its deadline of {deadline.seconds:.4g} s: {reason}", evidence)
+            reason = f"it passed its deadline of {deadline.seconds:.4g} s: {reason}"
+            self.condemn(await self.account(reason), evidence)
 
     async def _ask_tiebreaker(self, evidence: Evidence) -> Verdict | str | None:
         """Return its verdict, or why it gave none, or None if it was not asked."""
@@ -363,11 +413,11 @@ class Watch:
         )
         return await watcher.tiebreaker.ask(overdue)
 
-    def _obey(self, verdict: Verdict, evidence: Evidence) -> None:
+    async def _obey(self, verdict: Verdict, evidence: Evidence) -> None:
         deadline = self.deadline
         reason = f"{evidence.reason}, and the tiebreaker says: {verdict.reason}"
         if verdict.action == "kill":
-            self.condemn(reason, evidence, verdict)
+            self.condemn(await self.account(reason), evidence, verdict)
             return
         seconds = max(verdict.seconds or deadline.seconds, deadline.floor / 2)
         seconds = min(seconds, LONGEST_EXTENSION * deadline.seconds)

@@ -36,6 +36,9 @@ OnDecision = Callable[[Decision], object]
 class CallTooSlowError(trio.TooSlowError):
     """The supervisor stopped a call that ran in this process. The message says why."""
 
+    stdout = stderr = b""
+    """What the process of `Context.run_process` had printed."""
+
 
 class WatchedCall(Protocol):
     """What `with watchdog.call(...)` gives."""

@@ -3,7 +3,7 @@
 import fnmatch
 import math
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
@@ -12,7 +12,7 @@ from ..calls import Deadline, Kind
 from ..errors import InputError, check_type
 from ..settings import Profile
 from .estimator import MAX_BACKOFF, Estimate
-from .shape import shape, visible_wait
+from .shape import shape, visible_sleep, visible_wait
 
 MIN_SAMPLES = 3
 MARGIN = 2  # the bare RTO expires on about one healthy call in seventeen
@@ -44,6 +44,7 @@ class Rules:
     configured_floor: float
     """The floor that the user has set, or 0. Unlike a default floor, it holds off proof too."""
     ceiling_is_configured: bool
+    cold_start_is_configured: bool
     learn: bool
     tiebreaker: bool
     detect_loops: bool
@@ -118,6 +119,7 @@ class Policy:
             ceiling=ceiling,
             configured_floor=min(given.get("floor", 0.0), ceiling),
             ceiling_is_configured="ceiling" in given,
+            cold_start_is_configured="cold_start" in given,
             learn=given.get("learn", True),
             tiebreaker=given.get("tiebreaker", True),
             detect_loops=given.get("detect_loops", True),
@@ -136,7 +138,8 @@ class Policy:
         steps, wait = BACKGROUND if background else "", 0.0
         if command and not background:
             steps, wait = shape(command), visible_wait(command)
-        return self.deadline_for(project, tool, kind, steps, timeout, wait)
+        sleep = visible_sleep(command) if command and wait else 0.0
+        return self.deadline_for(project, tool, kind, steps, timeout, wait, sleep)
 
     def deadline_for(
         self,
@@ -146,6 +149,7 @@ class Policy:
         steps: str,
         timeout: float | None = None,
         wait: float = 0.0,
+        sleep: float = 0.0,
     ) -> Deadline:
         """The same, from the fields of a `Key`."""
         rules = self.rules(tool, kind)
@@ -206,7 +210,7 @@ class Policy:
             rttvar,
             first_look,
             backoff,
-            timeout or wait,
+            sleep,
         )
 
     def _from_steps(self, key: str, own: Estimate | None) -> float:
@@ -220,6 +224,28 @@ class Policy:
             return math.inf
         together = Estimate(0, sum(s.srtt for s in known), max(s.rttvar for s in known))
         return MARGIN * max(together.rto, own.rto if own else 0.0)
+
+    def usual(self, deadline: Deadline, busy: Sequence[str]) -> Estimate | None:
+        """What has been learned of a call, in which the command lines `busy` are running.
+
+        A model seldom types the same command twice. So for a new one, this is what the commands
+        with the busy program in them have taken.
+        """
+        own = self.estimates.get(deadline.key)
+        if own and own.samples >= MIN_SAMPLES:
+            return own
+        # A script runs as the first argument of its interpreter.
+        programs = {word.rpartition("/")[2] for line in busy for word in line.split(maxsplit=2)[:2]}
+        estimates = [
+            self.estimates.get(key) or Estimate()
+            for key in step_keys(deadline.key)
+            if key.rpartition(STEP)[2].partition(" ")[0] in programs
+        ]
+        if not estimates or any(estimate.samples < MIN_SAMPLES for estimate in estimates):
+            return None
+        slowest = max(estimates, key=lambda estimate: estimate.rto)
+        # Even one run of this very command must keep us from making the same mistake again.
+        return own if own and own.samples and own.rto > slowest.rto else slowest
 
     def returned(self, deadline: Deadline, seconds: float) -> None:
         """Learn from a call that ran its course, however late."""

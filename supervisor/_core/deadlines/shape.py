@@ -24,7 +24,7 @@ _REDIRECTION = re.compile(r"(?:(?<!\S)\d|&)?[<>]+&?[ \t]*[^\s;|&()<>]*")
 _SEPARATOR = re.compile(r"[;|&\n()`]")
 _SUBCOMMAND = re.compile(r"[a-z][a-z0-9:_-]{0,30}")
 _WAIT = re.compile(
-    r"(?<![\w.-])(?:sleep|timeout(?: +(?:-[ks] +\w+|-[\w=-]+)){0,3})"
+    r"(?<![\w.-])(sleep|timeout(?: +(?:-[ks] +\w+|-[\w=-]+)){0,3})"
     r" +(\d{1,9}(?:\.\d+)?|\.\d+)([smhd]?)(?![\w.])"
 )
 _UNITS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -57,7 +57,13 @@ def shape(command: str) -> str:
 
 def visible_wait(command: str) -> float:
     """The seconds that a command spells out with `sleep N` and `timeout N`."""
-    return sum(float(n) * _UNITS[unit] for n, unit in _WAIT.findall(command[:_HEAD]))
+    return sum(float(n) * _UNITS[unit] for _, n, unit in _WAIT.findall(command[:_HEAD]))
+
+
+def visible_sleep(command: str) -> float:
+    """The same for `sleep N` alone. A timeout is only a limit, and a sleep is sure to be spent."""
+    waits = _WAIT.findall(command[:_HEAD])
+    return sum(float(n) * _UNITS[unit] for word, n, unit in waits if word == "sleep")
 
 
 def _hide(match: re.Match[str]) -> str:

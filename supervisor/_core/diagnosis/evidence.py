@@ -32,7 +32,7 @@ class Evidence:
     """What a call did in the last `window` seconds."""
 
     state: Literal["working", "unknown", "idle"]
-    """Whether it showed any activity. This decides only where `finding` leaves us in doubt."""
+    """Whether the look found work, found none, or could not have seen any."""
     reason: str
     window: float = 0.0
     cpu: float = 0.0
@@ -46,7 +46,10 @@ class Evidence:
 
 
 def weigh(before: Sample | None, after: Sample | None, window: float) -> Evidence:
-    """Compare two samples. None means that there was no process to inspect."""
+    """Compare two samples. None means that there was no process to inspect.
+
+    Its state and reason judge only a sample of bare totals. A snapshot goes to the `Diagnoser`.
+    """
     if after is None:
         return Evidence("unknown", "there is no process to inspect", window)
     # Process by process, so that one that left the tree cannot cancel out another's work.

@@ -1,6 +1,8 @@
 """Tell output that says something new from output that only shows that a program is alive."""
 
 import re
+from collections.abc import Iterable
+from typing import Literal
 
 TAIL = 8192  # This many characters at the end of an output are read at each look.
 _MOST_REMEMBERED = 4096
@@ -27,6 +29,20 @@ _TIMES = re.compile(
     """,
     re.VERBOSE | re.IGNORECASE,
 )
+# Test runners print one of these marks for each test, perhaps after the name of its file.
+_ROW_OF_MARKS = re.compile(r"(?:\S+\.\w+ )?[.·][.·FEsSxX*]*")
+_COUNT = re.compile(r"(?<![\w.:/-])\d+(?:[.,]\d+)*(?![\w:/-])")
+_OF_WAITING = re.compile(
+    r"wait|\btr[iy]|retr[iy]|attempt|fail|error|refus|poll|still|pending|health|beat|ready|tick",
+    re.IGNORECASE,
+)
+
+Change = Literal[
+    "news",
+    "marks",  # A row of dots has grown.
+    "numbers",  # Only a count has changed, in a line that does not speak of waiting or failing.
+    "nothing",
+]
 
 
 def gist(line: str) -> tuple[str, ...]:
@@ -56,16 +72,39 @@ class Novelty:
     """Remembers what one call has said."""
 
     def __init__(self) -> None:
-        self._seen: dict[int, None] = {}
+        self._gists = _Seen()
+        self._counts = _Seen()
+        self._marks = _Seen()
 
-    def is_new(self, tail: str) -> bool:
-        """Whether the end of some output holds a line that says something we have not seen."""
+    def judge(self, tail: str) -> Change:
+        """Say how the end of some output differs from all that we have seen."""
         lines = re.split(r"[\r\n]+", tail[-TAIL:])
         if len(tail) >= TAIL and len(lines) > 2:
             del lines[0]  # It has been cut at a place that differs from look to look.
-        marks = {hash(said): None for said in map(gist, set(lines)) if said}
-        is_new = not marks.keys() <= self._seen.keys()
-        if len(self._seen) > _MOST_REMEMBERED:
-            self._seen.clear()
-        self._seen |= marks
+        bare = {_ESCAPES.sub("", line).strip() for line in lines}
+        is_new = self._gists.add(filter(None, map(gist, bare)))
+        has_marks = self._marks.add(line for line in bare if _ROW_OF_MARKS.fullmatch(line))
+        counts_on = self._counts.add(
+            tuple(_COUNT.findall(without_times(line))) + gist(line)
+            for line in bare
+            if not _OF_WAITING.search(line) and _COUNT.search(without_times(line))
+        )
+        if is_new:
+            return "news"
+        if has_marks:
+            return "marks"
+        return "numbers" if counts_on else "nothing"
+
+
+class _Seen:
+    def __init__(self) -> None:
+        self._hashes: set[int] = set()
+
+    def add(self, items: Iterable[object]) -> bool:
+        """Return whether any of the items is new."""
+        hashes = set(map(hash, items))
+        is_new = not hashes <= self._hashes
+        if len(self._hashes) > _MOST_REMEMBERED:
+            self._hashes.clear()
+        self._hashes |= hashes
         return is_new

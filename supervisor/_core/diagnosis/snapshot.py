@@ -18,6 +18,7 @@ SourceKind = Literal[
     "port",
     "files",  # The process has asked to be told when files change.
     "unseen",
+    "neglect",  # It waits for something that nobody is doing, such as to be continued.
 ]
 
 
@@ -54,6 +55,8 @@ class Thread:
     is_running: bool = False
     sources: tuple[Source, ...] = ()
     timeout: Timeout | None = None
+    piped: int | None = None
+    """The bytes that it has read in all, if it now waits for nothing but a pipe."""
 
 
 @attrs.frozen(kw_only=True)
@@ -63,6 +66,12 @@ class ProcessState(ProcessSample):
     name: str = ""
     parent: int = 0
     age: float = 0.0
+    children_cpu: float | None = 0.0
+    """The part of `cpu` that its reaped children used. It is None where the system hides that."""
+    said: int = 0
+    """The bytes that it has written, less those by which it may only have woken itself."""
+    fed_by: tuple[int, ...] = ()
+    """If it is a filter, as `tail` is in a pipeline, the processes whose output it waits for."""
     threads: tuple[Thread, ...] = ()
     may_have_alarm: bool = False
     """Whether a timer that we cannot read may send it a signal."""
@@ -92,6 +101,12 @@ class Snapshot(Sequence[ProcessSample]):
     """The ends of the other files that it is writing."""
     ownership: Ownership = "certain"
     """How sure we are that `own` is the call. An MCP server is `shared`, since it outlives it."""
+    printed: int | None = None
+    """The size of all that the call has printed, or None if that goes where we cannot read it."""
+    stored: int = 0
+    """The size of the files that it has open for both reading and writing, as a database is."""
+    is_local: bool = False
+    """Whether its pids are those of real processes on this machine."""
 
     def __getitem__(self, index: Any) -> Any:
         return self.own[index]

@@ -127,7 +127,8 @@ class HostChild(Child):
             return Snapshot(())
         own = cattrs.structure(data["own"], tuple[ProcessState, ...])
         others = cattrs.structure(data["others"], tuple[ProcessState, ...])
-        return Snapshot(own, others, data["output"], tuple(data["files"]))
+        sizes = {name: data[name] for name in ("printed", "stored")}
+        return Snapshot(own, others, data["output"], tuple(data["files"]), **sizes)
 
     async def end(self, processes: Sequence[HostProcess]) -> list[HostProcess]:
         names = [(process.pid, process.start) for process in processes]
