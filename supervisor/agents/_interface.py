@@ -174,6 +174,9 @@ class Report(Protocol):
     def warning(self, message: str) -> None:
         """Something in the agent's set-up that its user should hear of, even in a large batch."""
 
+    async def explain_timeout(self, id: str) -> str | None:
+        """A note on where a call is, for a model that the agent's own timeout has just freed."""
+
     async def permit(self, call: ToolCall) -> bool:
         """Whether the call may run. It is opened if need be, and ended if it is denied."""
 
@@ -194,6 +197,10 @@ class Session(ABC):
     """Whether a call never runs if `Report.call_started` asks for it to be held back."""
     explains_stops = True
     """Whether a model reads why its call was stopped. If code does, it gets the bare reason."""
+    polls_calls = False
+    """Whether the model gets its turn back from any long call, and may then keep polling it."""
+    shell_timeout = 0.0
+    """For how long the bare agent lets a silent shell run, if we cannot hand one back."""
 
     @abstractmethod
     async def run(self) -> None:

@@ -6,9 +6,10 @@ import attrs
 
 from .._core.diagnosis.evidence import Sample
 from .._os import tree
+from .._os.measuring import TABLE_AGE, measure
 from ._interface import AgentError, Launch, Message, Report, Session
 from ._native_protocol import Event, NativeProtocol
-from ._process import TABLE_AGE, ProcessAgent, ProcessSession, measure
+from ._process import ProcessAgent, ProcessSession
 
 
 @attrs.frozen(kw_only=True)

@@ -8,12 +8,14 @@ import trio
 
 from ..._core.diagnosis.evidence import Sample
 from ..._core.outcome import CauseKind, Tokens
+from ..._core.text import plain
 from ..._os import tree
+from ..._os.measuring import TABLE_AGE, measure
 from .. import _team_server
 from .._elicitation import fill_in
 from .._interface import AgentError, Launch, Message, Report, Session
 from .._jsonrpc import CLIENT, INVALID_PARAMS, Json, RpcError, RpcSession
-from .._process import TABLE_AGE, ProcessAgent, measure, with_output
+from .._process import ProcessAgent, with_output
 from .._variables import CLAUDE_NESTING, cloud_needs
 from . import gemini_trust, modes, programs, qwen, wire
 from .calls import processes_of
@@ -66,6 +68,8 @@ class Acp(ProcessAgent):
 
 class AcpSession(RpcSession):
     """One live ACP agent: its handshake, its session, and its requests. A `Turn` has the rest."""
+
+    shell_timeout = 300.0  # This is Gemini CLI's, which is the longest that we know of.
 
     def __init__(self, agent: Acp, launch: Launch, report: Report) -> None:
         super().__init__(agent.child(launch), report)
@@ -237,6 +241,22 @@ class AcpSession(RpcSession):
             await self.request("session/set_model", sessionId=self._id, modelId=model)
         else:
             raise AgentError("launch", "the agent offers no choice of model: put it in `command`")
+
+    async def stop_call(self, id: str, why: str) -> bool:
+        """The protocol cannot stop one call, and a cancel drops the call's output.
+
+        But a shell on a terminal of its own can be ended, with our note as the end of its output.
+        """
+        from ..._os.last_words import write_to_terminal
+
+        processes = await self.processes(id)
+        if not processes:
+            return False
+        note = f"\n{plain(why)}\n"
+        is_told = await tree.in_thread(lambda: write_to_terminal(processes[0], note))
+        if is_told:
+            await tree.end(processes)
+        return is_told
 
     async def interrupt(self) -> bool:
         if self._turn:

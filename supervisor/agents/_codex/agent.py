@@ -54,6 +54,7 @@ class Codex(ProcessAgent):
 class CodexSession(RpcSession):
     envelope: ClassVar[Json] = {}
     takes_questions = True
+    polls_calls = True
 
     def __init__(self, agent: Codex, launch: Launch, report: Report) -> None:
         super().__init__(agent.child(launch, "app-server"), report)
