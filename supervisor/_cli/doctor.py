@@ -14,7 +14,7 @@ from .._core.errors import InputError, StoreError
 from .._core.figures import columns
 from .._core.secrets import Secrets
 from .._core.text import one_line, plain
-from .._os import snapshot, tree
+from .._os import snapshot, stacks, tree
 from .._os.child import Child, find_program, run_to_end
 from .._os.host.child import HostChild
 from .._os.host.process import LinkError
@@ -176,6 +176,7 @@ async def _processes() -> Finding:
         "subreaper": child.has_subreaper,
         "io_counters": tree.counts_io(),
         "waits_hidden": await _why_waits_are_hidden(),
+        "stack_readers": await trio.to_thread.run_sync(stacks.readers),
         "no_sandbox": await trio.to_thread.run_sync(_why_there_is_no_sandbox),
         "descriptors": descriptors,
         "problem": problem,
@@ -234,10 +235,19 @@ def _in_words(agents: list[Finding], store: Finding, processes: Finding) -> list
         f"Store: {store['path']}: {stored}",
         f"Processes: {processes['problem'] or reaping}",
         f"Evidence: {evidence}",
+        f"Stacks: {_readers_in_words(processes['stack_readers'])}",
         f"Sandbox: {processes['no_sandbox'] or 'bubblewrap works'}",
         *dict.fromkeys(_host_in_words(agent["host"]) for agent in agents if agent["host"]),
         f"Descriptors: {descriptors:,}, for about {descriptors // _DESCRIPTORS_EACH:,} agents",
     ]
+
+
+def _readers_in_words(readers: dict[str, str | None]) -> str:
+    wanted = {"Python": "py-spy", "JVM": "jcmd, from a JDK", "native": "eu-stack, from elfutils"}
+    return "; ".join(
+        f"{runtime} by {os.path.basename(path)}" if path else f"{runtime} needs {wanted[runtime]}"
+        for runtime, path in readers.items()
+    )
 
 
 def _host_in_words(host: Finding) -> str:

@@ -10,8 +10,9 @@ import trio
 from .._core.diagnosis.evidence import Sample
 from .._core.errors import InputError
 from .._os.lines import MAX_LINE
+from .._os.measuring import TABLE_AGE, measure
 from ._interface import AgentError, Launch, Message, Report, Session
-from ._process import TABLE_AGE, ChildSession, ProcessAgent, measure, run_child
+from ._process import ChildSession, ProcessAgent, run_child
 
 
 @attrs.frozen(kw_only=True)

@@ -4,10 +4,13 @@ import contextvars
 import inspect
 import itertools
 import math
+import os
+import shlex
+import subprocess
 import warnings
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -20,13 +23,18 @@ from .._core.errors import InputError, check_type, first_of
 from .._core.outcome import Cause, Tokens
 from .._core.plain import safe_repr, snapshot
 from .._os import tree
+from .._os.measuring import TABLE_AGE, measure
 from .._watchdog.context import run_in_context
+from .._watchdog.nursery import open_quiet_nursery
 from .._watchdog.watchdog import REMOTE_KINDS, CallTooSlowError
 from ._host import Host, Scope, enter_span
 from ._interface import Agent, AgentError, Launch, Message, Report, Session
-from ._process import TABLE_AGE, measure
+from ._own_process import OwnProcess
+from ._process import place_for
 
 T = TypeVar("T")
+
+RESULT_CHARACTERS = 4000
 
 _NEEDS_ASYNCIO = "the agent uses asyncio, so open its supervisor with supervisor.aio"
 _NEEDS_TRIO = "the agent uses Trio, so open its supervisor with supervisor.open_supervisor"
@@ -69,6 +77,7 @@ class _Body:
     kind: Kind
     why_stopped: str = ""
     pid: int | None = None
+    process: OwnProcess | None = None
 
 
 @attrs.define
@@ -89,7 +98,8 @@ class OpenCall:
         """Name the child process that does this call's work.
 
         It and its descendants are then diagnosed as any agent's shell is, and are ended if the
-        call is stopped. A process that is not a descendant of this one is ignored.
+        call is stopped or its job is cut off. A process that is not a descendant of this one is
+        ignored.
         """
         check_type("pid", pid, int)
         self._body.pid = pid
@@ -156,7 +166,43 @@ class Context:
         """A person's answer, or None if nobody gave one."""
         return await self._host.wait(partial(self._report.ask, question))
 
-    @contextmanager
+    async def run_process(
+        self,
+        command: str | Sequence[str | os.PathLike[str]],
+        *,
+        shell: bool = False,
+        stdin: bytes = b"",
+        cwd: str | os.PathLike[str] | None = None,
+        env: Mapping[str, str] | None = None,
+        tool: str = "shell",
+    ) -> "subprocess.CompletedProcess[bytes]":
+        """Run a command as one call of the kind `shell`, and capture its output as bytes.
+
+        `command` is a list of words or, with `shell`, a string for `/bin/sh`. `cwd` starts at the
+        job's directory, and `env` adds to the job's environment. However this ends, nothing that
+        the command started is left.
+
+        Any exit code is returned. A program that cannot be started raises `OSError`. If the call
+        is stopped, `CallTooSlowError` says why and where, and holds `stdout` and `stderr`.
+        """
+        check_type("stdin", stdin, bytes)
+        if isinstance(command, str) != shell or not command:
+            raise InputError("command must be a list of words or, with shell=True, a string")
+        words = command if isinstance(command, str) else [os.fspath(word) for word in command]
+        line = words if isinstance(words, str) else shlex.join(words)
+        argv = ["/bin/sh", "-c", words] if isinstance(words, str) else words
+        folder = os.path.join(self.cwd, cwd or "")
+        process = self._host.call(self._session.prepare, argv, folder, env or {})
+        try:
+            with self._call(tool, {"command": line}, "shell", line, None, process) as call:
+                await self._host.wait(partial(process.run, stdin))
+                done = process.completed(words)
+                call.result = f"exit {done.returncode}\n{process.summary(RESULT_CHARACTERS)}"
+        except CallTooSlowError as error:
+            error.stdout, error.stderr = bytes(process.stdout), bytes(process.stderr)
+            raise
+        return done
+
     def tool_call(
         self,
         tool: str,
@@ -165,12 +211,24 @@ class Context:
         kind: Kind = "other",
         command: str | None = None,
         timeout: float | None = None,
-    ) -> Iterator[OpenCall]:
+    ) -> AbstractContextManager[OpenCall]:
         """Supervise the body as one call. If it is stopped, `CallTooSlowError` is raised."""
+        return self._call(tool, input, kind, command, timeout)
+
+    @contextmanager
+    def _call(
+        self,
+        tool: str,
+        input: Any,
+        kind: Kind,
+        command: str | None,
+        timeout: float | None,
+        process: OwnProcess | None = None,
+    ) -> Iterator[OpenCall]:
         session = self._session
         input, _ = snapshot(input)
         call = ToolCall(f"call-{next(session.numbers)}", tool, input, kind, command, timeout)
-        body = _Body(self._host.scope(), kind)
+        body = _Body(self._host.scope(), kind, process=process)
         handle = OpenCall(session, call, body)
         status: CallStatus = "cut_off"
         if not self._host.call(session.begin_call, self._turn, call, body):
@@ -294,6 +352,39 @@ class FunctionSession(InProcessSession):
         self._calls: dict[str, _Body] = {}
         self._unreported: deque[tuple[Tokens, float | None]] = deque()
         self._has_returned = False
+        self._cut_off: list[tree.Process] = []
+
+    async def run(self) -> None:
+        async with open_quiet_nursery() as nursery:
+            # This has a task of its own, since the function's clean-up may wait for its process.
+            nursery.start_soon(self._end_attached_processes)
+            await super().run()
+
+    async def close(self, *, busy: bool) -> str | None:
+        """Note the attached processes now, while their parents still tie them to their calls."""
+        for id, body in list(self._calls.items()):
+            if body.pid is not None:
+                self._cut_off += await self.processes(id)
+        return None
+
+    async def _end_attached_processes(self) -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            if self._cut_off:
+                with trio.CancelScope(shield=True):  # `tree.end` bounds itself.
+                    await tree.end(self._cut_off)
+
+    def prepare(self, argv: Sequence[str], cwd: str, env: Mapping[str, str]) -> OwnProcess:
+        launch = self.launch
+        place = place_for(Function(self._function), launch)
+        child = place.child(
+            argv,
+            env=place.environment({**launch.env, **env}),
+            cwd=cwd,
+            clock_jumps=launch.clock_jumps,
+        )
+        return OwnProcess(child)
 
     async def take_turn(self, message: Message) -> str | None:
         if message.checkpoint:  # The ids of calls stay unique across attempts.
@@ -354,6 +445,8 @@ class FunctionSession(InProcessSession):
 
     async def inspect(self, id: str | None) -> Sample | None:
         body = self._calls.get(id or "")
+        if body and body.process:
+            return await body.process.inspect()
         if body and body.pid is None and body.kind in REMOTE_KINDS:
             return None
         # Any other call could report progress, so the lack of any is evidence.
@@ -364,6 +457,8 @@ class FunctionSession(InProcessSession):
 
     async def _find(self, id: str | None, max_age: float) -> Sequence[tree.Process]:
         body = self._calls.get(id or "")
+        if body and body.process:
+            return await body.process.child.processes(max_age=max_age)
         if body is None or (pid := body.pid) is None:
             return []
         return await tree.in_thread(lambda: tree.family(pid, max_age))

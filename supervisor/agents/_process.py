@@ -13,14 +13,15 @@ import attrs
 import trio
 
 from .._core.diagnosis.evidence import Sample
-from .._core.diagnosis.snapshot import Ownership, Snapshot
+from .._core.diagnosis.snapshot import Snapshot
 from .._core.errors import InputError
 from .._core.text import one_line
 from .._os import tree
 from .._os.child import Child, find_program
 from .._os.environment import GIT_LOCATIONS
-from .._os.host.process import HostProcess, LinkError
+from .._os.host.process import LinkError
 from .._os.lines import MAX_LINE, LineSplitter
+from .._os.measuring import TABLE_AGE, measure
 from .._os.place import Place
 from .._os.sandbox import Sandbox, find_bubblewrap
 from ._interface import Agent, AgentError, Launch, Message, Report, Session
@@ -28,7 +29,6 @@ from ._state_paths import state_paths
 
 # What reading a message of the wrong shape raises.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
-TABLE_AGE = 0.5  # a process table this old will do for evidence, though never for a kill
 EXIT_SECONDS = 2.0
 
 # A user's ProxyCommand may put the name into a shell command, so it holds nothing that one reads.
@@ -109,20 +109,6 @@ def with_output(sample: Sample | None, output: str) -> Sample | None:
     if not output:
         return sample
     return attrs.evolve(sample if isinstance(sample, Snapshot) else Snapshot(()), output=output)
-
-
-async def measure(
-    processes: Sequence[tree.Process], ownership: Ownership = "certain"
-) -> Snapshot | None:
-    if not processes:
-        return None
-    from .._os import snapshot  # Most jobs have no late call, and need not wait for this import.
-
-    if on_host := [process for process in processes if isinstance(process, HostProcess)]:
-        taken = await on_host[0].link.snapshot(on_host, TABLE_AGE)
-    else:
-        taken = await tree.in_thread(lambda: snapshot.take(tree.local(processes), TABLE_AGE))
-    return attrs.evolve(taken, ownership=ownership) if taken.own else None
 
 
 def in_place_of(first: Agent, fallback: Agent) -> Agent:

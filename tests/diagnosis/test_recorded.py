@@ -99,5 +99,5 @@ def test_a_thread_that_gets_no_processor_is_working():
 )
 def test_output_is_new_if_more_than_a_time_a_counter_or_a_spinner_changes(first, second, is_new):
     novelty = Novelty()
-    novelty.is_new(first)
-    assert novelty.is_new(f"{first}\n{second}") == is_new
+    novelty.judge(first)
+    assert (novelty.judge(f"{first}\n{second}") == "news") == is_new

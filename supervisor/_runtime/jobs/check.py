@@ -1,6 +1,7 @@
 """Run a job's check, or another of its commands, such as its setup."""
 
 import re
+import shlex
 
 import attrs
 
@@ -8,7 +9,10 @@ from ..._core.checkpoint import quote_output
 from ..._core.errors import InputError
 from ..._core.outcome import Cause
 from ..._os.host.process import LinkError
+from ..._os.process_watch import Printed, ProcessWatch
+from ..._os.project import project_of
 from ..._os.sandbox import refused_write
+from ..._watchdog.nursery import open_quiet_nursery
 from ...agents import Launch
 from ...agents._process import place_for
 from ..live.memory import run_within_memory
@@ -42,7 +46,8 @@ async def run_check(
 ) -> CheckResult:
     """Run a command as the job's check is run: where its agent runs, and within its limits.
 
-    `name` is what messages call the command.
+    It is watched as a call is, and stopped on proof that it is stuck. `name` is what messages call
+    the command.
     """
     timer = services.watcher.timer
     limits = limits_for(job, services.limits)
@@ -53,8 +58,10 @@ async def run_check(
     env = place.environment({**job.env, **ours})
     child = place.child(argv, env=env, cwd=launch.cwd, mark=launch.mark)
     output = bytearray()
+    printed = Printed()
 
     def collect(chunk: bytes) -> None:
+        printed.add(chunk)
         output.extend(chunk)
         if len(output) > KEPT_OUTPUT:
             # The cut is made between words, since half of a secret would not be masked.
@@ -62,24 +69,43 @@ async def run_check(
             output[:] = re.sub(rb"\A\S{,4096}\s?", b"", output, count=1)
 
     child.close_stdin()
-    with timer.move_on_after(limit) as scope:
-        try:
-            over_memory = await run_within_memory(child, collect, limits.memory_mb, timer)
-        except LinkError as error:
-            # A lost connection says nothing of the work, and may be worth another try.
-            return CheckResult(error.cause)
-        except OSError as error:
-            return CheckResult(
-                Cause("launch", f"cannot start the {name} {argv[0]}: {error.strerror}")
+    folder = launch.worktree.checkout if launch.worktree else launch.cwd
+    project = await services.clock.run_blocking(lambda: project_of(folder))
+    line = command if isinstance(command, str) else shlex.join(map(str, command))
+    deadline = services.watcher.policy.deadline(project, name, "shell", line)
+    over_memory = None
+    try:
+        async with open_quiet_nursery() as nursery:
+            watcher = attrs.evolve(services.watcher, start_task=nursery.start_soon)
+            watch = ProcessWatch(
+                watcher, name, deadline, limit, lambda age: child.processes(max_age=age), printed
             )
+            watch.begin()
+            try:
+                with watch.scope:
+                    over_memory = await run_within_memory(child, collect, limits.memory_mb, timer)
+            finally:
+                # A run that fails may fail early, and says little of how long a whole one takes.
+                watch.end(returned=child.returncode == 0)
+    except LinkError as error:
+        # A lost connection says nothing of the work, and may be worth another try.
+        return CheckResult(error.cause)
+    except OSError as error:
+        return CheckResult(Cause("launch", f"cannot start the {name} {argv[0]}: {error.strerror}"))
+    finally:
+        services.store.before_commit(services.save_estimates)
     text = output.decode(errors="replace").strip()
     last_line = text.rpartition("\n")[2]
     detail = f": {last_line}" if last_line else ""
     if place.sandbox and (refusal := refused_write(text)):
         detail = f": {refusal}. It ended with{detail}"
 
-    if scope.cancelled_caught:
+    if watch.stopped and watch.reached_limit:
         how = f"did not finish in {limit:g} s"
+        if watch.stopped.reason:
+            how += f" ({watch.stopped.reason})"
+    elif watch.stopped:
+        how = f"hung, and was stopped after {watch.stopped.elapsed:.0f} s ({watch.stopped.reason})"
     elif over_memory:
         how = f"was ended, since it {over_memory}"
     elif child.returncode == 0:

@@ -110,7 +110,12 @@ class LiveAgent:
         self._control = AgentControl(self._timer)
         self._watcher = attrs.evolve(services.watcher, start_task=self.start_task)
         self._call_services = CallServices(
-            self._watcher, self._control, self.silence_limit, placement.project, self.feed
+            self._watcher,
+            self._control,
+            self.silence_limit,
+            placement.project,
+            self.feed,
+            lambda: self.phase is Phase.WORKING,
         )
         self.silence_limit.configured = assignment.record.limits.model_silence
         self.silence = self._make_silence()

@@ -1,6 +1,7 @@
 """Tell when a job is really over: a turn that ends with work alive is often a wait."""
 
 import math
+from collections.abc import Callable
 
 import attrs
 
@@ -10,6 +11,9 @@ from ..._core.calls import Deadline
 from ..._core.deadlines.policy import FIRST_LOOK
 from ..._core.decision import Decision
 from ..._core.diagnosis.evidence import Evidence, Sample
+from ..._core.diagnosis.snapshot import Snapshot
+from ..._core.diagnosis.stacks import Stacks
+from ..._os import measuring
 from ..._watchdog.watch import Watch
 from . import wording
 from .call import CallServices, CallWatch
@@ -32,7 +36,10 @@ class TaskWatch(Watch):
     abandoned = False
     """Whether it no longer keeps the job open, although it may still run."""
 
-    def __init__(self, services: CallServices, calls: OpenCalls, task: Task) -> None:
+    def __init__(
+        self, services: CallServices, calls: OpenCalls, task: Task, others_work: Callable[[], bool]
+    ) -> None:
+        self._others_work = others_work
         self._services = services
         self._watcher = services.watcher
         self._calls = calls
@@ -42,17 +49,28 @@ class TaskWatch(Watch):
 
         now = services.watcher.timer.now()
         rules = services.watcher.policy.rules("shell", "shell")
-        seconds = max(self._record.limits.linger, calls.tasks.expires_at(task) - now)
+        declared = calls.tasks.expires_at(task) - now
+        seconds = self._record.limits.linger
+        # A shell's timeout is only a limit, while a monitor is a deliberate wait for that long.
+        if task.kind == "monitor" or not self._has_model:
+            seconds = max(seconds, declared)
         # Without a model to tell, nothing is gained by ending a task before its time.
         first_look = seconds
         if self._has_model:
             first_look = min(seconds, max(FIRST_LOOK, rules.configured_floor))
-        ceiling = max(seconds, rules.ceiling)
+        ceiling = max(seconds, declared, rules.ceiling)
         self.deadline = Deadline(seconds, seconds, ceiling, seconds, "limit", first_look=first_look)
         self.begin()
 
     def can_hand_back(self, *, overdue: bool) -> bool:
-        return overdue and self._has_model
+        return self._has_model and self.elapsed >= self.deadline.seconds
+
+    def needs_model(self, *, overdue: bool) -> bool:
+        """The model has answered, so even silent work that looks busy is worth a question."""
+        is_faint = self.evidence is not None and self.evidence.finding == "working"
+        return (
+            self.looks.is_in_doubt if is_faint else self.looks.calls_for_hand_back(overdue=overdue)
+        )
 
     @property
     def in_doubt(self) -> bool:
@@ -60,6 +78,13 @@ class TaskWatch(Watch):
 
     async def inspect(self) -> Sample | None:
         return await self._services.control.inspect(self._task.id, self._record)
+
+    async def read_stacks(self, snapshot: Snapshot, into: dict[int, Stacks], *, slow: bool) -> None:
+        await measuring.read_stacks(snapshot, into, slow=slow)
+
+    def may_stop_on_proof(self) -> bool:
+        """A process that sleeps for ever may be holding a pipe or a lock for the other work."""
+        return not self._others_work()
 
     def looked(self, evidence: Evidence) -> None:
         self._services.control.changed()
@@ -82,7 +107,7 @@ class TaskWatch(Watch):
         if self._has_model and not control.gave_up:
             note = wording.stopped(self._task.description, self.elapsed, stop.reason)
             await control.stop_work(
-                id, note, lambda: id not in self._calls.tasks.live, self._record
+                id, note, lambda: id not in self._calls.tasks.live, self._record, looks=self.looks
             )
         self.abandoned = True
         control.changed()
@@ -95,7 +120,7 @@ class TaskWatch(Watch):
 class BackgroundWait:
     """One stay of an agent in the BACKGROUND phase. The `LiveAgent` runs it, and cancels it.
 
-    Work that is working, waiting or within a declared timeout keeps the job open. When all that is
+    Work that is plainly getting somewhere, or waiting, keeps the job open. When all that is
     left is in doubt, the model is asked about it once.
     """
 
@@ -154,12 +179,16 @@ class BackgroundWait:
         elif self._linger and calls.record.limits.linger and self._needed is not False:
             for id, task in calls.tasks.live.items():
                 if id not in self._tasks and task.kind != "wakeup":
-                    self._tasks[id] = TaskWatch(self._services, calls, task)
+                    self._tasks[id] = TaskWatch(self._services, calls, task, self._any_works)
         for id, name in calls.background_work().items():
             watch = self._tasks.get(id) or calls.open.get(id)
             if watch and watch.kind != "subagent":
                 self._names[id] = name
                 self._watches[id] = watch
+
+    def _any_works(self) -> bool:
+        watches = (*self._tasks.values(), *self._calls.open.values())
+        return any(w.evidence and w.evidence.finding in ("working", "waiting") for w in watches)
 
     def _conclusion(self) -> Trigger | None:
         calls = self._calls
@@ -189,7 +218,7 @@ class BackgroundWait:
     def _dismiss(self) -> Trigger:
         """The model does not need the work, which is left to end with the agent's process."""
         for id in list(self._calls.open):
-            self._calls.release(id)
+            self._calls.dismiss(id)
         return Trigger(On.SETTLED)
 
     def _unreported_endings(self) -> list[tuple[str, str]]:
@@ -215,4 +244,6 @@ class BackgroundWait:
 
 
 def _last_seen(watch: Watch) -> str:
-    return watch.evidence.reason if watch.evidence else "we cannot see what it does"
+    if watch.evidence is None:
+        return "we cannot see what it does"
+    return watch.looks.account(watch.evidence.reason)

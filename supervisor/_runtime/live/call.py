@@ -7,8 +7,12 @@ import trio
 
 from ..._core.agent_state import On, Trigger
 from ..._core.calls import ToolCall
+from ..._core.deadlines.policy import FIRST_LOOK
 from ..._core.decision import Decision
 from ..._core.diagnosis.evidence import Evidence, Sample
+from ..._core.diagnosis.snapshot import Snapshot
+from ..._core.diagnosis.stacks import Stacks
+from ..._os import measuring
 from ..._watchdog.watch import Watch, Watcher
 from ..record import Recorder
 from . import wording
@@ -26,6 +30,7 @@ class CallServices:
     project: str
     feed: Callable[[Trigger], None]
     """Passes an event to the agent's transition table."""
+    is_in_turn: Callable[[], bool]
 
 
 class CallWatch(Watch):
@@ -46,6 +51,8 @@ class CallWatch(Watch):
     said = ""
     """The last thing that a subagent said, which stands in for a missing result."""
     _is_hang = True
+    _was_sent_away = False
+    """Whether the model went on so soon that it must have meant the call to run beside it."""
 
     def __init__(
         self,
@@ -76,11 +83,37 @@ class CallWatch(Watch):
 
     def can_hand_back(self, *, overdue: bool) -> bool:
         if self.moved:
-            return False
+            # Its model has its turn already, and lacks only what we have seen.
+            session = self._services.control.session
+            is_server = self.evidence is not None and self.evidence.finding == "serving"
+            may_tell = session.polls_calls and self.call.parent is None and not is_server
+            return may_tell and self._services.is_in_turn()
         # A subagent that ends its turn to wait loses its shells, so it keeps them while it can.
         if self.call.parent is not None and not overdue:
             return False
         return self._services.control.session.can_hand_back(self.call.id)
+
+    def may_stop_on_proof(self) -> bool:
+        """A process that sleeps for ever may be there to hold a pipe or a lock for later calls."""
+        return not (self._was_sent_away and self.left_to_model and self._services.is_in_turn())
+
+    def own_timeout(self) -> float:
+        rules = self._watcher.policy.rules(self.tool, self.kind)
+        is_new = self.deadline.basis.startswith("cold start") and not rules.cold_start_is_configured
+        return (
+            self._services.control.session.shell_timeout if is_new and self.kind == "shell" else 0.0
+        )
+
+    async def explain_timeout(self) -> str | None:
+        """Say what we know of a call that the agent's own timeout has just moved or killed."""
+        if self.stopped or self.evidence is None or not self.looks.is_diagnosed:
+            return None
+        account = await self.account(self.evidence.reason)
+        return wording.timed_out(self.call, self.elapsed, account, self._advice)
+
+    @property
+    def _advice(self) -> str:
+        return wording.how_to_see_more(self.looks.snapshot, self.looks.stacks)
 
     @property
     def in_doubt(self) -> bool:
@@ -98,6 +131,7 @@ class CallWatch(Watch):
         if evidence := self.handing_back:
             self.decided(self._decision("hand_back", evidence.reason, evidence))
         else:
+            self._was_sent_away = self.elapsed < FIRST_LOOK
             self.record.tally.tool_timeouts += 1
 
     def heard(self) -> None:
@@ -117,6 +151,9 @@ class CallWatch(Watch):
 
     async def inspect(self) -> Sample | None:
         return await self._services.control.inspect(self.call.id, self.record)
+
+    async def read_stacks(self, snapshot: Snapshot, into: dict[int, Stacks], *, slow: bool) -> None:
+        await measuring.read_stacks(snapshot, into, slow=slow)
 
     def working(self) -> str | None:
         return "a call inside it is open" if self.inner else None
@@ -143,8 +180,14 @@ class CallWatch(Watch):
     async def hand_back(self, evidence: Evidence) -> None:
         """Like each rung, this is confirmed by what follows from it, and not by a reply."""
         control = self._services.control
+        if self.moved:
+            note = wording.looks_hung(self.call, self.elapsed, evidence.reason, self._advice)
+            with self._watcher.timer.move_on_after(RUNG_SECONDS):
+                if await control.session.tell(note):
+                    self.decided(self._decision("hand_back", evidence.reason, evidence))
+            return
         self.handing_back = evidence
-        note = wording.handed_back(self.call, self.elapsed, evidence.reason)
+        note = wording.handed_back(self.call, self.elapsed, evidence.reason, self._advice)
         with self._watcher.timer.move_on_after(RUNG_SECONDS):
             if await control.session.hand_back(self.call.id, note):
                 await control.wait_until(lambda: self.moved)
@@ -162,7 +205,8 @@ class CallWatch(Watch):
         note = wording.stopped(str(self.call), self.elapsed, stop.reason)
         if not control.session.explains_stops:
             note = f"the supervisor stopped {self.call}, because {stop.reason}"
-        await control.stop_work(self.call.id, note, self.closed.is_set, self.record, signal)
+        has_ended = self.closed.is_set
+        await control.stop_work(self.call.id, note, has_ended, self.record, signal, self.looks)
         if self.closed.is_set():
             await self.record.take_checkpoint()
         else:

@@ -54,14 +54,23 @@ class OpenCalls:
             self._stop_excusing(watch)
             self._services.control.changed()
 
-    def release(self, id: str) -> None:
+    def release(
+        self,
+        id: str,
+        status: CallStatus = "ok",
+        result: str = "It went on running in the background.",
+    ) -> None:
         """Turn a call into a background task, which has no deadline."""
         watch = self.open.get(id)
         if watch and not watch.stopped:
             call = watch.call
             self.task_started(Task(id, "shell", call.command or call.tool, call.parent))
             watch.outlives_turn = False
-            self.end(id, "ok", "It went on running in the background.", learn=False)
+            self.end(id, status, result, learn=False)
+
+    def dismiss(self, id: str) -> None:
+        """The model has no more use for a call, which runs on only until the agent's end."""
+        self.release(id, "cut_off", "It had not finished when its job was over, and was ended.")
 
     def end(self, id: str, status: CallStatus, result: str = "", *, learn: bool = True) -> None:
         watch = self.open.pop(id, None)

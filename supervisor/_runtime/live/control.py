@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterable
 import trio
 
 from ..._core.diagnosis.evidence import Sample
+from ..._core.diagnosis.looks import Looks
 from ..._core.outcome import Cause
 from ..._core.secrets import Secrets
 from ..._core.text import one_line
-from ..._os import tree
+from ..._os import measuring, tree
 from ..._watchdog.timer import Timer
 from ...agents import Session
 from ..record import Recorder
@@ -62,12 +63,17 @@ class AgentControl:
         has_ended: Callable[[], bool],
         record: Recorder,
         go_ahead: Callable[[], bool] = lambda: True,
+        looks: Looks | None = None,
     ) -> None:
         """Stop one call or task, and have the model told `note`. This may not succeed."""
         session = self.session
+        processes: list[tree.Process] = []
         with self._timer.move_on_after(RUNG_SECONDS):
             # These are noted first: once their leader is gone, nothing may tie them to the call.
-            processes = list(await session.processes(id))
+            processes += await session.processes(id)
+            if looks and processes and go_ahead():
+                await measuring.draw_out(processes, looks)
+        with self._timer.move_on_after(RUNG_SECONDS):
             if not (go_ahead() and await session.stop_call(id, note)):
                 return
             with self._timer.move_on_after(AGENT_FIRST):

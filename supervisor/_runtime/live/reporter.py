@@ -7,7 +7,7 @@ from typing import Any, get_args
 import attrs
 import trio
 
-from ..._core.agent_state import UNACKNOWLEDGED, On, Trigger
+from ..._core.agent_state import UNACKNOWLEDGED, On, Phase, Trigger
 from ..._core.background import Task, TaskStatus
 from ..._core.calls import CallStatus, Kind, ToolCall
 from ..._core.deadlines.policy import DECLARED_GRACE
@@ -66,6 +66,9 @@ class Reporter:
         self._on_conversation = on_conversation
         self._now = services.watcher.timer.now
         self._said_from: int | None = None  # This is where the latest message began in the text.
+        self._reply: list[str] = []
+        """What the model has said to our question. It is no answer, unless it turns out to be."""
+        self._is_back_at_work = False
 
     def conversation(self, id: str) -> None:
         _strings(id)
@@ -85,12 +88,21 @@ class Reporter:
         _strings(text or "", failure.message if failure else "")
         if agent.closing or agent.record.is_done:
             return
+        reply = "".join(self._reply).strip()
+        self._reply.clear()
+        self._is_back_at_work = False
         if not text and self._said_from is not None:
             text = agent.record.text.since(self._said_from).strip()
+        text = text or reply
         if failure is None:
             self._heard(None)
         self._new_message()
+        answer = agent.turn.answer
         agent.feed(Trigger(On.TURN_ENDED, text or "", failure))
+        if reply and agent.turn.answer not in (answer, ""):
+            self.text(reply)
+        elif reply:
+            agent.record.diagnostic(f"asked about its background work, the model said: {reply}")
 
     def text(self, text: str, parent: str | None = None) -> None:
         if type(text) is not str or parent is not None:
@@ -100,6 +112,9 @@ class Reporter:
         now = self._heard(parent)
         record = self._calls.record
         if parent is None:
+            if self._agent.phase is Phase.REPLYING and not self._is_back_at_work:
+                self._reply.append(text)
+                return
             if self._said_from is None:
                 self._said_from = record.text.length
         elif watch := self._calls.open.get(parent):
@@ -149,6 +164,10 @@ class Reporter:
         if not agent.closing:
             self._heard(call.parent)
         if call.parent is None:
+            if agent.phase is Phase.REPLYING:
+                self._is_back_at_work = True
+                self.text("".join(self._reply))
+                self._reply.clear()
             self._new_message()
         if call.timeout and (known := self._calls.open.get(call.id)):
             _allow_declared_time(known, call.timeout)
@@ -199,6 +218,12 @@ class Reporter:
     def warning(self, message: str) -> None:
         _strings(message)
         self._agent.record.decide("warn", message)
+
+    async def explain_timeout(self, id: str) -> str | None:
+        if watch := self._calls.open.get(id):
+            return await watch.explain_timeout()
+        await trio.lowlevel.checkpoint()
+        return None
 
     async def permit(self, call: ToolCall) -> bool:
         if not self.call_started(call):

@@ -1,10 +1,12 @@
 """What the runtime says to a model about its calls and its background work."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ..._core.calls import ToolCall
 from ..._core.checkpoint import quote_output
+from ..._core.diagnosis.snapshot import Snapshot
+from ..._core.diagnosis.stacks import Stacks
 
 _US = "The supervisor that runs you unattended"
 _LONGEST_NAME = 300
@@ -22,7 +24,7 @@ def stopped(call: str, seconds: float, reason: str) -> str:
     )
 
 
-def handed_back(call: ToolCall, seconds: float, reason: str) -> str:
+def handed_back(call: ToolCall, seconds: float, reason: str, advice: str = "") -> str:
     how_to_wait = "read its output file or end your turn, and you will be told when it finishes"
     if call.parent is not None:
         # A subagent that ends its turn loses its shells.
@@ -31,8 +33,40 @@ def handed_back(call: ToolCall, seconds: float, reason: str) -> str:
         f"{_US} moved a call ({call}) to the background after {seconds:.0f} s, because {reason}. "
         "The user did not ask for this. The call is still running, so do not start it again. If "
         f"you need its result, {how_to_wait}. If it is a server, use it as it is. If it will "
-        "never finish, stop it."
+        f"never finish, stop it.{advice}"
     )
+
+
+def timed_out(call: ToolCall, seconds: float, account: str, advice: str = "") -> str:
+    return (
+        f"{_US} looked at this call ({call}) as it reached its timeout, after {seconds:.0f} s: "
+        f"{account}.{advice}"
+    )
+
+
+def looks_hung(call: ToolCall, seconds: float, reason: str, advice: str = "") -> str:
+    return (
+        f"{_US} sees that a command ({call}) may have hung after {seconds:.0f} s, because "
+        f"{reason}. It is still running. If that is as you meant it, leave it. If it will never "
+        f"finish, stop it.{advice} Then carry on with the task, and end with your whole answer."
+    )
+
+
+def how_to_see_more(snapshot: Snapshot | None, stacks: Mapping[int, Stacks]) -> str:
+    """Say which process to end for the output that a filter holds back, or for Go's stacks."""
+    own = () if snapshot is None else snapshot.own
+    parents = {process.parent for process in own}
+    filters = {process.pid: process for process in own if process.fed_by}
+    advice = ""
+    for pid, found in stacks.items():
+        if found.prints_on_quit and pid not in parents:
+            advice = f" `kill -QUIT {pid}` ends its Go program, which then prints where it was."
+    feeders = {pid for process in filters.values() for pid in process.fed_by} - filters.keys()
+    if feeders and not advice:
+        pids = " ".join(map(str, sorted(feeders)))
+        last = list(filters.values())[-1]
+        advice = f" To see the output that {last} holds back, end what feeds it: `kill {pids}`."
+    return advice
 
 
 def repeating(call: ToolCall, times: int) -> str:

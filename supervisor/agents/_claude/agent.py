@@ -12,10 +12,11 @@ import trio
 from ..._core.calls import as_text
 from ..._core.diagnosis.evidence import Sample
 from ..._os import tree
+from ..._os.measuring import TABLE_AGE, measure
 from .. import _team_server
 from .._interface import Launch, Message, Report, Session
 from .._own_checkout import misdirected
-from .._process import TABLE_AGE, ProcessAgent, ProcessSession, measure
+from .._process import ProcessAgent, ProcessSession
 from .._variables import CLAUDE_NEEDS, CLAUDE_NESTING, cloud_needs
 from . import wire
 from .calls import Calls, is_shell
@@ -44,6 +45,12 @@ _BYSTANDER = (
     "This call failed because the supervisor that runs you unattended restarted its MCP server, "
     "to end another call that hung. It may have had some of its effect. You may try it again."
 )
+
+
+def _with_context(hook: str, note: str | None) -> dict[str, Any]:
+    return (
+        {"hookSpecificOutput": {"hookEventName": hook, "additionalContext": note}} if note else {}
+    )
 
 
 @attrs.frozen(kw_only=True)
@@ -375,7 +382,7 @@ class ClaudeSession(ProcessSession):
             case "hook_callback":
                 answer: dict[str, Any] | None = {}
                 try:
-                    answer = self._on_hook(request["input"], request.get("tool_use_id"))
+                    answer = self._on_hook(id, request["input"], request.get("tool_use_id"))
                 finally:  # even if we cannot read it: an unanswered hook blocks its tool
                     if answer is not None:
                         self._respond(id, answer)
@@ -386,7 +393,8 @@ class ClaudeSession(ProcessSession):
                 response = {"subtype": "error", "request_id": id, "error": f"unsupported: {other}"}
                 self.write({"type": "control_response", "response": response})
 
-    def _on_hook(self, hook: dict[str, Any], id: str | None) -> dict[str, Any] | None:
+    def _on_hook(self, request: str, hook: dict[str, Any], id: str | None) -> dict[str, Any] | None:
+        """Return the answer, or None if there is to be none for now."""
         id, name = hook.get("tool_use_id") or id or "", hook["hook_event_name"]
         if name == "Stop":
             self._wakeups.update(hook.get("session_crons") or ())
@@ -411,9 +419,17 @@ class ClaudeSession(ProcessSession):
         why = self._hand_back_notes.pop(id, None)
         if not wire.was_moved(hook.get("tool_response")):
             why = self._explanations.pop(id, None) if failed else None
-        if why:
-            return {"hookSpecificOutput": {"hookEventName": name, "additionalContext": why}}
-        return {}
+        if not why and wire.timed_out(hook):
+            self.spawn(self._explain_timeout, request, name, id)
+            return None
+        return _with_context(name, why)
+
+    async def _explain_timeout(self, request: str, hook: str, call: str) -> None:
+        note = None
+        try:
+            note = await self.report.explain_timeout(call)
+        finally:
+            self._respond(request, _with_context(hook, note))
 
     async def _decide(self, id: str, request: dict[str, Any], scope: trio.CancelScope) -> None:
         answer: dict[str, Any] = DENIED

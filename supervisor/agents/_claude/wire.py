@@ -71,6 +71,15 @@ def was_moved(detail: Any) -> bool:
     return isinstance(detail, dict) and any(detail.get(key) for key in keys)
 
 
+def timed_out(hook: dict[str, Any]) -> bool:
+    """Whether a hook says that the agent's own timeout has moved a shell, or killed it."""
+    detail = hook.get("tool_response")
+    if isinstance(detail, dict) and detail.get("timedOutAfterMs"):
+        return True
+    is_shell = kind_of(str(hook.get("tool_name"))) == "shell"
+    return is_shell and "Command timed out after" in str(hook.get("error"))
+
+
 def task_timeout(call: ToolCall | None) -> float | None:
     """Return the seconds for which a Monitor or a background shell says that it may run."""
     fields = call.input if call and isinstance(call.input, dict) else {}
