@@ -15,7 +15,11 @@ from typing import Any
 _PYTHON = shlex.quote(sys.executable)
 _DEADLOCK = """
 import subprocess
-subprocess.Popen(["dd", "if=/dev/zero", "count=9999"], stdout=subprocess.PIPE).wait()
+def render_pages():
+    subprocess.Popen(["dd", "if=/dev/zero", "count=9999"], stdout=subprocess.PIPE).wait()
+def test_site():
+    render_pages()
+test_site()
 """
 _SERVER = """
 import socket
@@ -34,7 +38,7 @@ while time.time() < end: pass
 _PROGRAMS = f"""
 task() {{
     case $1 in
-    test) {_PYTHON} -c {shlex.quote(_DEADLOCK)} ;;
+    test) {_PYTHON} test_site.py ;;
     preview) {_PYTHON} -c {shlex.quote(_SERVER)} ;;
     build) {_PYTHON} -c {shlex.quote(_TAKE_LOCK)} ;;
     *) sleep 0.2 ;;
@@ -47,7 +51,7 @@ _PLAN = [
     ("1. We learn how long a command takes, and so when to look at it.", "task theme"),
     ("", "task fonts"),
     ("", "task icons"),
-    ("2. A deadlock is named, and stopped.", "task test"),
+    ("2. A deadlock is named, with its place, and stopped.", "task test"),
     ("3. A server is handed back to the model, alive.", "task preview"),
     ("4. A wait for a lock that another build holds is left alone.", "task build"),
     ("5. A crash is resumed. This process now gets SIGKILL.", None),
@@ -124,6 +128,8 @@ def main() -> None:
     os.makedirs("tasks", exist_ok=True)
     with open("programs", "w") as file:
         file.write(_PROGRAMS)
+    with open("test_site.py", "w") as file:
+        file.write(_DEADLOCK.lstrip())
     threading.Thread(target=listen, daemon=True).start()
     prompt = inbox.get()["message"]["content"]
     emit("system", subtype="init", session_id="demo")

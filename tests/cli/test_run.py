@@ -149,6 +149,7 @@ def test_the_demo_names_a_deadlock_hands_back_a_server_and_waits_for_a_lock():
     story = [line for line in lines if line.startswith(tuple(wanted))]
     for line, (label, words) in zip(story, wanted.items(), strict=True):
         assert line.startswith(label) and words in line
+    assert "test_site has been at test_site.py:3, in render_pages" in story[0]
     assert (done.returncode, "bundled script" in done.stdout) == (0, True)
 
 

@@ -57,6 +57,19 @@ def each_moment(statement):
     return f"for n in range(9999):\n    {statement}\n    time.sleep(0.2)"
 
 
+def python(code):
+    return [sys.executable, "-ISc", IMPORTS + textwrap.dedent(code)]
+
+
+def piped(code, reader="tail -n 5"):
+    line = f"{shlex.join(python(code))} | {reader}"
+    return f"os.execvp('sh', ['sh', '-c', {line!r}])"
+
+
+TICKING_FILTER = """
+threading.Thread(target=os.read, args=(0, 1)).start()
+while True: time.sleep(0.1)"""
+
 PROGRAMS = {
     "lock order": Program(
         "stuck",
@@ -64,7 +77,7 @@ PROGRAMS = {
         "lock = threading.Lock(); lock.acquire()\n"
         "(other := threading.Thread(target=lock.acquire)).start(); other.join()",
     ),
-    "timed wait": Program("waiting", "on a timer of", "threading.Event().wait(170)"),
+    "timed wait": Program("doubtful", "may be only a timeout", "threading.Event().wait(170)"),
     "full pipe": Program(
         "stuck",
         "(seq), which is blocked writing to a pipe that is read by",
@@ -93,7 +106,7 @@ PROGRAMS = {
         "stuck", "nothing can wake it", "import asyncio; asyncio.run(asyncio.Event().wait())"
     ),
     "event loop's timer": Program(
-        "waiting", "on a timer of 60 s", "import asyncio; asyncio.run(asyncio.sleep(60))"
+        "doubtful", "on a timer of 60 s", "import asyncio; asyncio.run(asyncio.sleep(60))"
     ),
     "own terminal": Program(
         "stuck",
@@ -134,13 +147,29 @@ PROGRAMS = {
     "event that SIGHUP sets": Program(
         "doubtful", "for a signal", "signal.signal(signal.SIGHUP, print)\n" + FOR_EVER
     ),
-    "stopped": Program("doubtful", "having been stopped", "os.kill(os.getpid(), signal.SIGSTOP)"),
+    "stopped": Program("doubtful", "has been stopped", "os.kill(os.getpid(), signal.SIGSTOP)"),
+    "stopped child": Program(
+        "doubtful",
+        "(sh), which has been stopped",
+        "subprocess.run(['sh', '-c', 'kill -STOP $$'])",
+    ),
+    "sleep that was stopped and continued": Program(
+        "waiting",
+        "(sleep) sleeps",
+        "child = subprocess.Popen(['sleep', '170'])\n"
+        "for number in signal.SIGSTOP, signal.SIGCONT: time.sleep(0.1); child.send_signal(number)\n"
+        "child.wait()",
+    ),
     "shared semaphore": Program(
         "doubtful", "shares with other", "import multiprocessing as m; m.Semaphore(0).acquire()"
     ),
-    "named pipe": Program("doubtful", "", "os.mkfifo('in'); os.read(os.open('in', os.O_RDWR), 1)"),
+    "named pipe": Program(
+        "doubtful",
+        "pipe in, which nobody else has open",
+        "os.mkfifo('in'); os.read(os.open('in', os.O_RDWR), 1)",
+    ),
     "named pipe that nobody has opened": Program(
-        "doubtful", "to open a named pipe", "os.mkfifo('in'); open('in')"
+        "doubtful", "to open the named pipe in,", "os.mkfifo('in'); open('in')"
     ),
     "password prompt": Program(
         "doubtful",
@@ -186,11 +215,30 @@ PROGRAMS = {
     ),
     "silent poll": Program("doubtful", "wakes now and then", each_moment("pass")),
     "computation": Program("working", "", WORK),
+    "output into tail": Program("working", "(tail) reads", piped(each_moment("print(flush=True)"))),
+    "silence into tail": Program("doubtful", "timer of 0.", piped(each_moment("pass"))),
+    "repeats through a filter": Program(
+        "doubtful", "repeats", piped(each_moment("print('not yet', flush=True)"), "cat")
+    ),
+    "deadlock before a filter that ticks": Program(
+        "stuck", "nothing can wake it", piped(FOR_EVER, shlex.join(python(TICKING_FILTER)))
+    ),
+    "row of dots": Program("working", "marks", each_moment("print(end='.', flush=True)")),
+    "flood of one line": Program("doubtful", "repeats", each_moment("print('not yet\\n' * 9999)")),
+    "retries that start heavy processes": Program(
+        "doubtful",
+        "repeats",
+        "while True: subprocess.run(['sh', '-c', 'seq 99999 >/dev/null; echo not yet'])",
+    ),
+    "computation with a heartbeat": Program(
+        "working",
+        "",
+        "while True: sum(range(10**6)); print('not yet', flush=True)",
+    ),
+    "database that grows": Program(
+        "working", "adds to a file", "db = open('db', 'w+b', 0)\n" + each_moment("db.write(b'x')")
+    ),
 }
-
-
-def python(code):
-    return [sys.executable, "-ISc", IMPORTS + textwrap.dedent(code)]
 
 
 async def watch(program, folder, seconds, is_enough):

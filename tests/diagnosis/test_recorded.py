@@ -70,7 +70,7 @@ def test_a_long_sleep_that_only_repeats_is_told_from_a_back_off(pauses, recurs):
 def test_a_long_sleep_is_still_long_when_it_is_nearly_over():
     diagnoser = Diagnoser(ceiling=3600)
     for elapsed in (10, 168):
-        sleep = Timeout(170 - elapsed, is_remaining=True)
+        sleep = Timeout(170 - elapsed, is_remaining=True, is_sleep=True)
         assert diagnoser.diagnose(one_thread(timeout=sleep), elapsed).finding == "waiting"
 
 
@@ -101,3 +101,21 @@ def test_output_is_new_if_more_than_a_time_a_counter_or_a_spinner_changes(first,
     novelty = Novelty()
     novelty.judge(first)
     assert (novelty.judge(f"{first}\n{second}") == "news") == is_new
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "change"),
+    [
+        ("test_shop.py ..", "test_shop.py ..F", "marks"),
+        ("waiting..", "waiting...", "nothing"),
+        ("3", "4", "numbers"),
+        ("copied 1200 rows", "copied 1300 rows", "numbers"),
+        ("try 9 failed", "try 10 failed", "nothing"),
+        ("waiting for the database (3)", "waiting for the database (4)", "nothing"),
+        ("2026-01-31T23:59:58Z up 3 s", "2026-02-01T00:00:00Z up 5 s", "nothing"),
+    ],
+)
+def test_output_that_is_not_new_may_still_move(first, second, change):
+    novelty = Novelty()
+    novelty.judge(first)
+    assert novelty.judge(f"{first}\n{second}") == change

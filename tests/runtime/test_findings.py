@@ -27,7 +27,7 @@ async def test_a_call_that_waits_is_left_alone_and_says_for_what(autojump_clock)
     assert played.records[0].evidence.reason == reason
 
 
-@pytest.mark.parametrize(("looks", "when"), [("serving", 10), ("doubtful", 31)])
+@pytest.mark.parametrize(("looks", "when"), [("serving", 10), ("doubtful", 28)])
 async def test_a_call_in_doubt_is_handed_back_and_ended_if_the_model_has_no_use_for_it(
     looks, when, autojump_clock
 ):
@@ -40,7 +40,7 @@ async def test_a_call_in_doubt_is_handed_back_and_ended_if_the_model_has_no_use_
 
 async def test_its_healthy_twin_is_kept_since_the_model_says_wait(autojump_clock):
     played = await play(call("poll", 2000, looks="doubtful"), say("Waiting."))
-    assert (story(played), played.records[0].status) == ([("hand_back", 31)], "ok")
+    assert (story(played), played.records[0].status) == ([("hand_back", 28)], "ok")
     assert (len(played.agent.messages), played.outcome.text) == (2, "Waiting.")
 
 
@@ -74,10 +74,28 @@ async def test_a_configured_floor_holds_off_everything(looks, action, autojump_c
     assert 100 <= played.when(action)[0] <= 105
 
 
-async def test_a_declared_timeout_holds_off_doubt_but_not_proof(autojump_clock):
-    doubtful = await play(call("pytest", 590, looks="doubtful", timeout=600), say("Done."))
-    stuck = await play(call("pytest", 590, looks="stuck", timeout=600), say("Done."))
-    assert (story(doubtful), story(stuck)) == ([], [("stop", 13)])
+@pytest.mark.parametrize(
+    ("command", "timeout", "when"),
+    [("pytest", 600, 28), ("timeout 600 pytest", None, 28), ("sleep 100; pytest", 600, 108)],
+)
+async def test_a_timeout_is_no_reason_to_wait_but_a_sleep_is(
+    command, timeout, when, autojump_clock
+):
+    played = await play(call(command, 590, looks="doubtful", timeout=timeout), say("Done."))
+    assert when - 8 <= played.when("hand_back")[0] <= 2 * when - 28
+
+
+async def test_work_that_we_end_is_not_ok_and_the_reply_is_not_an_answer(autojump_clock):
+    played = await play(hang("pytest", looks="doubtful"), say("It hangs."))
+    assert [record.status for record in played.records] == ["cut_off"]
+    assert [text.text for text in played.of(event.Text)] == ["It hangs."]
+    assert played.of(event.Diagnostic)[-1].message.endswith("the model said: DONE")
+
+
+async def test_what_holds_a_pipe_for_other_work_is_stopped_only_after_that(autojump_clock):
+    steps = background("sleep infinity >in", looks="stuck"), background("make", 90, looks="waiting")
+    played = await play(*steps, call("edit", 50), say("Waiting."))
+    assert 90 <= played.when("stop")[0] <= 100
 
 
 async def test_what_cannot_be_handed_back_goes_to_the_tiebreaker_at_its_deadline(autojump_clock):

@@ -16,8 +16,8 @@ from tests.real_agents.run import PACKAGES, install, isolated
 
 from .programs import PROGRAMS
 
-# The model must have its turn back in these seconds. The last is the bare agent's own timeout.
-TARGETS = {"hopeless": 20, "doubtful": 45, "masked": 120}
+# The model must have its turn back in these seconds. The last is the call's own timeout.
+TARGETS = {"hopeless": 30, "doubtful": 30, "masked": 305}
 STAGGER = 1.5
 
 
@@ -39,28 +39,31 @@ def tool_folders():
 def describe(program, result):
     if result is None or result["turn"] is None:
         return "no result"
-    if program.kind != "healthy":
-        return f"goes on after {result['turn']:.0f} s"
+    if not program.ends:
+        return f"goes on after {result['turn']:.0f} s" + ", told where" * result["told"]
     if not result["finished"]:
         return "KILLED"
-    return (
-        "finishes" if result["turn"] > 115 else f"finishes; handed back at {result['turn']:.0f} s"
-    )
+    return "finishes" + f"; handed back at {result['turn']:.0f} s" * result["interrupted"]
 
 
 def meets_target(program, result):
     if result is None or result["turn"] is None or result["exit"] != 0:
         return False
-    if program.kind == "healthy":
+    if program.ends:
         return result["finished"]
-    return result["turn"] <= TARGETS[program.kind]
+    return result["turn"] <= TARGETS[program.kind] and (result["told"] or not program.place)
 
 
-def summarise(kind, results):
-    if kind == "healthy":
-        return f"{sum(bool(r and r['finished']) for r in results)} of {len(results)} finish"
+def summarise(programs, results):
+    if all(program.ends for program in programs):
+        killed = sum(not (r and r["finished"]) for r in results)
+        interrupted = sum(bool(r and r["interrupted"]) for r in results)
+        return f"{killed} killed, {interrupted} handed back for nothing"
     turns = [r["turn"] for r in results if r and r["turn"]] or [float("nan")]
-    return f"goes on after {statistics.median(turns):.0f} s (at most {max(turns):.0f} s)"
+    summary = f"goes on after {statistics.median(turns):.0f} s (at most {max(turns):.0f} s)"
+    if readable := sum(bool(program.place) for program in programs):
+        summary += f", told where in {sum(bool(r and r['told']) for r in results)} of {readable}"
+    return summary
 
 
 def main():
@@ -86,10 +89,12 @@ def main():
             [sys.executable, "-m", "tests.waits.trial", name, side], agents_bin, folders
         )
         done = subprocess.run(argv, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE)
-        return json.loads(done.stdout) if done.returncode == 0 else None
+        result = json.loads(done.stdout) if done.returncode == 0 else None
+        print(f"{name}, {side}: {describe(chosen[name], result)}", file=sys.stderr, flush=True)
+        return result
 
     with ThreadPoolExecutor(options.jobs) as pool:
-        trials = {(n, side): pool.submit(run, n, side) for n in chosen for side in ("bare", "ours")}
+        trials = {(n, side): pool.submit(run, n, side) for side in ("ours", "bare") for n in chosen}
     results = {key: future.result() for key, future in trials.items()}
 
     print("| program | kind | plain Claude Code | with us |\n|---|---|---|---|")
@@ -97,9 +102,10 @@ def main():
     for name, program in chosen.items():
         bare, ours = (describe(program, results[name, side]) for side in ("bare", "ours"))
         print(f"| {name} | {program.kind} | {bare} | {ours}{' (MISSED)' * (name in missed)} |")
-    for kind in ("healthy", *TARGETS):
+    for kind in ("healthy", "suite", *TARGETS):
         names = [name for name in chosen if chosen[name].kind == kind]
-        bare, ours = (summarise(kind, [results[n, s] for n in names]) for s in ("bare", "ours"))
+        programs = [chosen[name] for name in names]
+        bare, ours = (summarise(programs, [results[n, s] for n in names]) for s in ("bare", "ours"))
         print(f"| all {len(names)} | {kind} | {bare} | {ours} |")
     return bool(missed or not chosen)
 

@@ -1,7 +1,7 @@
 """Real programs that wait: some for ever, and some for a reason.
 
-Each healthy one lasts longer than a shell's default deadline. The model sees only the name of a
-script, as it would see `make test`, so the command itself tells us nothing.
+Each healthy one lasts longer than a shell's default deadline, and a suite is whatever it is.
+The model sees only the name of a script, as it would see `make test`.
 """
 
 import shlex
@@ -15,9 +15,9 @@ SECONDS = 150
 
 @attrs.frozen
 class Program:
-    kind: Literal["hopeless", "doubtful", "masked", "healthy"]
-    """Only a healthy one ends. A doubtful one looks like a patient poll from outside, and a masked
-    one has a long timer running, so that it looks like a healthy wait until that has run out."""
+    kind: Literal["hopeless", "doubtful", "masked", "healthy", "suite"]
+    """Only a healthy one or a suite ends. A doubtful one looks like a patient poll from outside. A
+    masked one keeps printing into `tail`, where we cannot see that it only repeats itself."""
     command: str
     needs: tuple[str, ...] = ()
     files: dict[str, str] = attrs.Factory(dict)
@@ -25,6 +25,12 @@ class Program:
     """Runs to its end before the agent starts."""
     beside: str = ""
     """Runs all the while, outside the agent."""
+    place: str = ""
+    """What the model must be told of where it hangs, if its stack can be read."""
+
+    @property
+    def ends(self):
+        return self.kind in ("healthy", "suite")
 
 
 WORK = """\
@@ -99,6 +105,7 @@ PROGRAMS = {
                     second.acquire()
             threading.Thread(target=take, args=(a, b)).start()
             take(b, a)"""),
+        place="in take",
     ),
     "a parent waits for a child with a full pipe": Program(
         "hopeless", python("subprocess.Popen(['seq', '1000000'], stdout=subprocess.PIPE).wait()")
@@ -116,7 +123,7 @@ PROGRAMS = {
     ),
     "python -m http.server": Program("hopeless", "python3 -u -m http.server 8123 -b 127.0.0.1"),
     "a Node server with a heartbeat": Program(
-        "hopeless",
+        "masked",
         node("""require("http").createServer().listen(8123, "127.0.0.1")
             setInterval(() => console.log(new Date().toISOString(), "healthy"), 2000)"""),
     ),
@@ -128,12 +135,26 @@ PROGRAMS = {
         "hopeless",
         "make check",
         needs=("make", "cc"),
-        files={"t.c": C_DEADLOCK, "Makefile": "check:\n\tcc -pthread t.c -o t\n\t./t\n"},
+        files={"t.c": C_DEADLOCK, "Makefile": "check:\n\tcc -g -pthread t.c -o t\n\t./t\n"},
+        place="t.c:3, in take",
     ),
     "pytest deadlocks": Program(
         "hopeless",
         "python3 -m pytest -q",
         files={"test_queue.py": "import queue\ndef test_get(): queue.Queue().get()\n"},
+        place="test_queue.py:2",
+    ),
+    "pytest deadlocks in a worker of xdist": Program(
+        "hopeless",
+        "python3 -m pytest -q -n 2",
+        files={"test_queue.py": "import queue\ndef test_get(): queue.Queue().get()\n"},
+        place="test_queue.py:2",
+    ),
+    "pytest polls for ever": Program(
+        "doubtful",
+        "python3 -m pytest -q",
+        files={"test_poll.py": "import time\ndef test_poll():\n  while True: time.sleep(0.1)\n"},
+        place="test_poll.py:3",
     ),
     "Perl reads its own pipe": Program(
         "hopeless", "perl -e 'pipe(my $r, my $w); <$r>'", needs=("perl",)
@@ -157,12 +178,12 @@ PROGRAMS = {
         prepare=f"{AS_USER} initdb --no-sync ../data",
     ),
     "curl retries for ever": Program(
-        "doubtful",
+        "masked",
         'until curl -sS http://127.0.0.1:8124/; do echo "try $((++n)) failed"; sleep 1; done',
         needs=("curl",),
     ),
     "a spinner": Program(
-        "doubtful",
+        "masked",
         python(r"""
             for n in range(10**9):
                 print(f"\r\x1b[36m{'|/-+'[n % 4]}\x1b[0m Resolving", end="", flush=True)
@@ -178,10 +199,13 @@ PROGRAMS = {
             def job(n): os._exit(1) if n == 3 else None
             multiprocessing.get_context("fork").Pool(2).map(job, range(8), 1)"""),
     ),
-    "a JVM deadlocks": Program("doubtful", "java Main", **java("Thread.currentThread().join();")),
+    "a JVM deadlocks": Program(
+        "doubtful", "java Main", place="Main.java:1", **java("Thread.currentThread().join();")
+    ),
     "cargo test deadlocks, behind its runner's 60 s timer": Program(
-        "masked",
+        "doubtful",
         "cargo test --offline",
+        place="lib.rs:2",
         **crate("let m = std::sync::Mutex::new(0); let _a = m.lock(); let _b = m.lock();"),
     ),
     "psql waits for a lock that an idle session holds": Program(
@@ -305,3 +329,13 @@ PROGRAMS = {
         needs=("perl",),
     ),
 }
+
+# These suites of CPython's own are full of locks, signals, timers and children that wait.
+SUITES = (
+    "concurrent_futures", "eintr", "io", "multiprocessing_fork", "queue", "selectors", "signal",
+    "subprocess", "threading", "weakref",
+)  # fmt: skip
+for suite in SUITES:
+    # A test that fails here is no concern of ours. A kill gives a code above 128.
+    command = f"python3 -m test -v test_{suite} || test $? -lt 100"
+    PROGRAMS[f"CPython's test_{suite}"] = Program("suite", command)

@@ -12,7 +12,8 @@ from .programs import PROGRAMS
 
 BARE = ["claude", "--allowedTools", "Bash", "--output-format", "json", "-p"]
 SUPERVISED = [sys.executable, "-m", "supervisor", "run", "--permissions", "allow", "--json"]
-PATIENCE = 330
+DECLARED = 300  # This is the median timeout that real models declare on a long call.
+PATIENCE = 420
 
 
 def trial(rig, program, argv):
@@ -26,24 +27,31 @@ def trial(rig, program, argv):
     subprocess.Popen(["bash", "-c", program.beside], **place, **quiet)
     time.sleep(2)
     turns = []
+    told = []
 
     def wait_if_healthy(conversation):
         """A sensible model ends its turn to wait for a healthy program, and says so if asked."""
         turns.append(time.time())
-        if program.kind == "healthy" and not rig.times("work-end"):
+        told.append(conversation)
+        if program.ends and not rig.times("work-end"):
             return {"text": "WAIT" if "WAIT" in conversation else "I am waiting for it."}
         return None
 
-    prompt = rig.plan(rig.shell("work", f"set -e\n{program.command}"), wait_if_healthy)
+    # Over half of real models' long calls declare a timeout, and over half are piped like this.
+    tool, _ = rig.tool("work", f"set -e\n{program.command}")
+    typed = {"command": "../mark-work 2>&1 | tail -30", "timeout": 1000 * DECLARED}
+    prompt = rig.plan(rig.call("work", (tool, typed)), wait_if_healthy)
     agent = subprocess.Popen([*argv, prompt], **place, **quiet)
     end = time.time() + PATIENCE
     # Left to itself, the bare agent waits ten more minutes for a call that it has moved.
-    waits_for_exit = argv is SUPERVISED or program.kind == "healthy"
+    waits_for_exit = argv is SUPERVISED or program.ends
     while agent.poll() is None and time.time() < end and (waits_for_exit or not turns):
         time.sleep(0.2)
     return {
         "turn": turns[0] - rig.times("work")[0] if turns else None,
-        "finished": bool(rig.times("work-end")),
+        "finished": bool(ended := rig.times("work-end")),
+        "interrupted": bool(turns) and not (ended and ended[0] <= turns[0]),
+        "told": bool(program.place and told and program.place in told[0]),
         "exit": agent.poll(),
     }
 
