@@ -189,25 +189,34 @@ async def _read_native(target: _Target) -> _Threads | None:
     if done is None:
         return None
     _, *parts = re.split(r"^TID (\d+):$", done.stdout.decode(errors="replace"), flags=re.MULTILINE)
-    top = await tree.in_thread(lambda: _top_of(target.cwd))
-    return {
-        int(id): _relative(_own_native_frames(text, top), target.cwd)
-        for id, text in zip(parts[::2], parts[1::2], strict=True)
-    }
+    return await tree.in_thread(
+        lambda: {
+            int(id): _own_native_frames(text, target.cwd)
+            for id, text in zip(parts[::2], parts[1::2], strict=True)
+        }
+    )
 
 
-def _own_native_frames(text: str, top: str) -> list[Frame]:
-    frames = [
-        Frame(_RUST_HASH.sub("", function), file, int(line))
-        for function, file, line in _NATIVE_FRAME.findall(text)
-        if file.startswith(f"{top}/") and not _NATIVE_LIBRARY.search(file.removeprefix(top))
-    ]
+def _own_native_frames(text: str, cwd: str) -> list[Frame]:
+    """This blocks. A relative path starts wherever the compiler ran, so we see if it is here."""
+    top = _top_of(cwd)
+
+    def is_own(file: str) -> bool:
+        paths = (os.path.normpath(os.path.join(start, file)) for start in (cwd, top))
+        inside = (path for path in paths if path.startswith(f"{top}/") and os.path.isfile(path))
+        return any(not _NATIVE_LIBRARY.search(path.removeprefix(top)) for path in inside)
+
+    found = _NATIVE_FRAME.findall(text)
+    own = (Frame(_RUST_HASH.sub("", name), file, int(n)) for name, file, n in found if is_own(file))
+    frames = _relative(own, cwd)
     if frames:
         return frames
     # A program with symbols and no debugging information still has names. Those of the C library
     # and of Rust's mostly show what they are.
     names = re.findall(r"^#\d+ +0x[0-9a-f]+ ([A-Za-z].*)$(?!\n )", text, re.MULTILINE)
-    system = re.compile(r"(?:pthread_|std::|core::|alloc::|test::|start_thread|clone|syscall)")
+    system = re.compile(
+        r"(?:pthread_|std::|core::|alloc::|test::|start_thread|clone|syscall|main$)"
+    )
     return [Frame(_RUST_HASH.sub("", name)) for name in names if not system.match(name)]
 
 

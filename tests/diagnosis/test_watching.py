@@ -198,7 +198,7 @@ def test_only_a_runner_that_ticks_above_a_blocked_test_leaves_the_proof_whole(st
 
 def test_a_test_is_named_first_and_each_place_only_once():
     stacks = {1: Stacks({1: SCRIPT}), 2: Stacks({2: TEST, 3: TEST})}
-    assert tell_places(stacks, lambda thread: 24 if thread == 2 else 0) == [
+    assert tell_places(stacks, lambda thread: 0 if thread == 1 else 24) == [
         "test_b has been at orders.py:8, in settle, for at least 24 s "
         "(called from test_shop.py:4, in test_b)",
         "A thread of pid 1 is at drive.py:2, in main",

@@ -75,14 +75,14 @@ async def test_a_configured_floor_holds_off_everything(looks, action, autojump_c
 
 
 @pytest.mark.parametrize(
-    ("command", "timeout", "when"),
-    [("pytest", 600, 28), ("timeout 600 pytest", None, 28), ("sleep 100; pytest", 600, 108)],
+    ("command", "declared", "when"),
+    [("pytest", 600, 28), ("timeout 600 pytest", None, 28), ("sleep 100; pytest", 600, 100)],
 )
 async def test_a_timeout_is_no_reason_to_wait_but_a_sleep_is(
-    command, timeout, when, autojump_clock
+    command, declared, when, autojump_clock
 ):
-    played = await play(call(command, 590, looks="doubtful", timeout=timeout), say("Done."))
-    assert when - 8 <= played.when("hand_back")[0] <= 2 * when - 28
+    played = await play(call(command, 590, looks="doubtful", timeout=declared), say("Done."))
+    assert played.when("hand_back") == [when]
 
 
 async def test_work_that_we_end_is_not_ok_and_the_reply_is_not_an_answer(autojump_clock):

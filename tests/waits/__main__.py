@@ -43,7 +43,8 @@ def describe(program, result):
         return f"goes on after {result['turn']:.0f} s" + ", told where" * result["told"]
     if not result["finished"]:
         return "KILLED"
-    return "finishes" + f"; handed back at {result['turn']:.0f} s" * result["interrupted"]
+    finishes = f"finishes in {result['seconds']:.0f} s" if program.kind == "suite" else "finishes"
+    return finishes + f"; handed back at {result['turn']:.0f} s" * result["interrupted"]
 
 
 def meets_target(program, result):

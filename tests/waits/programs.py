@@ -332,10 +332,10 @@ PROGRAMS = {
 
 # These suites of CPython's own are full of locks, signals, timers and children that wait.
 SUITES = (
-    "concurrent_futures", "eintr", "io", "multiprocessing_fork", "queue", "selectors", "signal",
-    "subprocess", "threading", "weakref",
+    "faulthandler", "io", "logging", "poll", "queue", "selectors", "signal", "subprocess",
+    "threading", "weakref",
 )  # fmt: skip
 for suite in SUITES:
-    # A test that fails here is no concern of ours. A kill gives a code above 128.
-    command = f"python3 -m test -v test_{suite} || test $? -lt 100"
+    # Code 2 means that a test failed, which is no concern of ours.
+    command = f"python3 -m test -v test_{suite} || test $? = 2"
     PROGRAMS[f"CPython's test_{suite}"] = Program("suite", command)

@@ -50,6 +50,7 @@ def trial(rig, program, argv):
     return {
         "turn": turns[0] - rig.times("work")[0] if turns else None,
         "finished": bool(ended := rig.times("work-end")),
+        "seconds": ended[0] - rig.times("work")[0] if ended else None,
         "interrupted": bool(turns) and not (ended and ended[0] <= turns[0]),
         "told": bool(program.place and told and program.place in told[0]),
         "exit": agent.poll(),

@@ -261,7 +261,8 @@ class Looks:
             return self._silent_since + PATIENCE_WITH_COMPUTING
         if self._finding == "serving" and not self._deadline.expected:
             return self._idle_since + PATIENCE_WITH_A_SERVER
-        return self._idle_since + PATIENCE_IN_DOUBT
+        asleep_until = min(self._deadline.expected, self._deadline.seconds)
+        return max(self._idle_since + PATIENCE_IN_DOUBT, asleep_until)
 
     def _is_far_past_usual(self) -> bool:
         usual = self._usual(self._diagnoser.busy_commands())
