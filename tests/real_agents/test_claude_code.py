@@ -4,6 +4,7 @@ import base64
 import json
 import shutil
 import signal
+import sys
 
 import psutil
 import pytest
@@ -49,6 +50,17 @@ async def test_a_hung_shell_is_stopped_as_idle_at_its_first_deadline(rig):
     assert (stop.action, stop.evidence.state) == ("stop", "idle")
     assert "sleep 600" in stop.evidence.processes
     assert "The supervisor that runs you unattended stopped" in rig.conversations[-1]
+
+
+async def test_the_model_is_told_where_when_the_agents_own_timeout_comes_first(rig):
+    (rig.project / "test_poll.py").write_text(
+        "import time\ndef test_poll():\n    while True: time.sleep(0.1)\ntest_poll()\n"
+    )
+    prompt = rig.plan(rig.shell("poll", f"{sys.executable} test_poll.py | tail", timeout=6000))
+    story = await tell(AGENT, prompt, limits=Limits(linger=1))
+    assert story.ending == FINISHED
+    assert "test_poll is at test_poll.py:3" in rig.conversations[1]
+    assert "To see the output that" in rig.conversations[1]
 
 
 @pytest.mark.parametrize("start", ["", "exec >/dev/null 2>&1; exec "])

@@ -53,7 +53,7 @@ async def test_a_busy_server_does_not_hide_a_hang_nor_a_hang_end_the_server(rig)
 
     prompt = rig.plan(server, rig.shell("hang", HANG), look)
     result = await supervise(prompt, gemini("--yolo"), tools=QUICK)
-    assert result.summary == ("succeeded", ANSWER, 1, ["stop", "interrupt"])
+    assert result.summary == ("succeeded", ANSWER, 1, ["stop"])
     assert result.outcome.stops[0].evidence.state == "idle"
     assert "supervisor" in rig.conversations[-1].split("mark-hang", 1)[1]
     assert "sleep 600" not in seen

@@ -204,7 +204,8 @@ class Looks:
         is_late = self._planned - self._idle_since >= STACKS_AFTER
         if may_hand_back and is_late and self._depth_read < 2:
             return "all"
-        return "quick" if not self._depth_read and self._diagnoser.holds_blocked_process() else None
+        is_wanted = is_late or self._diagnoser.holds_blocked_process()
+        return "quick" if is_wanted and not self._depth_read else None
 
     @property
     def has_all_stacks(self) -> bool:

@@ -13,7 +13,7 @@ from ..._core.diagnosis.evidence import Evidence, Sample
 from ..._core.diagnosis.snapshot import Snapshot
 from ..._core.diagnosis.stacks import Stacks
 from ..._os import measuring
-from ..._watchdog.watch import Watch, Watcher
+from ..._watchdog.watch import STACK_SECONDS, Watch, Watcher
 from ..record import Recorder
 from . import wording
 from .control import RUNG_SECONDS, AgentControl
@@ -106,9 +106,16 @@ class CallWatch(Watch):
 
     async def explain_timeout(self) -> str | None:
         """Say what we know of a call that the agent's own timeout has just moved or killed."""
-        if self.stopped or self.evidence is None or not self.looks.is_diagnosed:
+        if self.stopped:
             return None
-        account = await self.account(self.evidence.reason)
+        seen = self.evidence if self.looks.is_diagnosed else None
+        # A short timeout comes before our first look, and a killed call has only our last one.
+        with self._watcher.timer.move_on_after(STACK_SECONDS):
+            if isinstance(sample := await self.inspect(), Snapshot):
+                self.looks.snapshot = sample
+        account = await self.account(seen.reason if seen else "it had not finished")
+        if not (seen or self.looks.stacks):
+            return None
         return wording.timed_out(self.call, self.elapsed, account, self._advice)
 
     @property
