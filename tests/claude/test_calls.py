@@ -154,7 +154,7 @@ async def test_a_doubtful_call_is_handed_back_with_the_reason_and_is_no_timeout(
     agent = played([begin(), steps, begin(), result("I don't need it.")])
     story = await tell(agent)
     decisions = [(d.action, d.elapsed) for d in story.of(event.Decision)]
-    assert decisions == [("hand_back", 31), ("end_background", None)]
+    assert decisions == [("hand_back", 28), ("end_background", None)]
     assert (story.ending, story.outcome.tool_timeouts, story.stops) == (DONE, 0, [])
     assert "still running" in contexts(agent)[0] and "WAIT" in agent.told[1]
 

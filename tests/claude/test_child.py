@@ -150,7 +150,7 @@ async def test_an_idle_shell_is_stopped_while_its_busy_sibling_goes_on(tmp_path)
 
 @pytest.mark.parametrize(("redirect", "known"), [("", []), ("exec >log 2>&1;", [task("t", "c")])])
 async def test_work_is_seen_with_no_task_or_no_output_file(tmp_path, redirect, known):
-    work = runs(f"{redirect} for i in $(seq 30); do echo; sleep 0.03; done")
+    work = runs(f"{redirect} for i in $(seq 30); do echo $i of 30; sleep 0.03; done")
     fake = Fake(tmp_path, [begin(), work, starts("c"), known, "p.wait()", ends("c"), result()])
     story = await tell(fake.agent, job={"cwd": tmp_path}, tools=QUICK)
     assert (story.ending, story.stops) == (DONE, [])

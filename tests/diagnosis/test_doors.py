@@ -108,12 +108,14 @@ async def test_an_attached_process_ends_with_its_job_and_has_time_to_tidy_up(end
             await processes[0].wait()
 
     try:
-        async with open_supervisor(limits=Limits(total=2 if end == "total" else 60)) as sup:
-            run = sup.start(Job("Serve", agent=agent))
-            await until((tmp_path / "ready").exists)
-            if end == "cancel":
-                run.cancel()
-            if end != "shutdown":
+        with trio.CancelScope() as scope:
+            async with open_supervisor(limits=Limits(total=2 if end == "total" else 60)) as sup:
+                run = sup.start(Job("Serve", agent=agent))
+                await until((tmp_path / "ready").exists)
+                if end == "cancel":
+                    run.cancel()
+                if end == "shutdown":
+                    scope.cancel()
                 await run.wait()
         assert processes[0].poll() is not None and (tmp_path / "tidied").exists()
     finally:

@@ -13,7 +13,7 @@ BULK_WRITE = 10_000  # These are in bytes a second.
 BULK_TRAFFIC = 5_000
 ONE_WAY_TRAFFIC = 200  # A poll sends as well as receives. A download, however slow, does not.
 BLIP = 0.5  # An idle runtime may use this many seconds of the processor to collect its garbage.
-BUSY_CHILD = 0.25  # A short process that has computed for this share of its life is no `sleep`.
+START_UP = 0.005  # Even `sleep` uses up to this many seconds of it.
 
 Sign = Literal[
     "news",  # It printed something that it had not said before.
@@ -127,6 +127,6 @@ class Interval:
         return any(
             process.children_cpu is None
             and process.pid not in self.before
-            and process.cpu > BUSY_CHILD * process.age > 0
+            and process.cpu > max(START_UP, BUSY_CPU * process.age)
             for process in processes
         )
