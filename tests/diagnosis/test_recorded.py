@@ -106,7 +106,7 @@ def test_output_is_new_if_more_than_a_time_a_counter_or_a_spinner_changes(first,
 @pytest.mark.parametrize(
     ("first", "second", "change"),
     [
-        ("test_shop.py ..", "test_shop.py ..F", "marks"),
+        ("test_shop.py ..", "test_shop.py ...", "marks"),
         ("waiting..", "waiting...", "nothing"),
         ("3", "4", "numbers"),
         ("copied 1200 rows", "copied 1300 rows", "numbers"),

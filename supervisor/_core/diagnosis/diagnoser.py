@@ -305,7 +305,9 @@ class Diagnoser:
 
     def _only_filters(self, process: ProcessState) -> bool:
         """A filter may have threads that tick, but it acts only on input, and none is coming."""
-        if not process.fed_by or process.may_have_alarm or self._long_timer(process):
+        if not (process.fed_by and process.threads):
+            return False
+        if process.may_have_alarm or self._long_timer(process):
             return False
         awaited = (_sources(other) for other in self._snapshot.own if other is not process)
         is_needed = any(

@@ -13,6 +13,7 @@ BULK_WRITE = 10_000  # These are in bytes a second.
 BULK_TRAFFIC = 5_000
 ONE_WAY_TRAFFIC = 200  # A poll sends as well as receives. A download, however slow, does not.
 BLIP = 0.5  # An idle runtime may use this many seconds of the processor to collect its garbage.
+AGE_SLACK = 1.0  # A system may give the start of a process only to the second.
 START_UP = 0.005  # Even `sleep` uses up to this many seconds of it.
 
 Sign = Literal[
@@ -99,7 +100,7 @@ class Interval:
         for process in processes:
             if process.pid in self.before:
                 pairs.append((self.before[process.pid], process))
-            elif process.age <= self.seconds + 1:
+            elif process.age <= self.seconds + AGE_SLACK:
                 pairs.append((ProcessState(process.pid, ""), process))
         return pairs
 
@@ -127,6 +128,6 @@ class Interval:
         return any(
             process.children_cpu is None
             and process.pid not in self.before
-            and process.cpu > max(START_UP, BUSY_CPU * process.age)
+            and process.cpu > max(START_UP, BUSY_CPU * (process.age - AGE_SLACK))
             for process in processes
         )
