@@ -11,6 +11,7 @@ NAMES = (
     "replay",
     "scope",
     "start_up",
+    "wrapping",
     "events",
     "real_agent",
     "quiet",
