@@ -55,7 +55,8 @@ def tell_places(stacks: Mapping[int, Stacks], asleep_for: Callable[[int], float]
         (pid, id, frames) for pid, found in stacks.items() for id, frames in found.threads.items()
     ]
     # Parents and main threads are listed first, and mostly just wait for the others.
-    threads = sorted(reversed(threads), key=lambda thread: not _test_in(thread[2]))
+    threads.reverse()
+    threads.sort(key=lambda thread: not _test_in(thread[2]))
     sentences: dict[tuple[Frame, ...], str] = {}
     for pid, id, frames in threads:
         if frames not in sentences:
