@@ -113,6 +113,10 @@ def stray_bytes(age):
     return Snapshot((process(age, written=int(age)),))
 
 
+def on_a_terminal(age):
+    return Snapshot((process(age, written=int(age), said=int(age)),), output="It runs the tests.")
+
+
 @pytest.mark.parametrize(
     ("snapshot_at", "stops"),
     [
@@ -120,6 +124,7 @@ def stray_bytes(age):
         (stray_bytes, [300]),
         (printing("copied {} rows"), []),
         (timed_wait, []),
+        (on_a_terminal, []),
     ],
 )
 async def test_one_judge_decides_a_call_that_cannot_be_handed_back(

@@ -164,7 +164,8 @@ class Diagnoser:
             return Work("life", "adds to a row of marks")
         if flow := interval.flow_in(snapshot.own, repeats=repeats):
             return flow
-        is_unheard = snapshot.printed is None and not snapshot.output and not changes
+        # What an agent shows of a call may be only its description, and none of its output.
+        is_unheard = snapshot.printed is None and not changes
         if is_unheard and not any(process.fed_by for process in snapshot.own):
             return interval.unheard_from(snapshot.own) or work
         return work
