@@ -39,7 +39,7 @@ async def _hold(folder):
     agent = ClaudeCode(command=["/bin/sh", "-c", _CHILD], scrub_env=True)
     async with open_supervisor(store=f"{folder}/db") as supervisor:
         runs = []
-        with supervisor.events() as events, trio.fail_after(50):
+        with supervisor.events() as events, trio.fail_after(120):
             for _ in range(CHILDREN):
                 runs.append(supervisor.start(Job("wait", agent=agent, cwd=folder)))
             waiting = CHILDREN

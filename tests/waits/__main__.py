@@ -105,6 +105,8 @@ def main():
         print(f"| {name} | {program.kind} | {bare} | {ours}{' (MISSED)' * (name in missed)} |")
     for kind in ("healthy", "suite", *TARGETS):
         names = [name for name in chosen if chosen[name].kind == kind]
+        if not names:
+            continue
         programs = [chosen[name] for name in names]
         bare, ours = (summarise(programs, [results[n, s] for n in names]) for s in ("bare", "ours"))
         print(f"| all {len(names)} | {kind} | {bare} | {ours} |")
