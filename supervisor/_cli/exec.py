@@ -4,7 +4,10 @@ import errno
 import os
 import signal
 import subprocess
+import threading
+import time
 from contextlib import suppress
+from importlib import import_module
 
 import click
 
@@ -44,16 +47,27 @@ def command(argv: tuple[str, ...], limit: float) -> int:
         return _NOT_FOUND if error.errno == errno.ENOENT else _CANNOT_RUN
     _pass_on_signals(process)
 
-    unwatched = min(UNWATCHED_SECONDS, limit / 2)
-    try:
-        process.wait(unwatched)
-    except subprocess.TimeoutExpired:
-        from ._exec_watch import watch
+    began = time.monotonic()
+    with suppress(subprocess.TimeoutExpired):
+        return _exit_code(process.wait(min(UNWATCHED_SECONDS, limit / 2)))
 
-        if why := watch(process, limit, ran_for=unwatched):
-            _say(f"stopped {argv[0]} {why}")
-            return STOPPED
-    return process.returncode if process.returncode >= 0 else 128 - process.returncode
+    # The command may end while we import the watch, and must not have to wait for that.
+    importing = threading.Thread(target=import_module, args=(f"{__package__}._exec_watch",))
+    importing.start()
+    while importing.is_alive():
+        if process.poll() is not None:
+            os._exit(_exit_code(process.returncode))
+        importing.join(0.01)
+    from ._exec_watch import watch
+
+    if why := watch(process, limit, ran_for=time.monotonic() - began):
+        _say(f"stopped {argv[0]} {why}")
+        return STOPPED
+    return _exit_code(process.returncode)
+
+
+def _exit_code(returncode: int) -> int:
+    return returncode if returncode >= 0 else 128 - returncode
 
 
 def _pass_on_signals(process: "subprocess.Popen[bytes]") -> None:

@@ -1,5 +1,6 @@
 """The same watch on a check, `ctx.run_process`, `supervisor exec` and `supervisor why`."""
 
+import asyncio
 import json
 import signal
 import subprocess
@@ -10,7 +11,16 @@ import psutil
 import pytest
 import trio
 
-from supervisor import CallTooSlowError, InputError, Job, Limits, Profile, Retry, open_supervisor
+from supervisor import (
+    CallTooSlowError,
+    InputError,
+    Job,
+    Limits,
+    Profile,
+    Retry,
+    aio,
+    open_supervisor,
+)
 from tests.processes.support import is_alive, until
 from tests.runtime.support import play
 
@@ -188,3 +198,14 @@ def test_why_names_the_wait_and_changes_nothing():
             process.kill()
     done = supervisor("why", process.pid)
     assert (done.returncode, "no process" in done.stderr) == (2, True)
+
+
+def test_run_process_works_from_asyncio():
+    async def agent(ctx):
+        return (await ctx.run_process(["echo", "hello"])).stdout.decode()
+
+    async def main():
+        async with aio.open_supervisor() as sup:
+            return await sup.run(Job("Greet", agent=agent))
+
+    assert asyncio.run(main()).text.strip() == "hello"

@@ -5,6 +5,7 @@ import os
 import sys
 
 import pytest
+import trio
 
 from supervisor import InputError
 from supervisor._os.host import bundle
@@ -28,7 +29,9 @@ async def test_it_reads_and_ends_a_tree_with_nothing_installed(tmp_path, monkeyp
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     child = Place(host="far").child(["sleep", "600"], env={}, cwd=str(tmp_path))
     async with running(child):
-        [process] = await child.processes()
+        # A process has no arguments for a moment while the kernel is still loading its program.
+        while not (process := (await child.processes())[0]).cmdline():  # noqa: ASYNC110
+            await trio.sleep(0.01)
         [state] = await measure([process])
     assert (process.cmdline(), state.name, len(state.threads)) == (["sleep", "600"], "sleep", 1)
     assert child.returncode == -15
