@@ -166,6 +166,31 @@ async def test_what_the_model_sent_to_the_background_is_stopped_only_after_its_t
     assert 101 <= played.when("stop")[0] <= 112
 
 
+@pytest.mark.parametrize(("looks", "notes"), [("doubtful", 1), ("serving", 0), ("waiting", 0)])
+async def test_a_model_that_polls_is_told_once_if_its_call_looks_hung(
+    looks, notes, monkeypatch, autojump_clock
+):
+    told = []
+
+    async def tell(session, text):
+        told.append(text)
+        return True
+
+    async def poll(session):
+        session.report.call_started(ToolCall("polled", "shell", {}, "shell", "pytest"))
+        session.begin("polled", Work(looks, 100))
+        await trio.sleep(10)
+        session.report.call_moved("polled")
+        await trio.sleep(90)
+        session.report.call_ended("polled", "ok")
+
+    monkeypatch.setattr(ScriptedSession, "polls_calls", True)
+    monkeypatch.setattr(ScriptedSession, "tell", tell)
+    played = await play(poll, say("Done."))
+    assert ["may have hung after 28 s" in text for text in told] == [True] * notes
+    assert played.records[0].status == "ok"
+
+
 @pytest.mark.parametrize(("kind", "ends_at"), [("shell", 60), ("monitor", 600)])
 async def test_a_servers_timeout_does_not_hold_a_finished_job(kind, ends_at, autojump_clock):
     async def serve(session):
