@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from .figures import counted
 from .suite_counts import SuiteCounts
-from .text import one_line, uncoloured
+from .text import one_line
 
 HOW_TO_DECLINE = (
     "You are running unattended. If you cannot complete the task, or it needs a person's "
@@ -75,12 +75,12 @@ def lost_tests(base: SuiteCounts, now: SuiteCounts) -> str | None:
 
 def fault_of(output: str, folder: str) -> Counter[str]:
     """Return what is equal for two runs that fail in the same way, each in its own `folder`."""
-    lines = uncoloured(output).replace(folder, "").splitlines()
+    lines = output.replace(folder, "").splitlines()
     named = [line for line in lines if _NAMES_A_FAILURE.search(line)]
     return Counter(_VARIES.sub("", line) for line in named or lines)
 
 
 def telling_line(output: str) -> str:
     """Return the line of a failed command's output that best says what went wrong."""
-    lines = uncoloured(output[-8_000:]).splitlines()[-30:] or [""]
+    lines = output[-8_000:].splitlines()[-30:] or [""]
     return next((line for line in reversed(lines) if _TELLS.search(line)), lines[-1]).strip()

@@ -9,12 +9,13 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 import psutil
 import trio
 
 from . import tree
+from .daemons import current_daemons
 from .kin import Kin
 from .lease import current_lease
 
@@ -58,6 +59,7 @@ class Child:
         self._env = {str(name): str(value) for name, value in {**env, self._mark: 1}.items()}
         self._cwd = cwd
         self._lease = current_lease()
+        self._daemons = current_daemons()
         # Unbounded, so that no task of ours ever waits on a child that does not read.
         self._stdin, self._unwritten = trio.open_memory_channel[bytes](math.inf)
         self._stderr = b""
@@ -178,11 +180,14 @@ class Child:
                     writer.start_soon(self._feed, process.stdin)
                     if not (USE_SUBREAPER and psutil.LINUX):
                         writer.start_soon(self._kin.follow, process.pid)
-                    await self._direct_reaper(lifeline)
+                    daemons = self._daemons
+                    with daemons.running(self, lambda: self._reaper) if daemons else nullcontext():
+                        await self._direct_reaper(lifeline)
                     writer.cancel_scope.cancel()
             finally:
                 with trio.CancelScope(shield=True):
-                    await self._end_tree(process, lifeline)
+                    if not await self._leave_daemons(process, lifeline):
+                        await self._end_tree(process, lifeline)
                 # Exit and end-of-file are separate facts: a survivor may hold a pipe for ever.
                 for reader in readers:
                     reader.relative_deadline = DRAIN_SECONDS
@@ -190,7 +195,9 @@ class Child:
     async def _direct_reaper(self, lifeline: trio.SocketStream) -> None:
         """Give the reaper its order, and renew its lease until the child exits."""
         ends_at = self._lease.ends_at if self._lease else None
-        order = marshal.dumps((self.argv, self._env, self._cwd, USE_SUBREAPER, ends_at))
+        order = marshal.dumps(
+            (self.argv, self._env, self._cwd, USE_SUBREAPER, ends_at, bool(self._daemons))
+        )
         with suppress(trio.BrokenResourceError):
             await lifeline.send_all(len(order).to_bytes(8, "big") + order)
 
@@ -240,6 +247,29 @@ class Child:
                 self._error = int(numbers[0])
             elif word == b"gone":
                 self._gone = True
+
+    async def _leave_daemons(self, process: trio.Process, lifeline: trio.SocketStream) -> bool:
+        """If other jobs use a part of its tree, end the rest, and hand the reaper over."""
+        daemons, reaper = self._daemons, self._reaper
+        if not (daemons and reaper and self.has_subreaper) or self._gone:
+            return False
+        if not await daemons.end_the_unused(reaper, self.pid):
+            return False
+        with trio.move_on_after(DRAIN_SECONDS):
+            while self.returncode is None and await self._hear(lifeline):
+                pass
+        copy = trio.SocketStream(lifeline.socket.dup())
+
+        async def end() -> None:
+            async with copy:
+                with trio.move_on_after(REAPER_SECONDS):
+                    with suppress(trio.BrokenResourceError):
+                        await copy.send_eof()
+                    await process.wait()
+
+        pipes = (process.stdout, process.stderr)
+        daemons.keep(reaper, end, [os.dup(pipe.fileno()) for pipe in pipes])  # type: ignore[union-attr]
+        return True
 
     async def _end_tree(self, process: trio.Process, lifeline: trio.SocketStream) -> None:
         known: list[tree.Process] = []

@@ -3,14 +3,15 @@
 Agents run each shell command in a session of its own, so no signal to a group reaches them all.
 As a subreaper this process inherits every orphan below it, and once it has no child left, the
 whole tree is gone. It ends the tree when the agent exits or the lifeline closes, which the kernel
-does for us however the supervisor dies. If it has a lease, it also ends the tree when that runs
+does for us however the supervisor dies. One that lingers leaves the moment to the supervisor, who
+may want to keep a daemon for another job. If it has a lease, it also ends the tree when that runs
 out, as it does if the supervisor is suspended or the link to it has gone silent.
 
 It runs as a script under `python -I -S`, so it imports nothing of ours, and little else. It also
 runs on other hosts, whose Python may be as old as 3.9.
 
     in:   8 bytes of length, then marshal of (argv, environment, directory, use a subreaper, the
-          lease's end or None), then a line with the new end for each renewal
+          lease's end or None, linger), then a line with the new end for each renewal
     out:  "pid N SUBREAPER REAPER" or "error ERRNO", then "exit CODE", then "gone"
 """
 
@@ -102,6 +103,7 @@ class Reaper:
         self.agent = 0
         self.agent_lives = False
         self.subreaper = False
+        self.lingers = False
         self.told_to_end = False
         self.lease_ends: float | None = None
         self.unread = b""
@@ -159,7 +161,7 @@ class Reaper:
         return float("inf") if self.lease_ends is None else self.lease_ends - lease_clock()
 
     def wait_for_end(self) -> None:
-        while self.reap() and self.agent_lives and not self.told_to_end:
+        while self.reap() and (self.agent_lives or self.lingers) and not self.told_to_end:
             if self.lease_ends is None:
                 self.wait(None, self.lifeline)
             else:
@@ -191,7 +193,7 @@ class Reaper:
     def run(self) -> None:
         size = int.from_bytes(read_exactly(self.lifeline, 8), "big")
         order = marshal.loads(read_exactly(self.lifeline, size))
-        argv, environment, directory, adopt, self.lease_ends = order
+        argv, environment, directory, adopt, self.lease_ends, self.lingers = order
         if self.lease_left() <= 0:
             self.say(f"error {errno.ETIMEDOUT}\ngone")
             return

@@ -93,7 +93,8 @@ def test_a_worker_with_another_repository_refuses_a_job_that_needs_a_result(rig)
     rig.submit(jobs, "--worktrees").outcomes(0)
     shutil.rmtree(rig.folder / "work" / ".git" / "refs" / "supervisor")
     shutil.rmtree(rig.folder / "work.worktrees")
-    git(rig, "worktree", "prune")
+    shutil.rmtree(rig.folder / "work" / ".git" / "refs" / "heads" / "supervisor")
+    git(rig, "reflog", "expire", "--expire=now", "--all")
     git(rig, "gc", "-q", "--prune=now")
     jobs["second"] = {"prompt": "write-two", "after": ["first"]}
     outcome = rig.submit(jobs, "--worktrees").outcomes(1)["second"]

@@ -1,6 +1,7 @@
 """A red check that is not the agent's fault, each beside its healthy twin."""
 
 import signal
+import sys
 
 import pytest
 
@@ -100,3 +101,35 @@ def test_jobs_in_one_checkout_run_one_at_a_time_unless_a_number_is_given(lab):
     lab.sh("rm $T/a")
     lab.write(a=meet.format("b"), b=meet.format("a"))
     assert lab.cli(*lab.batch_words("--name=together", "--jobs=2")) == 0
+
+
+DAEMON = """
+import os, socket, sys, time
+server = socket.create_server(("127.0.0.1", 0))
+open("../../../port", "w").write(str(server.getsockname()[1]))
+open("../../../daemon", "w").write(str(os.getpid()))
+client, _ = server.accept()
+open("../../../connected", "w").close()
+while not os.path.exists("../../../first-ended"):
+    time.sleep(0.05)
+print("building", flush=True)
+client.sendall(b"built")
+time.sleep(60)
+"""
+CLIENT = "import socket, sys; print(socket.create_connection(('127.0.0.1', sys.argv[1])).recv(5))"
+
+
+@slow
+def test_a_daemon_outlives_its_job_only_while_another_is_connected(lab):
+    (lab.folder / "daemon.py").write_text(DAEMON)
+    (lab.folder / "client.py").write_text(CLIENT)
+    lab.configure(teardown="touch $T/$SUPERVISOR_JOB-ended")
+    wait = "until {}; do sleep 0.05; done".format
+    outcomes = lab.batch(
+        first=f"setsid {sys.executable} $T/daemon.py & sleep 60 & echo $! >$T/stray; "
+        + wait("test -e $T/connected"),
+        second=f"{wait('test -s $T/daemon')}; {sys.executable} $T/client.py $(cat $T/port); "
+        f"! kill -0 $(cat $T/stray) && {wait('! kill -0 $(cat $T/daemon)')}",
+    )
+    assert statuses(outcomes) == {"first": "succeeded", "second": "succeeded"}
+    assert outcomes["second"]["text"] == "b'built'"

@@ -148,7 +148,7 @@ class Relay:
                 # By this mark a later attempt finds the reaper, and so every orphan below it.
                 env={**own_env, mark: env[mark]},
             )
-        data = marshal.dumps((argv, env, cwd, True, reaper.lease_clock() + self._link.lease))
+        data = marshal.dumps((argv, env, cwd, True, reaper.lease_clock() + self._link.lease, False))
         self._lifeline.sendall(len(data).to_bytes(8, "big") + data)
         self._requests = requests.Requests(self._process.pid, env, cwd)
 

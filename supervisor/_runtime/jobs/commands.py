@@ -76,7 +76,8 @@ class Commands:
         await self.checkout.note_folders()
         async with self._turn():
             done = await self.run(command, name, cwd=await self.checkout.folder_for(folder))
-            if done.cause is None or done.cause.kind != "check" or is_no_flake(done):
+            has_failed = done.cause is not None and done.cause.kind == "check"
+            if not has_failed or done.is_timed_out or is_no_flake(done):
                 return done, False
             await results.undo(self.checkout)  # It may have mended what it found fault with.
             return await self.run(command, name, cwd=await self.checkout.folder_for(folder)), True

@@ -9,7 +9,6 @@ import trio
 from ..._core import holds
 from ..._core.errors import InputError
 from ..._core.result import Result
-from ..._core.suite_counts import SummaryReader
 from ..._os.ports import Ports
 from ..._work.conflicts import quote_names
 from . import variables
@@ -194,6 +193,4 @@ class Judging:
 
 
 def _run_of(done: CheckResult, folder: str) -> CheckRun:
-    reader = SummaryReader()
-    reader.feed(f"{done.output}\n".encode())
-    return CheckRun(reader.counts, holds.fault_of(done.output, folder) if done.cause else None)
+    return CheckRun(done.counts, holds.fault_of(done.output, folder) if done.cause else None)

@@ -14,6 +14,7 @@ from ..._core.checkpoint import Checkpoint
 from ..._core.errors import InputError
 from ..._core.job_phase import JobPhase
 from ..._core.settings import Caps
+from ..._os.daemons import Daemons
 from ..._store import history, job_rows, queries, reviews
 from ..._store.job_rows import JobRow
 from ..._store.log import JobLog, JobPlace
@@ -53,6 +54,7 @@ class Runner:
         self.queue = JobQueue(services.store, concurrency or math.inf)
         self.budget = Budget(caps, services.watcher.timer, "supervisor") if caps else None
         self._nursery = nursery
+        self._daemons = Daemons(nursery)
         self._ids = random.Random(services.seed)
 
     def start(
@@ -202,6 +204,8 @@ class Runner:
         async def work() -> None:
             with ExitStack() as stack:
                 stack.callback(self._end_events_if_shut_down)
+                if not caller.slot:  # A conversation's agent outlives the nursery of jobs.
+                    stack.enter_context(self._daemons.covering())
                 stack.enter_context(self._telemetry(handle))
                 if self.budget:
                     stack.enter_context(self.budget.watch(handle))

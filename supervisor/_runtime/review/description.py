@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from ..._core.checkpoint import clip
-from ..._core.text import plain, uncoloured
+from ..._core.text import plain
 from ..._store.job_rows import JobRow
 
 LONGEST_PART = 12_000  # GitHub takes 65,536 characters in all.
@@ -31,7 +31,7 @@ def describe(row: JobRow, task: str, remarks: Sequence[str], trailers: str) -> s
         "To look at": "\n".join(remarks),
         "Task": task,
         "The agent's answer": outcome.text,
-        "The end of the check's output": uncoloured(ending),
+        "The end of the check's output": ending,
         "Agent and cost": f"{agent}, {row.spent.price()}",
     }
     sections = [f"### {title}\n\n{_fenced(text)}" for title, text in parts.items() if text.strip()]
