@@ -1,6 +1,6 @@
 """Judge a result: run its checks, and hold it if their green proves too little."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 import attrs
@@ -8,9 +8,12 @@ import trio
 
 from ..._core import holds
 from ..._core.errors import InputError
+from ..._core.outcome import Cause
 from ..._core.result import Result
 from ..._os.ports import Ports
-from ..._work.conflicts import quote_names
+from ..._work.changes import Conflict
+from ..._work.conflicts import quote_names, what_is_unresolved
+from ..._work.protect import protected
 from . import variables
 from .baselines import Baseline, CheckRun, RedStreak
 from .check import CheckResult
@@ -53,6 +56,21 @@ class Judging:
     remarks: list[str] = attrs.Factory(list)
     streak: RedStreak | None = None
     """This is set if a check fails just as it does on the base."""
+
+    async def look_at_files(self, conflict: Conflict | None, protect: Sequence[str]) -> CheckResult:
+        result = self.result
+        checkout = self.commands.checkout
+        if conflict and (
+            problem := await what_is_unresolved(checkout, conflict, result.base, result.commit)
+        ):
+            return _failure(problem)
+        if files := protected(self.changed, protect, result.resolved):
+            return _failure(
+                f"protected files were changed: {quote_names(files)}",
+                f"Put each back as it is in the commit {result.base[:12]}, or delete it if it is "
+                "new, and do the task without changing them.",
+            )
+        return CheckResult()
 
     async def run(self, check: Check) -> CheckResult:
         """The caller undoes what the check has written."""
@@ -194,3 +212,8 @@ class Judging:
 
 def _run_of(done: CheckResult, folder: str) -> CheckRun:
     return CheckRun(done.counts, holds.fault_of(done.output, folder) if done.cause else None)
+
+
+def _failure(problem: str, advice: str = "") -> CheckResult:
+    report = f"You ended your turn, but {problem}. {advice}".strip()
+    return CheckResult(Cause("check", problem), problem, report)

@@ -17,9 +17,8 @@ from ..._work import changes, conflicts, results, snapshot, submodules
 from ..._work.adoption import find_record
 from ..._work.checkout import Checkout
 from ..._work.conflicts import quote_names
-from ..._work.diff import secrets_shown
+from ..._work.leaks import note_secrets
 from ..._work.message import message_of
-from ..._work.protect import protected
 from ..._work.record import WorktreeRecord, name_and_run, write_record
 from ..._work.repository import Repository, find_repository
 from ..services import Services
@@ -287,30 +286,18 @@ class JobWorktree:
         self._refuse_if_taken_over()
         record = await results.save(self.checkout, self._record, self._message())
         assert record.result is not None
-        result = await self._note_secrets(record.result)
+        result, self._leaks = await note_secrets(
+            self.checkout.repository,
+            record.result,
+            self._services.store.secrets,
+            secrets_of(self._job),
+        )
         await self._write(attrs.evolve(record, result=result))
         self._is_saved = True
 
     def _message(self) -> str:
         job = self._job
         return message_of(job.id or "", job.prompt, self._services.store.secrets.mask(job.prompt))
-
-    async def _note_secrets(self, result: Result) -> Result:
-        """A report is made by another process, which does not know these and cannot mask them."""
-        secrets = self._services.store.secrets.distinctive()
-        distinctive = set(secrets)
-        for own in secrets_of(self._job):  # A plain one is not shown either, but holds no job.
-            secrets.add(own)
-        shown = await trio.to_thread.run_sync(secrets_shown, result, secrets)
-        git = self.checkout.repository.git
-        new = set()
-        for value in {value for values in shown.values() for value in values} & distinctive:
-            search = ("grep", "--quiet", "--fixed-strings", "-f", "-", result.base, "--")
-            if (await git.attempt(*search, stdin=value, on_files=True)).code:
-                new.add(value)
-        self._leaks = [path for path, values in shown.items() if new.intersection(values)]
-        files = results.named(shown)
-        return attrs.evolve(result, holds_secret=bool(shown), secret_files=files)
 
     async def judge(
         self, job: Job, answer: str, *, declined: str | None, is_last_attempt: bool
@@ -375,7 +362,7 @@ class JobWorktree:
         if commands.job.check:
             checks.append(Check(commands.job.check, "check", self._inside))
 
-        done = await self._check_files(judging)
+        done = await judging.look_at_files(self._record.conflict, wanted.protect)
         if wanted.setup and self._record.needs_setup and not done.cause:
             await self._write(attrs.evolve(self._record, is_checking=True))
             done = await commands.run(wanted.setup, "setup command")
@@ -397,22 +384,6 @@ class JobWorktree:
             self._record = await results.undo_check(checkout, self._record)
             self._is_saved = False
             await checkout.take_back(copies)
-
-    async def _check_files(self, judging: Judging) -> CheckResult:
-        result = judging.result
-        if (conflict := self._record.conflict) and (
-            problem := await conflicts.what_is_unresolved(
-                self.checkout, conflict, result.base, result.commit
-            )
-        ):
-            return _failure(problem)
-        if files := protected(judging.changed, self._wanted.protect, result.resolved):
-            return _failure(
-                f"protected files were changed: {quote_names(files)}",
-                f"Put each back as it is in the commit {result.base[:12]}, or delete it if it is "
-                "new, and do the task without changing them.",
-            )
-        return CheckResult()
 
     # The job's end.
 
@@ -453,8 +424,3 @@ class JobWorktree:
         self._ports.release()
         if self._lock:
             self._lock.release()
-
-
-def _failure(problem: str, advice: str = "") -> CheckResult:
-    report = f"You ended your turn, but {problem}. {advice}".strip()
-    return CheckResult(Cause("check", problem), problem, report)
