@@ -49,7 +49,9 @@ class Bases:
             if base is None and (warning := await _uncommitted_changes(repository)):
                 say(warning)
 
-    async def recall(self, job: Job, say: Callable[[str], object]) -> Recalled | None:
+    async def recall(
+        self, job: Job, say: Callable[[str], object], *, is_rerun: bool
+    ) -> Recalled | None:
         """Return what has become of the job's task, if its repository knows."""
         repository = self._repositories.get(job.cwd)
         # One of several tries at a task is there to be measured.
@@ -60,7 +62,7 @@ class Bases:
             return None
         if key not in self._memories:
             self._memories[key] = await Memory.read(repository, self._commits[key])
-        return await self._memories[key].recall(job, say)
+        return await self._memories[key].recall(job, say, is_rerun=is_rerun)
 
     def pinned(self, job: Job) -> Job:
         repository = self._repositories.get(job.cwd)

@@ -159,8 +159,9 @@ class Batch:
         to_run = [entry for entry in self._entries.values() if not entry.outcome]
         await self._bases.choose([entry.job for entry in to_run], self._say, is_required=False)
         for entry in to_run:
-            is_begun = entry.earlier and entry.earlier.attempts  # It may be a revision.
-            if not is_begun and (recalled := await self._bases.recall(entry.job, self._say)):
+            if entry.earlier and entry.earlier.attempts:  # It may be a revision.
+                continue
+            if recalled := await self._bases.recall(entry.job, self._say, is_rerun=entry.rerun):
                 self._ledger.take_as_settled(entry, recalled)
         return list(self._entries.values())
 

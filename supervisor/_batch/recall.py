@@ -50,16 +50,21 @@ class Memory:
                 pushed.setdefault(ref.split("/")[-2], ("origin", commit))
         return cls(repository, base, await tasks.merged_tasks(git, base), refs, pushed)
 
-    async def recall(self, job: Job, say: Callable[[str], object]) -> Recalled | None:
-        """GitHub is asked only about a task whose branch has been pushed."""
+    async def recall(
+        self, job: Job, say: Callable[[str], object], *, is_rerun: bool
+    ) -> Recalled | None:
+        """GitHub is asked only about a task whose branch has been pushed.
+
+        If the job `is_rerun`, that branch has its own earlier work, which is to be replaced.
+        """
         id, prompt = job.id or "", task_digest(job.prompt)
         task = task_name(id, prompt)
         if commit := self.merged.get(task_trailer(id, prompt)):
             text = f"its work is in the base already, since {commit[:12]}"
             return Recalled(Outcome(id, "succeeded", text), {"verdict": "already_merged"})
         if tasks.REJECTED + task in self.rejected:
-            return Recalled(Outcome(id, "cancelled", cause=TURNED_DOWN), {"review": "rejected"})
-        if task not in self.pushed:
+            return _rejected(id)
+        if is_rerun or task not in self.pushed:
             return None
         remote, tip = self.pushed[task]
         branch = tasks.branch_for(id, prompt)
@@ -69,9 +74,9 @@ class Memory:
             say(f"{id}: its pull request is taken to be open, since we cannot ask: {error}")
             where = f"{remote}/{branch}"
         else:
-            if request is None or not (request.is_open or request.is_merged):
-                return None
-            where = request.url
+            if request and not (request.is_open or request.is_merged):
+                return _rejected(id)
+            where = request.url if request else f"{remote}/{branch}"
         outcome = Outcome(
             id, "succeeded", f"its work is in {where}", result=await self._result(tip)
         )
@@ -84,3 +89,7 @@ class Memory:
         ref = f"{tasks.PULLED}{tip}"
         await repository.set_ref(ref, tip)
         return await results.counted(repository, Result(ref, tip, start, repository.root, ""))
+
+
+def _rejected(id: str) -> Recalled:
+    return Recalled(Outcome(id, "cancelled", cause=TURNED_DOWN), {"review": "rejected"})

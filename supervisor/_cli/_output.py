@@ -82,7 +82,8 @@ def result_lines(outcome: Outcome, most_files: int | None = None) -> list[str]:
     if result is None:
         return []
     size = "it succeeded, but changed nothing" if changed_nothing(outcome) else size_of(result)
-    where = [f"branch {result.branch}", f"ref {result.ref}", f"path {result.path}"]
+    places = {"branch": result.branch, "ref": result.ref, "path": result.path}
+    where = [f"{name} {place}" for name, place in places.items() if place]
     return [size, *where, *file_lines(result, most_files), *remarks_on(result)]
 
 

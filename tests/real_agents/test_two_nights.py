@@ -106,9 +106,9 @@ def test_the_second_night_repeats_nothing(rig, api, monkeypatch):
     kept = dict.fromkeys((notes, hours), "up_to_date")
     assert pr("monday") == {**kept, cards: "updated", banner: "skipped"}
 
-    pulls = {pull["body"].split("\n")[0]: pull for pull in hub.pulls}
+    pulls = {pull["body"].split("\n")[2]: pull for pull in hub.pulls}
     assert len(hub.pulls) == 3
-    pulls = {id: pulls[f"Closes {github.URL}/issues/{id}"] for id in opened}
+    pulls = {id: pulls[f"Closes {github.NAME}#{id}"] for id in opened}
     for pull in pulls.values():
         assert sh(f"git rev-list --count main..{pull['head']['ref']}", hub.bare) == "1"
     body = pulls[cards]["body"]

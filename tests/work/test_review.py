@@ -144,7 +144,7 @@ def test_open_gives_a_shell_in_the_worktree_of_an_agent_with_no_program(lab, mon
             "resolve https://github.com/o/r/issues/4",
             "resolve issue https://github.com/o/r/issues/4",
         ),
-        ("cc @team", "cc @\u200bteam"),
+        ("cc @team _@bob_ [skip ci]", "cc @\u200bteam _@\u200bbob_ [\u200bskip ci]"),
         ("Supervisor-Task: x", "Supervisor-\u200bTask: x"),
         ("Fix the a@b.c test of #12", "Fix the a@b.c test of #12"),
     ],
@@ -159,7 +159,7 @@ def test_pull_requests_are_stacked_updated_and_never_doubled(lab, hub):
     lab.batch(
         a=("echo 1 >a; echo '``` Fixes #9 @all'", {"check": "echo all passed"}),
         b=("cp a b", {"after": ["a"]}),
-        held="echo 1 >c; echo BLOCKED: no",
+        held="echo 1 >c; echo BLOCKED: no key",
     )
     assert pr(lab) == {"a": "opened", "b": "opened", "held": "skipped"} and lab.code == 0
     one, two = hub.pulls
@@ -181,6 +181,40 @@ def test_pull_requests_are_stacked_updated_and_never_doubled(lab, hub):
     revise(lab, "b", "$ echo 3 >b")
     assert pr(lab, "b")["b"] == "left_out" and lab.code == 1
     assert lab.sh(f"git rev-parse {branch}", hub.bare) == theirs and len(hub.pulls) == 2
+    lab.sh(f"git fetch -q; git merge -q -s ours origin/{branch}", lab.worktree("b"))
+    hub.change(2, body=f"Mine.\n{hub.pulls[1]['body']}")
+    assert [pr(lab, "b")["b"] for _ in range(2)] == ["updated", "up_to_date"]
+    assert lab.sh(f"git show {branch}:b; git rev-parse {branch}^", hub.bare).split() == [
+        "3",
+        theirs,
+    ]
+    assert hub.pulls[1]["body"].startswith("Mine.\n")
+
+
+@slow
+def test_a_revision_reaches_the_requests_above_it_and_follows_one_that_is_merged(lab, hub):
+    acting_on_feedback(lab)
+    lab.batch(a="echo 1 >a", b=("cp a b", {"after": ["a"]}))
+    pr(lab)
+    revise(lab, "a", "$ echo 2 >a")
+    assert lab.batch()["b"]["attempts"] == 1 and pr(lab) == {"a": "updated", "b": "updated"}
+    one, two = (pull["head"]["ref"] for pull in hub.pulls)
+    assert lab.sh(f"git show {two}:b", hub.bare) == "2"
+
+    lab.sh(f"git update-ref refs/heads/main {one}", hub.bare)
+    hub.change(1, state="closed", merged_at="2030-01-01T00:00:00Z")
+    assert pr(lab, "a") == {"a": "already_merged"}
+    revise(lab, "a", "$ echo 3 >a")
+    assert pr(lab, "a") == {"a": "opened"}
+    assert lab.sh(f"git show {one}:a; git rev-list --count main..{one}", hub.bare) == "3\n1"
+
+
+def test_a_branch_that_was_left_with_no_request_gets_one_the_next_night(lab, hub):
+    lab.batch(a="echo a | tee a >>$T/runs")
+    pr(lab)
+    hub.file.unlink()
+    lab.batch("--name=next")
+    assert pr(lab, "--batch=next") == {"a": "opened"} and runs(lab) == ["a"]
 
 
 def test_commits_that_the_user_has_not_pushed_are_not_pushed_for_them(lab, hub):
@@ -192,7 +226,7 @@ def test_commits_that_the_user_has_not_pushed_are_not_pushed_for_them(lab, hub):
 
 
 @slow
-def test_a_fresh_clone_does_again_only_the_task_whose_request_was_closed(lab, hub, monkeypatch):
+def test_a_fresh_clone_repeats_no_task_whose_request_is_open_or_was_closed(lab, hub, monkeypatch):
     jobs = {id: f"echo {id} | tee {id} >>$T/runs" for id in ("open", "closed")}
     lab.batch(**jobs)
     pr(lab)
@@ -202,6 +236,6 @@ def test_a_fresh_clone_does_again_only_the_task_whose_request_was_closed(lab, hu
     lab.sh(f"git clone -q {github.URL} ../clone")
     monkeypatch.chdir(lab.folder / "clone")
     lab.batch("--name=next", **jobs, later=("cp open later", {"after": ["open"]}))
-    assert runs(lab) == ["closed", "closed", "open"]
+    assert runs(lab) == ["closed", "open"]
     assert pr(lab, "--batch=next", "--only=later") == {"open": "up_to_date", "later": "opened"}
     assert hub.pulls[-1]["base"]["ref"] == hub.pulls[0]["head"]["ref"]

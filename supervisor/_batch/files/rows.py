@@ -37,7 +37,10 @@ _DONE = {
     "released", "cancelled", "canceled", "wontdo", "wontfix", "duplicate", "rejected", "obsolete",
     "archived", "deleted", "tombstone",
 }  # fmt: skip
-_PUT_OFF = {"deferred", "postponed", "onhold", "icebox", "review", "inreview"}
+_PUT_OFF = {
+    "deferred", "postponed", "onhold", "icebox", "review", "inreview", "codereview", "readyforqa",
+    "inqa",
+}  # fmt: skip
 _LISTS_AS_TEXT = ("fail_to_pass", "pass_to_pass")
 _ISSUE_URL = re.compile(r"https?://[^\s/]+/[^\s/]+/[^\s/]+/issues/(\d+)")
 READ_COLUMNS = {

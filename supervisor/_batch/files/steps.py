@@ -29,6 +29,11 @@ class Step:
         found = _NUMBERED.match(self.title)
         return int(found[found.lastindex or 0]) if found else self.list_number
 
+    @property
+    def dotted(self) -> tuple[str, int] | None:
+        found = re.match(r"[*_\\\[ ]*([\d.]+)\.(\d{1,9})\s", self.title)
+        return (found[1], int(found[2])) if found else None
+
 
 def names_a_phase(heading: str) -> bool:
     return _PHASE.match(heading) is not None
@@ -46,10 +51,16 @@ def order_of(steps: Iterable[Step]) -> Iterator[Sequence[int]]:
     before: list[int] = []
     latest: list[int] = []  # These run side by side, after `before`.
     last: Step | None = None
+    steps = list(steps)
+    dotted = {step.dotted for step in steps}
     for index, step in enumerate(steps):
         phases = list(filter(names_a_phase, step.headings))
         is_parallel = bool(_PARALLEL.search(step.title))
-        is_plain = step.number is None and not is_parallel
+        is_figure = False  # A number such as that of "3.12 support" has no neighbour.
+        if step.dotted and step.list_number is None:
+            major, minor = step.dotted
+            is_figure = minor > 1 and not dotted & {(major, minor - 1), (major, minor + 1)}
+        is_plain = (step.number is None or is_figure) and not is_parallel
         if is_plain and not phases:
             yield ()
             continue

@@ -320,8 +320,8 @@ class JobWorktree:
         result = judging.result
         if declined and had_failed_as_base:  # The base is then the likely reason.
             judging.streak = self._streak
-        if not result.changed and (branches := await self.checkout.side_work()):
-            judging.remarks.append(f"its work may be on {quote_names(branches)}, in {result.path}")
+        if branches := await self.checkout.side_work():
+            judging.remarks.append(f"its result lacks what is on {quote_names(branches)}")
         tests = results.named(p for p, existed in changed.items() if existed and holds.is_test(p))
         result = attrs.evolve(result, changed_tests=tests, remarks=tuple(judging.remarks))
         await self._write(

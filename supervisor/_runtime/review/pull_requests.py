@@ -10,7 +10,6 @@ from typing import Literal
 import attrs
 
 from ..._core.errors import InputError
-from ..._core.names import task_name
 from ..._core.result import Result, remarks_on
 from ..._core.task import task_of
 from ..._core.text import one_line
@@ -23,8 +22,8 @@ from ..._work.conflicts import quote_names
 from ..._work.message import result_trailer, subject_of, task_trailer
 from ..._work.repository import Repository
 from ..merging.selection import Listed, Selection
-from .description import describe, inert
-from .github import GitHub
+from .description import describe, inert, renew
+from .github import GitHub, PullRequest
 
 Verdict = Literal[
     "opened",
@@ -113,59 +112,88 @@ class PullRequests:
         target = await self._target(repository, base)
         branch = tasks.branch_for(job.task, row.digest)
         request = await target.github.pull_request(branch)
-        merged_as = target.merged.get(task_trailer(job.task, row.digest))
-        if merged_as or (request and request.is_merged and request.base == target.branch):
-            self._stacked[job.id] = [_Stacked(merged_as or target.tips[target.branch])]
-            await self.store.transact(lambda db: reviews.note(db, row.key, verdict="merged"))
-            return PullStep(job.id, "already_merged", url=request.url if request else None)
-
-        if missing := [id for id in job.after if id not in self._stacked]:
-            raise InputError(f"it comes after {missing[0]}, which has no pull request")
-        earlier = [each for id in job.after for each in self._stacked[id]]
         checked = result
         result, edits = await as_it_stands(repository, result)
         if edits:
             self.say(
                 f"{job.id}: these edits are not committed, so not pushed: {quote_names(edits)}"
             )
+
+        merged_as = target.merged.get(task_trailer(job.task, row.digest))
+        if merged_as or (request and request.is_merged and request.base == target.branch):
+            earlier = [_Stacked(merged_as or target.tips[target.branch])]
+            taken = await _merged_version(target, result, request)
+            if taken in (None, result.commit):
+                self._stacked[job.id] = earlier
+                await self.store.transact(lambda db: reviews.note(db, row.key, verdict="merged"))
+                return PullStep(job.id, "already_merged", url=request.url if request else None)
+            # It has been revised since, and what is new gets a request of its own.
+            result = attrs.evolve(result, base=taken)
+        elif missing := [id for id in job.after if id not in self._stacked]:
+            raise InputError(f"it comes after {missing[0]}, which was not taken")
+        else:
+            earlier = [each for id in job.after for each in self._stacked[id]]
         if not result.changed:
             self._stacked[job.id] = earlier
             return PullStep(job.id, "unchanged", "it changed nothing")
         if request and not request.is_open and (row.is_recalled or result.commit in request.body):
-            return PullStep(job.id, "closed", "its pull request was closed", request.url)
-
-        parent = await self._parent(target, result, earlier)
-        below = parent.below | {branch}
-        if row.is_recalled:  # Its branch is another run's, and may have been revised since.
-            await target.github.fetch(tip := target.tips.get(branch, result.commit))
-            self._stacked[job.id] = [_Stacked(tip, branch, below)]
-            return PullStep(job.id, "up_to_date", url=row.pull_request)
-
-        secrets = self.store.secrets
-        task = await self.store.read(
-            lambda db: queries.prompt_to_run(db, row.key, secrets, strict=False)
-        )
-        task = secrets.mask(task_of(task))
-        title = inert(subject_of(job.id, task))
-        trailers = f"{task_trailer(job.task, row.digest)}\n{result_trailer(result.commit)}"
-        commit = await _commit(repository, result, parent.commit, f"{title}\n\n{trailers}")
-        tip = await self._push(target, task_name(job.task, row.digest), branch, commit)
-        self._stacked[job.id] = [_Stacked(tip, branch, below)]
+            how = f"merged into {request.base}" if request.is_merged else "closed"
+            return PullStep(job.id, "closed", f"its pull request was {how}", request.url)
 
         remarks = remarks_on(result)
         if result.commit != checked.commit:
-            remarks.append("a person has added commits since its check ran")
-        whole = await self.store.read(lambda db: by_key(db, row.key))
-        body = secrets.mask(describe(whole, task, remarks, trailers))
+            remarks.append(
+                "a person has added commits since its check ran, and those are unchecked"
+            )
+        parent = await self._parent(target, result, earlier)
+        return await self._publish(job, row, result, remarks, target, parent, request)
+
+    async def _publish(
+        self,
+        job: Listed,
+        row: JobRow,
+        result: Result,
+        remarks: list[str],
+        target: _Target,
+        parent: _Stacked,
+        request: PullRequest | None,
+    ) -> PullStep:
+        github = target.github
+        secrets = self.store.secrets
+        row, prompt = await self.store.read(
+            lambda db: (
+                by_key(db, row.key),
+                queries.prompt_to_run(db, row.key, secrets, strict=False),
+            )
+        )
+        task = secrets.mask(task_of(prompt))
+        title = inert(subject_of(job.id, task))
+        trailers = f"{task_trailer(job.task, row.digest)}\n{result_trailer(result.commit)}"
+        branch = tasks.branch_for(job.task, row.digest)
+        if row.is_recalled:  # Its branch is another run's, and may have been revised since.
+            await github.fetch(commit := target.tips.get(branch, result.commit))
+        else:
+            commit = await _commit(
+                github.repository, result, parent.commit, f"{title}\n\n{trailers}"
+            )
+        tip = await self._push(target, branch, commit, result)
+        self._stacked[job.id] = [_Stacked(tip, branch, parent.below | {branch})]
+
+        body = secrets.mask(describe(row, task, remarks, trailers))
         onto = parent.branch or target.branch
         verdict: Verdict = "up_to_date" if tip == target.tips.get(branch) else "updated"
         if request is None or not request.is_open:
             verdict = "opened"
             fields = {"title": title, "body": body, "base": onto, "draft": self.is_draft}
-            request = await target.github.open(head=branch, **fields)
-        elif result.commit not in request.body or request.base != onto:
+            request = await github.open(head=branch, **fields)
+            for other in target.tips:
+                if other != branch and other.rpartition("-")[0] == branch.rpartition("-")[0]:
+                    self.say(
+                        f"{job.id}: {other} is for an earlier wording of it; close its request"
+                    )
+        elif not row.is_recalled and (result.commit not in request.body or request.base != onto):
             verdict = "updated"
-            request = await target.github.update(request.number, body=body, base=onto)
+            request = await github.update(request.number, body=renew(request.body, body), base=onto)
         url = request.url
         await self.store.transact(lambda db: reviews.note(db, row.key, pull_request=url))
         return PullStep(job.id, verdict, url=url)
@@ -206,23 +234,43 @@ class PullRequests:
                 commit = each.commit
         return _Stacked(commit)
 
-    async def _push(self, target: _Target, task: str, branch: str, commit: str) -> str:
-        """Return the tip of the branch, which then holds `commit`."""
+    async def _push(self, target: _Target, branch: str, commit: str, result: Result) -> str:
+        """Return the tip of the branch, which then holds the work of `commit`."""
         github = target.github
-        repository = github.repository
-        tip = target.tips.get(branch)
-        if tip:
+        git = github.repository.git
+        ours = tasks.PUSHED + branch.rpartition("/")[2]
+        if tip := target.tips.get(branch):
             await github.fetch(tip)
-            if await repository.git.contains(tip, commit):
+            is_ours = await git.resolve(f"{ours}/{tip}")
+            is_same = await git.tree_of(commit) == await git.tree_of(tip)
+            if await git.contains(tip, commit) or (is_same and not is_ours):
                 return tip
-            if not await repository.git.resolve(f"{tasks.PUSHED}{task}/{tip}"):
+            if not is_ours and await git.contains(result.commit, tip):
+                # A person has merged that into the result, so ours goes on top. It is not noted as
+                # ours, since to replace it would be to drop theirs.
+                message = await git.run("log", "-1", "--format=%B", commit)
+                commit = await git.commit(f"{commit}^{{tree}}", [tip], message)
+                await github.push(commit, branch, over=tip)
+                return commit
+            if not is_ours:
                 raise InputError(
                     f"{branch} on {self.remote} has a commit that was not made here, {tip[:12]}, "
-                    "and that is never overwritten; to replace it, delete that branch"
+                    f"and that is never overwritten; merge it into {result.branch} first"
                 )
-        await repository.set_ref(f"{tasks.PUSHED}{task}/{commit}", commit)
+        await github.repository.set_ref(f"{ours}/{commit}", commit)
         await github.push(commit, branch, over=tip)
         return commit
+
+
+async def _merged_version(
+    target: _Target, result: Result, request: PullRequest | None
+) -> str | None:
+    """Return the latest commit behind a result that the target has taken, if we can tell."""
+    git = target.github.repository.git
+    merged = await changes.results_in(git, target.tips[target.branch], f"^{result.origin}")
+    if request and request.is_merged:
+        merged |= changes.results_named_in(request.body)
+    return await changes.latest_merged(git, attrs.evolve(result, origin=result.base), merged)
 
 
 async def _commit(repository: Repository, result: Result, parent: str, message: str) -> str:
