@@ -5,6 +5,7 @@ import signal
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import trio
 
@@ -13,7 +14,7 @@ from .._core.diagnosis.snapshot import Snapshot
 from .._core.diagnosis.stacks import Stacks
 from .._core.secrets import Secrets
 from .._os import tree
-from .._os.process_watch import ProcessWatch
+from .._os.process_watch import Find, ProcessWatch
 from .._watchdog.clock import Clock
 from .._watchdog.nursery import open_services
 from .._watchdog.timer import Timer
@@ -36,18 +37,22 @@ class _Watch(ProcessWatch):
             os.kill(os.getpid(), signal.SIGCHLD)
 
 
-def watch(process: "subprocess.Popen[bytes]", limit: float, ran_for: float) -> str | None:
+def watch(
+    process: "subprocess.Popen[bytes]", limit: float, inherited: set[int], ran_for: float
+) -> str | None:
     """Wait for the process. If it had to be stopped, say when and why."""
     if process.poll() is not None:
         return None
-    return trio.run(_watch, process, limit, ran_for)
+    return trio.run(_watch, process, limit, partial(_descendants, inherited), ran_for)
 
 
-async def _watch(process: "subprocess.Popen[bytes]", limit: float, ran_for: float) -> str | None:
+async def _watch(
+    process: "subprocess.Popen[bytes]", limit: float, find: Find, ran_for: float
+) -> str | None:
     timer, policy = Timer(Clock()), Policy({})
     async with open_services(timer.run) as nursery:
         watcher = Watcher(nursery.start_soon, timer, policy, Secrets(os.environ))
-        watch = _Watch(watcher, "exec", policy.deadline("", "exec", "shell"), limit, _descendants)
+        watch = _Watch(watcher, "exec", policy.deadline("", "exec", "shell"), limit, find)
         watch.begin(ran_for)
         with watch.scope, trio.open_signal_receiver(signal.SIGCHLD) as signals:
             # Once we have begun to stop it, its end is our doing.
@@ -59,7 +64,7 @@ async def _watch(process: "subprocess.Popen[bytes]", limit: float, ran_for: floa
     if watch.stopped is None:
         return None
     for _ in range(_SWEEPS):
-        await tree.end(await _descendants(0.0))
+        await tree.end(await find(0.0))
     process.poll()
     reason = watch.stopped.reason
     if watch.reached_limit:
@@ -67,8 +72,15 @@ async def _watch(process: "subprocess.Popen[bytes]", limit: float, ran_for: floa
     return f"after {watch.stopped.elapsed or elapsed:.0f} s: {reason}"
 
 
-async def _descendants(max_age: float) -> Sequence[tree.Process]:
-    return await tree.in_thread(lambda: [found for found, _ in tree.below(os.getpid(), max_age)])
+async def _descendants(inherited: set[int], max_age: float) -> Sequence[tree.Process]:
+    others = set(inherited)
+    ours = []
+    for process, parent in await tree.in_thread(lambda: tree.below(os.getpid(), max_age)):
+        if others.isdisjoint((process.pid, parent)):
+            ours.append(process)
+        else:
+            others.add(process.pid)
+    return ours
 
 
 def _reap_orphans(command: int) -> None:

@@ -39,6 +39,7 @@ def command(argv: tuple[str, ...], limit: float) -> int:
     if not limit > 0:  # A range lets "nan" through.
         raise click.BadParameter("it must be a number of seconds", param_hint="--limit")
     become_subreaper()
+    inherited = _children()
     try:
         # It stays in our process group and keeps our descriptors, as if we were not here.
         process = subprocess.Popen(argv, close_fds=False)
@@ -60,13 +61,23 @@ def command(argv: tuple[str, ...], limit: float) -> int:
         importing.join(0.01)
     from ._exec_watch import watch
 
-    if why := watch(process, limit, ran_for=time.monotonic() - began):
+    if why := watch(process, limit, inherited, ran_for=time.monotonic() - began):
         _say(f"stopped {argv[0]} {why}")
         return STOPPED
     return _exit_code(process.returncode)
 
 
+def _children() -> set[int]:
+    """A shell that `exec`s us hands on its children, such as the `tee` of `> >(tee log)`."""
+    with suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children") as file:
+        return set(map(int, file.read().split()))
+    return set()
+
+
 def _exit_code(returncode: int) -> int:
+    if returncode == -signal.SIGINT:  # A shell stops its script only if we die of it too.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
     return returncode if returncode >= 0 else 128 - returncode
 
 

@@ -29,12 +29,14 @@ async def draw_out(
         return
     alive = {process.pid: process for process in tree.local(processes)}
     parents = {process.pid: process.parent for process in snapshot.own}
-    filters = {process.pid for process in snapshot.own if process.fed_by}
+    filters = {process.pid for process in snapshot.own if process.is_passive}
+    # Any other stage would take the end of its input for a whole one, and might commit that.
+    acting = {process.pid for process in snapshot.own if process.fed_by} - filters
     in_go = {pid for pid, found in stacks.items() if found.prints_on_quit}
-    if not (filters or in_go):
+    if not (filters or in_go or acting):
         return
     shells = set()
-    for pid in filters | in_go:
+    for pid in filters | in_go | acting:
         while (pid := parents.get(pid, 0)) in parents:
             shells.add(pid)
     shells -= in_go
@@ -42,11 +44,13 @@ async def draw_out(
     def among(pids: set[int]) -> list[psutil.Process]:
         return [process for pid, process in alive.items() if pid in pids]
 
-    await tree.send_signals(among(shells), signal.SIGSTOP)
+    await tree.send_signals(among(shells | acting), signal.SIGSTOP)
     if in_go:
         # `go test` is the parent of the test's program, and passes on what that prints.
         await tree.send_signals(among(in_go - set(parents.values())), signal.SIGQUIT)
         await tree.wait_for_end(among(in_go), SECONDS)
+    if acting:
+        await tree.end(among(acting))
     if filters:
         # A frozen shell inside an early stage holds the pipe open as well.
         feeders = {pid for process in snapshot.own for pid in process.fed_by}

@@ -10,6 +10,7 @@ A stack is a help, so a reader that fails gives nothing, and whoever calls this 
     Go       none. It prints its own stacks on SIGQUIT, and dies.
 """
 
+import glob
 import json
 import os
 import re
@@ -30,6 +31,7 @@ from .._core.diagnosis.stacks import Frame, Stacks
 from .._watchdog.nursery import open_quiet_nursery
 from . import procfs, tree
 from .project import checkout_of
+from .syscalls import TABLES
 
 MOST_PROCESSES = 64
 AT_ONCE = 4
@@ -104,13 +106,30 @@ def _identify(process: ProcessState) -> _Target | None:
         # jcmd begins with SIGQUIT, which would kill a JVM that does not catch it.
         catches_quit = int(status["SigCgt"], 16) >> (signal.SIGQUIT - 1) & 1
         if "/libjvm.so" in maps:
-            return _Target(pid, "jvm", cwd) if catches_quit else None
+            # Without this file, as in a sandbox, the JVM takes that for a request to print, and
+            # jcmd leaves a file in its directory.
+            can_attach = glob.glob(f"/tmp/hsperfdata_*/{pid}")
+            return _Target(pid, "jvm", cwd) if catches_quit and can_attach else None
         with open(f"/proc/{pid}/exe", "rb") as program:
             if b"\x04\0\0\0Go\0\0" in program.read(4096):  # This begins the note of its build id.
                 return _Target(pid, "go", cwd)
-        if os.readlink(f"/proc/{pid}/exe").startswith(f"{_top_of(cwd)}/"):
+        if os.readlink(f"/proc/{pid}/exe").startswith(f"{_top_of(cwd)}/") and _bears_a_pause(pid):
             return _Target(pid, "native", cwd)
     return None
+
+
+def _bears_a_pause(pid: int) -> bool:
+    """After a pause, some system calls fail with EINTR and are not restarted; see signal(7)."""
+    names = TABLES.get(os.uname().machine, {})
+    for thread in os.listdir(f"/proc/{pid}/task"):
+        number, *arguments = procfs.read_text(f"/proc/{pid}/task/{thread}/syscall").split()
+        name = names.get(int(number)) if number.isdigit() else "running"
+        if name in ("read", "write"):
+            if os.readlink(f"/proc/{pid}/fd/{int(arguments[0], 16)}").startswith("socket:"):
+                return False
+        elif name in (None, "epoll", "epoll_timespec", "sigtimedwait"):
+            return False
+    return True
 
 
 def _top_of(directory: str) -> str:

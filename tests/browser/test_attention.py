@@ -151,7 +151,7 @@ def test_agents_are_compared_live_and_in_the_report(page, tmp_path):
 
     agents = {agent.__name__: Function(agent, name=agent.__name__) for agent in (good, bad)}
     jobs = [
-        Job("Go", id=f"{task}@{name}", agent=agent)
+        Job("Go", id=f"{task}@{name}", agent=agent, trial_of=task)
         for task in "ab"
         for name, agent in agents.items()
     ]

@@ -221,7 +221,15 @@ PROGRAMS = {
         "doubtful", "repeats", piped(each_moment("print('not yet', flush=True)"), "cat")
     ),
     "deadlock before a filter that ticks": Program(
-        "stuck", "nothing can wake it", piped(FOR_EVER, shlex.join(python(TICKING_FILTER)))
+        "stuck",
+        "nothing can wake it",
+        piped(
+            FOR_EVER,
+            shlex.join(python(f"open('/proc/self/comm', 'w').write('grep')\n{TICKING_FILTER}")),
+        ),
+    ),
+    "deadlock before a program that may act on its timer": Program(
+        "doubtful", "only it could give", piped(FOR_EVER, shlex.join(python(TICKING_FILTER)))
     ),
     "row of dots": Program("working", "marks", each_moment("print(end='.', flush=True)")),
     "flood of one line": Program("doubtful", "repeats", each_moment("print('not yet\\n' * 9999)")),

@@ -209,3 +209,19 @@ def test_run_process_works_from_asyncio():
             return await sup.run(Job("Greet", agent=agent))
 
     assert asyncio.run(main()).text.strip() == "hello"
+
+
+def shell(script):
+    return subprocess.run(["bash", "-c", script], capture_output=True, text=True, timeout=50)
+
+
+@pytest.mark.slow
+def test_a_stop_by_exec_spares_what_it_inherited_and_lets_no_stage_commit(tmp_path):
+    pipeline = 'sleep 30 | python -c \'import sys; sys.stdin.read(); open(\\"commit\\", \\"w\\")\''
+    done = shell(f'exec supervisor exec --limit 6 -- sh -c "{pipeline}" > >(cat) 2>&1')
+    assert done.returncode == 124 and "at its limit" in done.stdout
+    assert not (tmp_path / "commit").exists()
+
+
+def test_exec_dies_of_the_interrupt_that_its_command_died_of():
+    assert supervisor("exec", "--", "sh", "-c", "kill -INT $$").returncode == -signal.SIGINT

@@ -306,7 +306,7 @@ class Diagnoser:
 
     def _only_filters(self, process: ProcessState) -> bool:
         """A filter may have threads that tick, but it acts only on input, and none is coming."""
-        if not (process.fed_by and process.threads):
+        if not (process.is_passive and process.threads):
             return False
         if process.may_have_alarm or self._long_timer(process):
             return False
@@ -435,7 +435,7 @@ class Diagnoser:
         if snapshot.ownership == "shared":
             return "none of the agent's servers and hooks shows any sign of work"
         # A filter waits only because the others do, and its threads may tick.
-        suspects = [process for process in reversed(snapshot.own) if not process.fed_by]
+        suspects = [process for process in reversed(snapshot.own) if not process.is_passive]
         for process in suspects:
             for source in _sources(process):
                 if source.kind == "neglect":

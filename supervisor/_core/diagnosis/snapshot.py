@@ -8,6 +8,12 @@ import attrs
 from .evidence import ProcessSample
 
 Ownership = Literal["certain", "guessed", "shared"]
+# In Claude Code's shell, `grep` is its own binary under the name `ugrep`.
+_PASSIVE = frozenset((
+    "tail", "head", "cat", "tee", "grep", "egrep", "ugrep", "rg", "sed", "awk", "gawk", "mawk",
+    "cut", "tr", "sort", "uniq", "wc", "jq",
+))  # fmt: skip
+
 SourceKind = Literal[
     "own",  # Only another thread of the same process can end the wait.
     "child",
@@ -82,6 +88,12 @@ class ProcessState(ProcessSample):
     """The bytes that have passed through the TCP connections which it now holds."""
     ports: tuple[int, ...] = ()
     """The TCP ports on which it listens."""
+
+    @property
+    def is_passive(self) -> bool:
+        """Whether it is a filter that only passes text on. Any other may act by itself."""
+        program = self.command.partition(" ")[0].rpartition("/")[2]
+        return bool(self.fed_by) and not _PASSIVE.isdisjoint((self.name, program))
 
     def __str__(self) -> str:
         return f"pid {self.pid} ({self.name})"
