@@ -7,7 +7,7 @@ import attrs
 
 from .._core.errors import InputError
 from . import history
-from .engine import owners
+from .engine import owners, wal
 from .engine.room import is_for_lack_of_room
 from .engine.tables import JOB_TABLES
 
@@ -94,25 +94,25 @@ def delete(db: Connection, before: float, only: str | None = None) -> Selection:
 
 def _make_room(db: Connection, keys: list[str]) -> None:
     """Delete the jobs' bulk in small steps. Their outcomes stay, in case we get no further."""
-    _empty_log(db)
+    wal.empty(db)
     for key in keys:
         for table in ("texts", "whole_answers", "calls"):
             some = f"SELECT rowid FROM {table} WHERE job = ? LIMIT {_ROWS_A_STEP}"
             while db.execute(f"DELETE FROM {table} WHERE rowid IN ({some})", (key,)).rowcount:
-                _empty_log(db)
+                wal.empty(db)
                 _release_free_pages(db)
 
 
 def give_space_back(db: Connection) -> None:
     """Shrink the file, or raise `sqlite3.OperationalError`."""
-    _empty_log(db)
+    wal.empty(db)
     if db.execute("PRAGMA auto_vacuum").fetchone()[0] == _INCREMENTAL:
         _release_free_pages(db)
     # A copy holds the store for as long as it takes, which a running batch should be spared.
     elif not any(batch.pid for batch in history.batches(db)):
         db.execute("PRAGMA auto_vacuum = INCREMENTAL")
         db.execute("VACUUM")
-        _empty_log(db)
+        wal.empty(db)
 
 
 def _release_free_pages(db: Connection) -> None:
@@ -120,7 +120,7 @@ def _release_free_pages(db: Connection) -> None:
     while free := _free_pages(db):
         # `execute` would stop after the first page.
         db.executescript(f"PRAGMA incremental_vacuum({pages})")
-        _empty_log(db)
+        wal.empty(db)
         if _free_pages(db) >= free:
             return
         pages = min(2 * pages, 64 * _PAGES_A_STEP)  # Each step makes room for a larger one.
@@ -128,7 +128,3 @@ def _release_free_pages(db: Connection) -> None:
 
 def _free_pages(db: Connection) -> int:
     return int(db.execute("PRAGMA freelist_count").fetchone()[0])
-
-
-def _empty_log(db: Connection) -> None:
-    db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()

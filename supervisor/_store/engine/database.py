@@ -9,7 +9,7 @@ from sqlite3 import Connection
 from typing import Protocol, TypeVar
 
 from ..._core.errors import StoreError
-from . import room, set_aside
+from . import room, set_aside, wal
 from .backlog import Statement, execute, that_fit
 from .owners import Owner, OwnerLock
 from .restore import FileId, file_id, restore
@@ -176,6 +176,8 @@ class FileDatabase:
         with as_store_error(self._path), self.connection as db:
             db.execute(begin)
             yield db
+        if begin == "BEGIN IMMEDIATE":
+            wal.checkpoint_if_due(db, self._real_path)
 
     def _files_now(self) -> tuple[FileId, ...]:
         return tuple(file_id(self._real_path + suffix) for suffix in ("", "-wal", "-shm"))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 
 from ..._core.errors import StoreError
-from . import owners, set_aside
+from . import owners, set_aside, wal
 from .tables import MIGRATIONS
 
 APPLICATION_ID = 0x53555056  # "SUPV"
@@ -16,7 +16,6 @@ OLDEST_SQLITE = (3, 32)
 _OPEN_TRIES = 5
 _IN_MEMORY_KIB = 32 << 10  # past this, a store with no path spills to a file with no name
 _CHECKED_UP_TO = 64 << 20  # bytes; checking reads the whole file
-_LOG_KEPT = 8 << 20  # bytes; a write-ahead log that has grown larger gives the rest back
 
 
 def sqlite_problem() -> str | None:
@@ -133,7 +132,7 @@ def _prepare_file(db: sqlite3.Connection, path: str) -> None:
         db.execute("PRAGMA auto_vacuum = INCREMENTAL")
     _use_wal(db)
     db.execute("PRAGMA synchronous = FULL")  # a finished job stays finished after a power cut
-    db.execute(f"PRAGMA journal_size_limit = {_LOG_KEPT}")
+    wal.prepare(db)
 
 
 def _migrate(db: sqlite3.Connection, path: str | None, *, is_copy: bool = False) -> None:
