@@ -15,11 +15,10 @@ from .._core.outcome import Cause, Outcome, Tokens
 from .._core.secrets import Secrets
 from .._core.text import one_line, plain
 from ..agents._host import enter_span
+from .providers import provider_name
 from .subject import Subject
 
 Value = str | int | float
-
-_PROVIDERS = {"claude-code": "anthropic", "codex": "openai"}
 
 
 def trace_job(subject: Subject, secrets: Secrets) -> Callable[[events.Event], None] | None:
@@ -38,6 +37,7 @@ class _JobSpans:
     def __init__(self, tracer: trace.Tracer, subject: Subject, secrets: Secrets) -> None:
         self._tracer = tracer
         self._secrets = secrets
+        self._subject = subject
         self._attempt: Span | None = None
         self._calls: dict[str, Span] = {}
         # An outcome also counts what a job spent before it was resumed, which an earlier span has.
@@ -46,7 +46,7 @@ class _JobSpans:
         attributes = {
             "gen_ai.operation.name": "invoke_agent",
             "gen_ai.agent.name": subject.agent,
-            "gen_ai.provider.name": _PROVIDERS.get(subject.kind, subject.kind),
+            "gen_ai.provider.name": provider_name(subject.kind, subject.model),
             "gen_ai.request.model": subject.model,
             "gen_ai.conversation.id": subject.conversation,
             "supervisor.job.id": subject.id,
@@ -54,7 +54,6 @@ class _JobSpans:
             **{f"supervisor.label.{name}": value for name, value in subject.labels.items()},
         }
         self._job = self._start(f"invoke_agent {subject.agent}", None, attributes)
-        self._has_conversation = subject.conversation is not None
 
     def enter(self, call: str | None) -> AbstractContextManager[object]:
         """Make the span of a call, or of the attempt, the current one for a function agent."""
@@ -132,7 +131,9 @@ class _JobSpans:
             "supervisor.status": outcome.status,
             "supervisor.cost": self._cost,
         }
-        if not self._has_conversation:
+        if outcome.agent == self._subject.agent:  # It may have named its model only by now.
+            attributes["gen_ai.provider.name"] = provider_name(self._subject.kind, outcome.model)
+        if self._subject.conversation is None:
             attributes["gen_ai.conversation.id"] = outcome.conversation_id
         if tokens.total:
             attributes["gen_ai.usage.input_tokens"] = tokens.input + tokens.cached

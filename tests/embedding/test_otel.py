@@ -21,8 +21,10 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, ParentBased
 
 from supervisor import Job, aio, open_supervisor
 from supervisor._cli._telemetry import with_telemetry
-from supervisor.agents import Function
+from supervisor.agents import Acp, Function
 from supervisor.testing import Scripted, background, call, crash, fail, hang, say, spend
+from tests.codex_acp.conftest import Stage
+from tests.codex_acp.scripts import AcpSession
 
 SECRET = "hunter2-hunter2"
 AGENT = Path(__file__).parents[2] / "examples/native_agent.py"
@@ -245,3 +247,21 @@ def test_with_it_off_nothing_of_it_is_imported(tmp_path, monkeypatch):
     imported = run_command(tmp_path, monkeypatch, "-X", "importtime")
     assert "supervisor._runtime.jobs.runner" in imported
     assert not any(name in imported for name in ("opentelemetry", "._otel", "anyio"))
+
+
+@pytest.mark.parametrize(
+    ("model", "provider"),
+    [
+        ("gemini-2.5-pro", "gcp.gemini"),
+        ("amazon-bedrock/claude-haiku-4-5", "aws.bedrock"),
+        ("anthropic/claude-haiku-4-5", "anthropic"),
+        ("my-own", None),
+    ],
+)
+async def test_an_acp_agents_provider_is_known_by_its_model(sdk, tmp_path, model, provider):
+    acp = AcpSession()
+    script = acp.hello() + acp.new(models={"currentModelId": model}) + acp.prompted()
+    async with open_supervisor() as supervisor:
+        await supervisor.run(Job("Go", agent=Stage(tmp_path).agent(Acp, script + acp.answer())))
+    [span] = sdk.named("invoke_agent acp")
+    assert span.attributes.get("gen_ai.provider.name") == provider
