@@ -6,6 +6,8 @@ from .._watchdog.timer import Alarm, Timer
 
 SHORTEST_PAUSE = 0.1
 LONGEST_BACKOFF = 900.0
+# A limit can lift before the time that was named, as when its owner buys more.
+LONGEST_PAUSE = 1800.0
 NEXT_PROBE = 30.0  # a probe that has shown nothing by now may be quiet work, or gone
 
 
@@ -40,7 +42,8 @@ class Provider:
     def failed(self, round: int, reason: str, announced: float | None, jitter: float) -> None:
         """`announced` is the seconds to the reset that the provider named, if it named one."""
         now = self._timer.now()
-        if announced is not None and now + announced > max(now, self.resumes_at):
+        announced = min(announced or 0.0, LONGEST_PAUSE)
+        if now + announced > max(now, self.resumes_at):
             delay = announced + jitter
         elif round == self.round:
             delay = self._delay * (1 + jitter / 2)
