@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     import anthropic
     import openai
 
+# No agent reads this. Claude Code would bill a key in the SDK's own variable for all its work.
+KEY_VARIABLE = "SUPERVISOR_TIEBREAKER_KEY"
 MAX_TOKENS = 1024
 RETRIES = 1  # the watchdog allows 30 s in all
 # These say what a request is, and nothing of who sends it.
@@ -54,8 +56,19 @@ class _Sdk:
         return {"API_KEY": self._own_key or "", "BASE_URL": self.base_url or ""}
 
     @property
+    def key_variable(self) -> str | None:
+        """The variable from which its key comes, if one does."""
+        if self.api_key:
+            return None
+        if self.api_key_env or self._own_key:
+            return self.api_key_env or KEY_VARIABLE
+        return None if self.base_url else f"{self.kind.upper()}_API_KEY"
+
+    @property
     def _own_key(self) -> str | None:
-        return self.api_key or os.environ.get(self.api_key_env or "")
+        # A server at a `base_url` gets only a key that was named for it.
+        default = "" if self.base_url else KEY_VARIABLE
+        return self.api_key or os.environ.get(self.api_key_env or default)
 
     @property
     def _key(self) -> str | None:
