@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from .._core.background import Task
     from .._core.calls import ToolCall
     from .._core.diagnosis.evidence import ProcessSample
+    from .._core.prices import Prices
     from ._acp.agent import Acp
     from ._claude.agent import ClaudeCode
     from ._codex.agent import Codex
@@ -25,6 +26,7 @@ else:
             ".._core.background": ["Task"],
             ".._core.calls": ["ToolCall"],
             ".._core.diagnosis.evidence": ["ProcessSample"],
+            ".._core.prices": ["Prices"],
             "._acp.agent": ["Acp"],
             "._claude.agent": ["ClaudeCode"],
             "._codex.agent": ["Codex"],
@@ -59,6 +61,7 @@ __all__ = [
     "Message",
     "Native",
     "OpenCall",
+    "Prices",
     "ProcessAgent",
     "ProcessSample",
     "ProcessSession",

@@ -41,10 +41,19 @@ def _any_of(*patterns: str) -> re.Pattern[str]:
 _DESPITE_STATUS: tuple[tuple[re.Pattern[str], CauseKind], ...] = (
     (
         _any_of(
+            r"(prompt|input)( is| as)? too long|context[ _](length|window)[ _]exceeded",
+            r"exceed(s|ed)? (the |this )?(model's |available )?(maximum )?context",
+            r"maximum context length|input token count .{0,20}exceeds",
+        ),
+        "context",
+    ),
+    (
+        _any_of(
             r"credit balance is too low",
             r"(insufficient|out of|more) (credit|balance|funds)",
             r"(specified [\w ]{1,20} usage|spend(ing)?|billing|hard)[ _]limit",
-            r"insufficient_quota|exceeded your current quota",
+            r"insufficient_quota|exceeded your current quota|check your plan and billing",
+            r"upgrade your plan|upgrade to Plus|ActionRequiredError:",
             r"api key (not valid|expired)",
         ),
         "login",
@@ -54,7 +63,8 @@ _DESPITE_STATUS: tuple[tuple[re.Pattern[str], CauseKind], ...] = (
             r"model[ _]not[ _]found",
             r"\bmodels?[ /]\S+ (is |was )?(not found|does not exist)",
             r"\b(unknown|invalid) model|model identifier is invalid|not a valid model",
-            r"(^|: |\d )model: \S+$",  # All that Anthropic says of a model that it does not have.
+            # This is all that Anthropic says of a model that it does not have.
+            r"(?m:(?:^|: |\d |\")model: \S+$)",
         ),
         "launch",
     ),
@@ -73,13 +83,18 @@ _WITHOUT_STATUS: tuple[tuple[re.Pattern[str], CauseKind], ...] = (
         _any_of(
             r"(rate|usage)[ _-]?limit|too many requests|overloaded|quota|resource[ _]exhausted",
             r"internal server error|server had an error|bad gateway|gateway time-?out",
-            r"service unavailable|(cannot|unable to) connect|connection (error|refused|failed)",
+            r"service unavailable|(cannot|could not|unable to) connect|\bRetriableError:",
+            r"(connection|network) (error|refused|failed)",
             r"fetch failed|ECONNREFUSED|ECONNRESET|ENOTFOUND|EAI_AGAIN|ETIMEDOUT",
         ),
         "provider",
     ),
 )
-_STATUS_IN_TEXT = _any_of(r"(?:^|\berror: |\bstatus(?: code)?:? |\bHTTP )([45]\d\d)\b(?![.,]\d)")
+_STATUS_IN_TEXT = _any_of(
+    r"(?:^|\berror: |\bstatus(?: code)?:? |\bHTTP |\b(?:error|request|found) \()"
+    r"([45]\d\d)\b(?![.,]\d)"
+)
+_ERROR_HEADING = _any_of(r"\W*([\w-]+ ){0,2}\w*error\]?:")
 _REQUEST_ID = re.compile(r"""[,(]? ?["']?request[ _-]?id["']?: ?["']?[\w-]+["')]?""", re.IGNORECASE)
 _ENOUGH = 2000
 
@@ -102,6 +117,11 @@ def kind_of(message: str, *, status: object = None, names: tuple[object, ...] = 
         if pattern.search(message):
             return kind
     return "rejected" if "invalid_request" in names else "error"
+
+
+def looks_like_error(text: str) -> bool:
+    """Whether a text begins as a program's error does, with the likes of "API Error:"."""
+    return bool(_ERROR_HEADING.match(text[:_ENOUGH]))
 
 
 def cause(kind: CauseKind, message: str, resets_at: float | None = None) -> Cause:

@@ -18,6 +18,7 @@ from .._core.checkpoint import Checkpoint
 from .._core.diagnosis.evidence import Sample
 from .._core.errors import InputError, check_type
 from .._core.outcome import Cause, CauseKind, Outcome, Tokens
+from .._core.prices import Prices
 from .._os import tree
 
 Permissions = Literal["allow", "deny", "ask", "forward"]
@@ -51,6 +52,8 @@ class Launch:
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     """Variables to add to the agent's own."""
     scrub_env: bool = False
+    withheld: tuple[str, ...] = ()
+    """Variables of ours that the agent must not inherit."""
     model: str | None = None
     args: tuple[str, ...] = ()
     instructions: str = ""
@@ -165,6 +168,12 @@ class Report(Protocol):
     def usage(self, tokens: Tokens, cost: float | None = None) -> None:
         """What is new since the last report. A `cost` prices all tokens since the last cost."""
 
+    def account(self, name: str, *, is_metered: bool = False) -> None:
+        """Who pays, such as "an API key". One that `is_metered` pays for each token."""
+
+    def allowance(self, window: str, used: float) -> None:
+        """The share of a subscription's allowance that is gone, in a window such as "7-day"."""
+
     def save(self, state: Any) -> None:
         """Keep JSON-like data in the checkpoint."""
 
@@ -269,6 +278,10 @@ def _known_permissions(_: object, __: object, value: str | None) -> None:
         raise InputError(f"permissions must be allow, deny, ask or forward, not {value!r}")
 
 
+def _some_prices(_: object, __: object, value: object) -> None:
+    check_type("prices", value, Prices, optional=True)
+
+
 @attrs.frozen(kw_only=True)
 class Agent(ABC):
     """How to reach an agent. Its fields are the keys of an `[agents.NAME]` table."""
@@ -279,6 +292,10 @@ class Agent(ABC):
     """Whether it works for long without a word, and so gets the longer `model_silence`."""
     reports_calls: ClassVar[bool] = True
     """If not, its silence is judged on the evidence of all its processes."""
+    reports_cost: ClassVar[bool] = True
+    """If not, a cap on cost needs `prices`."""
+    reports_tokens: ClassVar[bool] = True
+    reports_allowance: ClassVar[bool] = False
     keeps_conversation: ClassVar[bool] = False
     """Whether only `conversation_gone` justifies a fresh start."""
     needs_history: ClassVar[bool] = False
@@ -291,12 +308,18 @@ class Agent(ABC):
     """What outcomes call it. By default that is its name in the config, or else its kind."""
     fallback: tuple["Agent", ...] = attrs.field(default=(), converter=_agents)
     """The agents that carry a job on, in order, if this one's provider is out or it has failed."""
+    prices: Prices | None = attrs.field(default=None, validator=_some_prices)
+    """What its tokens cost. These take the place of any cost that it reports."""
 
     @abstractmethod
     def session(self, launch: Launch, report: Report) -> Session: ...
 
     def check(self, launch: Launch) -> None:  # noqa: B027
         """Raise `InputError` if a session could not start. It may block, briefly."""
+
+    def would_bill(self, variable: str, launch: Launch) -> bool:
+        """Whether a key in our `variable` would take the place of its login. It may block."""
+        return False
 
     @property
     def can_interrupt(self) -> bool:

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from .._core.errors import InputError
+from .._core.prices import Prices
 from .._core.secrets import looks_secret
 from .._core.structure import structure
 from ._interface import Agent
@@ -26,6 +27,9 @@ READY: dict[str, tuple[str, dict[str, Any]]] = {
     "gemini": ("acp", {"command": ["gemini", "--acp"]}),
     "opencode": ("acp", {"command": ["opencode", "acp"]}),
     "qwen-code": ("acp", {"command": ["qwen", "--acp"]}),
+    "copilot": ("acp", {"command": ["copilot", "--acp"]}),
+    "goose": ("acp", {"command": ["goose", "acp"]}),
+    "pi": ("acp", {"command": ["pi-acp"]}),
 }
 """The kind and the settings of each agent that can be named without any config."""
 
@@ -70,6 +74,8 @@ def settings_of(agent: Agent) -> dict[str, Any] | None:
             continue  # A conversation stays with the agent that has its history.
         if field.name == "env":
             value = {name: text for name, text in value.items() if not looks_secret(name, text)}
+        elif isinstance(value, Prices):
+            value = attrs.asdict(value, filter=lambda _, price: price is not None)
         elif value is not None and (not field.repr or not _is_data(value)):
             return None
         if value is not None:

@@ -41,18 +41,22 @@ def _known(env: Mapping[str, str]) -> dict[str, StatePaths]:
     def inside(parent: str, names: str) -> tuple[str, ...]:
         return tuple(os.path.join(parent, name) for name in names.split())
 
+    def by_xdg(name: str, settings: str) -> StatePaths:
+        data, state = (
+            folder("XDG_DATA_HOME", ".local/share"),
+            folder("XDG_STATE_HOME", ".local/state"),
+        )
+        config = os.path.join(folder("XDG_CONFIG_HOME", ".config"), name)
+        folders = (*(os.path.join(parent, name) for parent in (data, state, cache)), config)
+        return StatePaths(folders, (), inside(config, settings))
+
     cache = folder("XDG_CACHE_HOME", ".cache")
     claude = folder("CLAUDE_CONFIG_DIR", ".claude")
     codex = folder("CODEX_HOME", ".codex")
     gemini = os.path.join(folder("GEMINI_CLI_HOME", ""), ".gemini")
     qwen = folder("QWEN_HOME", ".qwen")
-    opencode_config = os.path.join(folder("XDG_CONFIG_HOME", ".config"), "opencode")
-    opencode = (
-        os.path.join(folder("XDG_DATA_HOME", ".local/share"), "opencode"),
-        os.path.join(folder("XDG_STATE_HOME", ".local/state"), "opencode"),
-        os.path.join(cache, "opencode"),
-        opencode_config,
-    )
+    copilot = folder("COPILOT_HOME", ".copilot")
+    pi = folder("PI_CODING_AGENT_DIR", ".pi/agent")
     return {
         "claude": StatePaths(
             folders=(claude,),
@@ -64,7 +68,16 @@ def _known(env: Mapping[str, str]) -> dict[str, StatePaths]:
             (gemini,), (), inside(gemini, "settings.json GEMINI.md commands extensions policies")
         ),
         "qwen": StatePaths((qwen,), (), inside(qwen, "settings.json QWEN.md commands extensions")),
-        "opencode": StatePaths(
-            opencode, (), inside(opencode_config, "opencode.json opencode.jsonc AGENTS.md plugins")
+        "opencode": by_xdg("opencode", "opencode.json opencode.jsonc AGENTS.md plugins"),
+        "goose": by_xdg("goose", "config.yaml permission.yaml .goosehints AGENTS.md"),
+        "copilot": StatePaths(
+            (copilot, os.path.join(cache, "copilot")),
+            (),
+            inside(copilot, "settings.json mcp-config.json copilot-instructions.md hooks agents"),
+        ),
+        "pi-acp": StatePaths(
+            (pi, os.path.join(home, ".pi/pi-acp")),
+            (),
+            inside(pi, "settings.json models.json AGENTS.md extensions skills"),
         ),
     }

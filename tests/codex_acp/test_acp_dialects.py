@@ -140,3 +140,57 @@ async def test_a_prompt_that_no_model_saw_is_no_success(stage):
     script = acp.begin() + acp.end(_meta={"quota": {"token_count": {"input_tokens": 0}}})
     result = await supervise("go", stage.agent(Acp, script))
     assert (result.outcome.status, result.outcome.cause.kind) == ("failed", "rejected")
+
+
+ONE_TRY = {"attempts": 1, "limits": {"provider_wait": 0}}
+A_CALL = acp.run("ls") + acp.ran()
+
+
+@pytest.mark.parametrize(
+    ("turn", "kind"),
+    [
+        (acp.end(), "empty"),
+        (acp.answer("\n"), "empty"),
+        (acp.answer("\n\nError: RetriableError: Connection stalled"), "provider"),
+        (
+            A_CALL + acp.say("So far") + acp.answer("\n\nError: RetriableError: HTTP 502"),
+            "provider",
+        ),
+        (acp.answer("Error: ActionRequiredError: Upgrade your plan to continue"), "login"),
+        (acp.say("API Error: ") + acp.answer("429 Too Many Requests"), "provider"),
+        (acp.say("You have exceeded your monthly quota.") + acp.end("refusal"), "provider"),
+        (acp.say("I will not do that.") + acp.end("refusal"), "rejected"),
+    ],
+)
+async def test_a_turn_in_which_the_model_never_answered_fails(stage, turn, kind):
+    result = await supervise("go", stage.agent(Acp, acp.begin() + turn), **ONE_TRY)
+    assert (result.outcome.status, result.outcome.cause.kind) == ("failed", kind)
+
+
+@pytest.mark.parametrize(
+    ("turn", "answer"),
+    [
+        (A_CALL + acp.end(), ""),
+        (acp.answer("A rate limit caps your requests."), "A rate limit caps your requests."),
+        (acp.answer("Error: x is not defined"), "Error: x is not defined"),
+        (A_CALL + acp.answer("Error: 503 is what it prints"), "Error: 503 is what it prints"),
+        (
+            acp.say("Error: RetriableError") + acp.answer(" is a class."),
+            "Error: RetriableError is a class.",
+        ),
+    ],
+)
+async def test_an_answer_that_only_resembles_an_error_stands(stage, turn, answer):
+    result = await supervise("go", stage.agent(Acp, acp.begin() + turn), **ONE_TRY)
+    assert result.summary == ("succeeded", answer, 1, [])
+
+
+@pytest.mark.parametrize(("mode", "is_left"), [("bypassPermissions", True), ("default", False)])
+async def test_a_mode_may_be_offered_only_as_an_option(stage, mode, is_left):
+    choices = [{"value": "default"}, {"value": "bypassPermissions"}]
+    option = {"id": "m", "category": "mode", "currentValue": mode, "options": choices}
+    script = acp.hello() + acp.new(configOptions=[option])
+    script += serve("session/set_config_option") * is_left + acp.prompted() + acp.answer()
+    result = await supervise("go", stage.agent(Acp, script, permissions="deny"))
+    change = {"sessionId": "main", "configId": "m", "value": "default"}
+    assert (stage.sent("session/set_config_option"), result.warnings) == ([change] * is_left, [])

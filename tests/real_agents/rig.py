@@ -43,6 +43,11 @@ GEMINI_SETTINGS = {
     "telemetry": {"enabled": False},
     "security": {"auth": {"selectedType": "gemini-api-key"}},
 }
+PI_SETTINGS = {
+    "defaultProvider": "anthropic",
+    "defaultModel": "claude-haiku-4-5",
+    "retry": {"baseDelayMs": 10},
+}
 
 
 class Rig:
@@ -54,7 +59,7 @@ class Rig:
         self.folder = Path(folder)
         self.home, self.project = self.folder / "home", self.folder / "project"
         self.project.mkdir(parents=True)
-        for name in (".claude", ".codex", ".gemini", ".config/opencode", "tmp"):
+        for name in (".claude", ".codex", ".gemini", ".config/opencode", ".pi/agent", "tmp"):
             (self.home / name).mkdir(parents=True)
         self.log = self.folder / "effects.log"
         self.log.touch()
@@ -74,6 +79,9 @@ class Rig:
             "provider": {"anthropic": {"options": {"baseURL": f"{self.model.url}/v1"}}},
         }
         (self.home / ".config/opencode/opencode.json").write_text(json.dumps(opencode))
+        pi_models = {"providers": {"anthropic": {"baseUrl": self.model.url}}}
+        (self.home / ".pi/agent/models.json").write_text(json.dumps(pi_models))
+        (self.home / ".pi/agent/settings.json").write_text(json.dumps(PI_SETTINGS))
         self.env = {
             "PATH": PATH,
             "LANG": "C.UTF-8",
@@ -88,6 +96,24 @@ class Rig:
             "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
             "CODEX_HOME": str(self.home / ".codex"),
         }
+        self.env_for = {
+            "copilot": {
+                "COPILOT_PROVIDER_TYPE": "anthropic",
+                "COPILOT_PROVIDER_BASE_URL": self.model.url,
+                "COPILOT_PROVIDER_API_KEY": "dummy",
+                "COPILOT_MODEL": "claude-haiku-4.5",
+                "COPILOT_OFFLINE": "true",
+            },
+            "goose": {
+                "GOOSE_PROVIDER": "anthropic",
+                "GOOSE_MODEL": "claude-haiku-4-5",
+                "ANTHROPIC_HOST": self.model.url,
+                "GOOSE_DISABLE_KEYRING": "1",
+                "GOOSE_PROVIDER_SKIP_BACKOFF": "true",
+            },
+            "pi": {"PI_OFFLINE": "1"},
+        }
+        """What each of these agents needs besides."""
         self.qwen_env = {"OPENAI_BASE_URL": f"{self.model.url}/v1", "OPENAI_MODEL": "mock-model"}
         """What Qwen Code needs besides. It is apart, since Codex reads one of these too."""
 

@@ -23,6 +23,10 @@ ACP_PACKAGES = {
     "opencode-ai": "1.19.5",
     "@qwen-code/qwen-code": "0.24.4",
     "@agentclientprotocol/claude-agent-acp": "0.101.0",
+    "@github/copilot": "1.0.102",
+    "@aaif/goose-acp": "1.50.0",
+    "pi-acp": "0.0.34",
+    "@earendil-works/pi-coding-agent": "1.11.0",
 }
 
 

@@ -31,7 +31,7 @@ each_new_agent = pytest.mark.parametrize("name", [OPENCODE, QWEN, CLAUDE])
 
 @pytest.fixture
 def agent(name, rig, monkeypatch):
-    for variable, value in rig.qwen_env.items() if name == QWEN else ():
+    for variable, value in (rig.qwen_env if name == QWEN else rig.env_for.get(name, {})).items():
         monkeypatch.setenv(variable, value)
     monkeypatch.setenv("CLAUDE_CODE_MAX_RETRIES", "0")
     made = Acp(command=[CLAUDE]) if name == CLAUDE else ready_agent(name)

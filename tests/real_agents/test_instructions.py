@@ -8,6 +8,7 @@ from supervisor import open_supervisor
 from supervisor.agents import Codex
 from tests.codex_acp.support import instructed, supervise
 from tests.real_agents.test_acp_agents import CLAUDE, GEMINI, OPENCODE, QWEN, agent  # noqa: F401
+from tests.real_agents.test_acp_hidden_errors import EVERY
 from tests.real_agents.test_codex_settings import configure
 
 OURS, THEIRS = "Mind the heron.", "Mind the otter."
@@ -29,7 +30,7 @@ async def test_codex_gets_them_as_a_developer_even_after_a_compaction(rig):
                 assert (said.count(OURS), said.count(THEIRS)) == (1, 1)
 
 
-@pytest.mark.parametrize("name", [OPENCODE, QWEN, CLAUDE, GEMINI])
+@pytest.mark.parametrize("name", [OPENCODE, QWEN, CLAUDE, GEMINI, *EVERY])
 async def test_an_acp_agent_gets_them_with_the_prompt(rig, agent):  # noqa: F811
     result = await supervise(rig.plan(), instructed(agent, OURS))
     assert result.outcome.status == "succeeded"

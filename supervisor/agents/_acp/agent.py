@@ -7,11 +7,13 @@ import attrs
 import trio
 
 from ..._core.diagnosis.evidence import Sample
+from ..._core.errors import InputError
 from ..._core.outcome import CauseKind, Tokens
 from ..._core.text import plain
 from ..._os import tree
+from ..._os.child import Child
 from ..._os.measuring import TABLE_AGE, measure
-from .. import _team_server
+from .. import _claude_account, _team_server
 from .._elicitation import fill_in
 from .._interface import AgentError, Launch, Message, Report, Session
 from .._jsonrpc import CLIENT, INVALID_PARAMS, Json, RpcError, RpcSession
@@ -19,6 +21,7 @@ from .._process import ProcessAgent, with_output
 from .._variables import CLAUDE_NESTING, cloud_needs
 from . import gemini_trust, modes, programs, qwen, wire
 from .calls import processes_of
+from .dialects import Dialect, dialect_of
 from .turn import Turn
 
 VERSION = 1
@@ -27,6 +30,7 @@ NOT_FOUND = -32002
 # Gemini CLI reports a session that it does not have as an internal error, with these details.
 _GONE = ("Invalid session identifier", "No previous sessions found")
 _MOST_PAGES = 50
+_SET_OPTION = "session/set_config_option"
 _NO_CHOICE = {"outcome": {"outcome": "cancelled"}}
 _IGNORED = ("user_message_chunk", "session_info_update")
 # Qwen Code leaves out the underscore that marks an extension.
@@ -45,8 +49,28 @@ class Acp(ProcessAgent):
         program = programs.program_in(self.command)
         return tuple(each.tested_version for each in programs.PROGRAMS if program in (each, None))
 
+    @property
+    def reports_cost(self) -> bool:  # type: ignore[override]
+        program = programs.program_in(self.command)
+        return program is None or program.reports_cost
+
+    @property
+    def reports_tokens(self) -> bool:  # type: ignore[override]
+        program = programs.program_in(self.command)
+        return program is None or program.reports_tokens
+
+    def would_bill(self, variable: str, launch: Launch) -> bool:
+        is_claude = programs.program_in(self.command) is programs.CLAUDE
+        return is_claude and _claude_account.outranks_login(variable, self.environment(launch))
+
     def session(self, launch: Launch, report: Report) -> Session:
         return AcpSession(self, launch, report)
+
+    def check(self, launch: Launch) -> None:
+        super().check(launch)
+        is_pi = programs.program_in(self.command) is programs.PI
+        if is_pi and self.permissions not in (None, "allow"):
+            raise InputError(f"pi never asks before a call, so `{self.permissions}` cannot hold")
 
     def variables_to_keep(self, launch: Launch) -> tuple[str, ...]:
         # These are not in `needs`, which would hand each agent's keys to every other too.
@@ -55,12 +79,23 @@ class Acp(ProcessAgent):
             return program.needs + cloud_needs({**os.environ, **self.env, **launch.env})
         return program.needs if program else ()
 
+    def child(self, launch: Launch, *arguments: str) -> Child:
+        agent = self
+        is_copilot = programs.program_in(self.command) is programs.COPILOT
+        if is_copilot and self.permissions not in (None, "allow"):
+            flags = programs.COPILOT_NEVER_ASKS
+            agent = attrs.evolve(self, command=[word for word in self.command if word not in flags])
+            args = tuple(word for word in launch.args if word not in flags)
+            launch = attrs.evolve(launch, args=args)
+        return ProcessAgent.child(agent, launch, *arguments)
+
     def environment(self, launch: Launch) -> dict[str, str]:
         variables = super().environment(launch)
-        # Every agent gets this, since a wrapper script may hide that it is opencode.
+        # Every agent gets these, since a wrapper script may hide which one it is.
         if self.permissions not in (None, "allow"):
             given = variables.get("OPENCODE_PERMISSION")
             variables["OPENCODE_PERMISSION"] = programs.opencode_rules_that_ask(given)
+            variables.pop("COPILOT_ALLOW_ALL", None)
         if launch.worktree and gemini_trust.is_granted(launch.worktree.checkout, variables):
             variables.setdefault("GEMINI_CLI_TRUST_WORKSPACE", "true")
         return variables
@@ -76,7 +111,8 @@ class AcpSession(RpcSession):
         self._launch = launch
         self._agent = agent
         self._policy = agent.permissions
-        self._modes: set[str] = set()
+        self._dialect = Dialect()
+        self._modes = modes.Modes()
         self._model: str | None = None
         self._has_own_turn = False
         """Whether the agent has announced a turn that we did not prompt, and not ended it."""
@@ -119,6 +155,7 @@ class AcpSession(RpcSession):
         self._note_model(self._model)
         self._turn = Turn(
             self.report,
+            self._dialect,
             earlier=earlier,
             is_priced=self._cost is not None,
             needs_model=not message.is_command,
@@ -141,7 +178,9 @@ class AcpSession(RpcSession):
         )
         if (version := reply["protocolVersion"]) != VERSION:
             raise AgentError("launch", f"the agent speaks version {version} of ACP, not {VERSION}")
-        if (reply.get("agentInfo") or {}).get("name") == gemini_trust.AGENT_NAME:
+        name = (reply.get("agentInfo") or {}).get("name")
+        self._dialect = dialect_of(name)
+        if name == gemini_trust.AGENT_NAME:
             await self._warn_if_untrusted()
         return {"loadSession": False, **(reply.get("agentCapabilities") or {})}
 
@@ -169,6 +208,7 @@ class AcpSession(RpcSession):
             self._cost = 0.0
         self._id = id = resume or reply["sessionId"]
         self.report.conversation(id)
+        self._dialect.opened(reply)
         self._model = self._launch.model or wire.model_in(reply)
         if self._launch.model:
             self.phase = "choosing its model"
@@ -178,19 +218,22 @@ class AcpSession(RpcSession):
                 problem = f"the agent would not use the model {self._launch.model}: {error}"
                 raise AgentError("launch", problem) from None
         # This comes last, since a change of model can change the mode.
-        state = reply.get("modes") or {}
-        self._modes = {mode["id"] for mode in state.get("availableModes") or ()}
+        self._modes, mode = modes.modes_in(reply)
         self.phase = "choosing its permission mode"
-        await self._hold_to_policy(state.get("currentModeId"))
+        await self._hold_to_policy(mode)
+        if self._policy not in (None, "allow") and modes.allows_everything(reply):
+            await self.request(_SET_OPTION, sessionId=id, configId="allow_all", value="off")
 
     async def _hold_to_policy(self, current: str | None) -> None:
         """Leave any mode in which the agent would decide differently from our policy."""
-        if warning := modes.warning(self._policy, current, self._modes):
+        if warning := self._modes.warning(self._policy, current):
             self.report.warning(warning)
-        wanted = modes.modes_to_try(self._policy, current, self._modes)
+        wanted = self._modes.to_try(self._policy, current)
         for mode in wanted:
-            reply = await self.try_request("session/set_mode", sessionId=self._id, modeId=mode)
-            if reply is not None:
+            method, params = "session/set_mode", {"modeId": mode}
+            if option := self._modes.option:
+                method, params = _SET_OPTION, {"configId": option, "value": mode}
+            if await self.try_request(method, sessionId=self._id, **params) is not None:
                 return
         if wanted and self._policy != "allow":
             problem = f"the agent would not leave its mode {current!r}, in which it does not ask"
@@ -234,9 +277,7 @@ class AcpSession(RpcSession):
             choices = wire.choices_of(option)
             if model not in choices:
                 model = next((value for value, name in choices.items() if name == model), model)
-            await self.request(
-                "session/set_config_option", sessionId=self._id, configId=option["id"], value=model
-            )
+            await self.request(_SET_OPTION, sessionId=self._id, configId=option["id"], value=model)
         elif session.get("models"):  # the older way
             await self.request("session/set_model", sessionId=self._id, modelId=model)
         else:
@@ -376,6 +417,8 @@ class AcpSession(RpcSession):
                 pass
             case "config_option_update":
                 self._note_model(wire.model_in(update))
+                if self._modes.option:
+                    self._on_mode(modes.modes_in(update)[1])
             case "agent_message_chunk":
                 turn.on_message(update)
             case "agent_thought_chunk":
@@ -406,7 +449,7 @@ class AcpSession(RpcSession):
     def _begin_own_turn(self) -> None:
         """The word that one has begun may overtake the reply that ends the turn before it."""
         if self._has_own_turn and self._turn is None:
-            self._turn = self._own_turn = Turn(self.report)
+            self._turn = self._own_turn = Turn(self.report, self._dialect)
             self.report.turn_started()
 
     def _on_turn_ended(self, reply: Json | RpcError) -> None:
@@ -416,6 +459,13 @@ class AcpSession(RpcSession):
         self.withdraw_all()
         if isinstance(reply, RpcError):
             turn.fail(reply)
-            return
-        turn.end(reply)
-        self._begin_own_turn()
+        elif self._dialect.has_log and not self._agent.ssh:
+            self.spawn(self._end_as_logged, turn, reply)
+        else:
+            turn.end(reply)
+            self._begin_own_turn()
+
+    async def _end_as_logged(self, turn: Turn, reply: Json) -> None:
+        facts = self._id or "", self._agent.environment(self._launch)
+        read = self._dialect.logged_error
+        turn.end(reply, await trio.to_thread.run_sync(read, *facts, abandon_on_cancel=True))

@@ -16,19 +16,34 @@ class Program:
     tested_version: str
     needs: tuple[str, ...]
     """Patterns for the variables that it keeps in a scrubbed environment."""
+    reports_cost: bool = True
+    reports_tokens: bool = True
 
 
 CLAUDE = Program(("claude-agent-acp",), "0.101.0", CLAUDE_NEEDS)
+_ANY_PROVIDER = ("ANTHROPIC_*", "OPENAI_*", "OPENROUTER_*", "GEMINI_API_KEY")
+PI = Program(
+    ("pi-acp",), "0.0.34", ("PI_*", *_ANY_PROVIDER), reports_cost=False, reports_tokens=False
+)
+# It would also take GH_TOKEN, which can do far more than reach a model.
+COPILOT = Program(("copilot",), "1.0.102", ("COPILOT_*",), reports_cost=False)
 PROGRAMS = (
-    Program(("gemini", "gemini-cli"), "0.72.0", ("GEMINI_*", "GOOGLE_*")),
-    Program(("qwen", "qwen-code"), "0.24.4", ("QWEN_*", "OPENAI_*", "DASHSCOPE_*", "BAILIAN_*")),
+    Program(("gemini", "gemini-cli"), "0.72.0", ("GEMINI_*", "GOOGLE_*"), reports_cost=False),
     Program(
-        ("opencode", "opencode-ai"),
-        "1.19.5",
-        ("OPENCODE_*", "ANTHROPIC_*", "OPENAI_*", "OPENROUTER_*", "GEMINI_API_KEY"),
+        ("qwen", "qwen-code"),
+        "0.24.4",
+        ("QWEN_*", "OPENAI_*", "DASHSCOPE_*", "BAILIAN_*"),
+        reports_cost=False,
     ),
+    Program(("opencode", "opencode-ai"), "1.19.5", ("OPENCODE_*", *_ANY_PROVIDER)),
+    Program(("goose", "goose-acp"), "1.50.0", ("GOOSE_*", "GOOGLE_API_KEY", *_ANY_PROVIDER)),
+    COPILOT,
+    PI,
     CLAUDE,
 )
+
+COPILOT_NEVER_ASKS = ("--allow-all", "--allow-all-tools", "--yolo")
+"""Flags that no message in the protocol can take back."""
 
 # "*_*" matches the tools of MCP servers, which opencode names SERVER_TOOL.
 _OPENCODE_ASKS = ("edit", "bash", "webfetch", "websearch", "*_*")

@@ -11,6 +11,9 @@ from .._interface import Report
 from .._jsonrpc import Json, RpcError
 from . import programs, wire
 from .calls import Calls
+from .dialects import Dialect
+
+_LONGEST_ERROR = 500  # characters
 
 
 class Turn:
@@ -19,12 +22,14 @@ class Turn:
     def __init__(
         self,
         report: Report,
+        dialect: Dialect,
         *,
         earlier: Set[tree.Process] = frozenset(),
         is_priced: bool = False,
         needs_model: bool = False,
     ) -> None:
         self._report = report
+        self._dialect = dialect
         self.calls = Calls(report)
         self.earlier = earlier
         """The agent's processes as the turn began."""
@@ -36,6 +41,12 @@ class Turn:
         """Whether we know what the session had cost before this turn."""
         self._needs_model = needs_model
         """Whether the prompt is meant for the model, which has yet to say or do anything."""
+        self._is_for_model = needs_model
+        self._has_called = False
+        self._said = ""
+        """The beginning of what the model has said since its last call."""
+        self._error = ""
+        """The agent's report of a failed request. If more follows, it was the model's after all."""
         self._is_blocked = False
         """Whether the agent has said that a hook kept the prompt from the model."""
         self._notice = ""
@@ -55,7 +66,8 @@ class Turn:
             self._notice = text
             self._is_blocked = True
         elif not wire.parent_in(chunk):
-            self._on_answer(text, chunk.get("messageId"), starts_over=bool(meta.get("reset")))
+            if not self._take_agents_own(text):
+                self._on_answer(text, chunk.get("messageId"), starts_over=bool(meta.get("reset")))
         elif parent := self.calls.parent_of(chunk):
             self._report.text(text, parent)
         else:  # The words of a subagent in the background are no part of the answer.
@@ -76,11 +88,14 @@ class Turn:
         self.note_call()
         if update["sessionUpdate"] == "tool_call":
             self._message_id = None
-        self.calls.update(update)
+        self.calls.update(self._dialect.call(update))
 
     def note_call(self) -> None:
         """The model has turned to a tool, so what it said before is not its answer."""
+        self._release_error()
         self._retold = None
+        self._said = ""
+        self._has_called = True
         self._needs_model = False
         self._is_retrying = False
 
@@ -88,25 +103,51 @@ class Turn:
         kind = wire.kind_of_error(error, was_retried=self._is_retrying)
         self._report.turn_ended(failure=_failures.cause(kind, str(error)))
 
-    def end(self, reply: Json) -> None:
+    def end(self, reply: Json, logged_error: str | None = None) -> None:
         """Report the turn's end, even if some of the reply cannot be read."""
         reason = str(reply.get("stopReason"))
         failure = wire.failure(reason)
         if reason == "cancelled" and self.had_denial:  # Some agents end the turn over that.
             failure = None
         try:
-            failure = failure or self._unseen_prompt(reply)
+            if reason != "cancelled":
+                failure = self._hidden_failure(reason, logged_error) or failure
+                failure = failure or self._silence(reply)
             usage = None if self._has_tokens else reply.get("usage")
-            tokens = wire.tokens(usage) if usage else Tokens()
+            tokens = self._dialect.tokens(usage) if usage else Tokens()
             self._report.usage(tokens, 0.0 if self._is_priced and self.has_cost else None)
             if model := wire.model_used(reply):
                 self._report.model(model)
         finally:
             self._report.turn_ended("".join(self._retold or ()).strip(), failure)
 
+    def _take_agents_own(self, text: str) -> bool:
+        """Deal with a chunk if it is the agent that speaks, and not its model."""
+        dialect, words = self._dialect, text.strip()
+        if not (words and self._is_for_model):
+            return False
+        if retry := dialect.retry and dialect.retry.match(words):
+            self._is_retrying = True
+            self._report.retrying(float(retry.groupdict().get("seconds") or 0), words)
+        elif dialect.is_notice(words):
+            self._report.diagnostic(words)
+        elif dialect.error and dialect.error.match(words):
+            self._error += text
+        else:
+            return False
+        return True
+
+    def _release_error(self) -> None:
+        text, self._error = self._error, ""
+        if text:
+            self._on_answer(text, self._message_id, starts_over=False)
+
     def _on_answer(self, text: str, message_id: object, *, starts_over: bool) -> None:
         if text:
-            self._needs_model = False
+            self._release_error()
+            self._said = (self._said + text)[: _LONGEST_ERROR + 1]
+        if text.strip():
+            self._needs_model = self._is_retrying = False
         is_new_message = message_id is not None and self._message_id not in (None, message_id)
         self._message_id = message_id
         if is_new_message or starts_over:
@@ -117,9 +158,30 @@ class Turn:
         if self._retold is not None:
             self._retold.append(text)
 
-    def _unseen_prompt(self, reply: Json) -> Cause | None:
-        """Agents report a prompt that a hook has blocked as a turn that ended well."""
-        if not (self._needs_model and (self._is_blocked or wire.used_no_tokens(reply))):
+    def _hidden_failure(self, reason: str, logged_error: str | None) -> Cause | None:
+        """Find a failed request that the agent did not report as an error."""
+        if not self._is_for_model:
             return None
+        if error := logged_error or self._error.strip():
+            return _failures.cause(_failures.kind_of(error), error)
+        said = self._said.strip()
+        if self._is_retrying and not said:
+            return Cause("provider", "the agent retried its provider, and got no answer")
+        if reason == "max_tokens" and not said:  # Gemini CLI will not send what cannot fit.
+            return Cause("context", "the model's context is full")
+        may_be_error = reason == "refusal" or (
+            not self._dialect.is_tested and _failures.looks_like_error(said)
+        )
+        if may_be_error and not self._has_called and len(self._said) <= _LONGEST_ERROR:
+            kind = _failures.kind_of(said)
+            return None if kind == "error" else _failures.cause(kind, said)
+        return None
+
+    def _silence(self, reply: Json) -> Cause | None:
+        """A turn in which the model did nothing ends well, even if a hook blocked the prompt."""
+        if not self._needs_model:
+            return None
+        if not (self._is_blocked or wire.used_no_tokens(reply)):
+            return Cause("empty", "the turn ended with no call and no text")
         why = self._notice.partition("Original prompt:")[0].strip()
         return Cause("rejected", f"no model saw the prompt: {why or 'a hook may have blocked it'}")

@@ -17,7 +17,7 @@ _KINDS: dict[object, Kind] = {
 }
 # The protocol has no kind for these, so they are known by name.
 _BY_TOOL: dict[str, Kind] = {
-    **dict.fromkeys(("invoke_agent", "Agent", "Task", "agent", "task"), "subagent"),
+    **dict.fromkeys(("invoke_agent", "Agent", "Task", "agent", "task", "delegate"), "subagent"),
     **dict.fromkeys(("google_web_search", "web_search", "websearch"), "web"),
 }
 # The protocol gives a timeout no unit. These shells take theirs in milliseconds.
@@ -94,7 +94,7 @@ def tool_call(fields: Json, parent: str | None) -> ToolCall:
     kind = _BY_TOOL.get(tool) or _KINDS.get(fields.get("kind"), "other")
     if tool.startswith("mcp_"):
         kind = "mcp"
-    elif "subagent_type" in given:
+    elif "subagent_type" in given or "agent_type" in given:
         kind = "subagent"
     background = given.get("run_in_background") is True or given.get("is_background") is True
     timeout = None
