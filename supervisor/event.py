@@ -5,10 +5,12 @@ from ._core.calls import CallRecord, Deadline, ToolCall
 from ._core.decision import Decision
 from ._core.diagnosis.evidence import Evidence
 from ._core.events import (
+    Allowance,
     Asked,
     AttemptEnded,
     AttemptStarted,
     Background,
+    Billed,
     CallEnded,
     CallStarted,
     Diagnostic,
@@ -23,10 +25,12 @@ from ._core.events import (
 )
 
 __all__ = [
+    "Allowance",
     "Asked",
     "AttemptEnded",
     "AttemptStarted",
     "Background",
+    "Billed",
     "CallEnded",
     "CallRecord",
     "CallStarted",

@@ -17,7 +17,7 @@ from .._runtime.jobs.budget import Budget
 from .._runtime.jobs.handle import JobHandle
 from .._runtime.jobs.runner import Runner
 from .._runtime.jobs.scheduler import Scheduler
-from .._runtime.jobs.spec import Job, building_on, limits_for, secrets_of
+from .._runtime.jobs.spec import Job, building_on, limits_for, provider_of, secrets_of
 from .._store import history, job_rows, queries
 from .._store.codec import storable
 from .._store.history import Listing
@@ -123,7 +123,9 @@ class Batch:
         self._drain = drain
         self._ledger = Ledger(self._store, self.name, jobs, only)
         self._entries = self._ledger.entries
-        self._budget = Budget(caps_of(settings), self._timer, "batch", self._halt)
+        self._budget = Budget(
+            caps_of(settings), self._timer, "batch", self._halt, settings.allowance
+        )
         self._hook = EventHook(settings.on_event, services, self.name, say)
         self._waiting = WaitingRequests(services, self.name)
         self._launch_failures = FailureStreak()
@@ -170,6 +172,8 @@ class Batch:
         jobs = [entry.job for entry in self._entries.values() if not entry.outcome]
         if not self._elsewhere:
             await self._local.check(jobs)
+        elif self._settings.allowance:
+            raise InputError("a cap on the allowance cannot hold for jobs that run on workers")
         # A job that is kept may yet be retried.
         kept = [entry.job for entry in self._entries.values() if entry.outcome]
         await self._bases.choose(jobs, self._say, is_required=not self._elsewhere)
@@ -231,7 +235,7 @@ class Batch:
         for id, entry in self._entries.items():
             job = entry.job
             place = self._local.checkout_to_itself(job)
-            self._scheduler.add(id, job.after, lane=job.agent.provider, place=place)
+            self._scheduler.add(id, job.after, lane=provider_of(job), place=place)
         # Successes come first, so that no failure skips one of them.
         for outcome in sorted(kept, key=lambda outcome: outcome.status != "succeeded"):
             self._scheduler.settle(outcome.id, outcome.status == "succeeded")
@@ -277,7 +281,7 @@ class Batch:
         self.running.pop(id, None)
         self._hook.job_ended(outcome)
         self._announce(outcome)
-        self._warn_if_unpriced(outcome)
+        self._notice_if_unpriced(outcome)
         self._halt_if_hopeless(entry.job, outcome)
         return outcome.status == "succeeded"
 
@@ -313,12 +317,17 @@ class Batch:
             case events.Text() | events.CallStarted() | events.Finished():
                 self._paused.discard(handle.id)
 
-    def _warn_if_unpriced(self, outcome: Outcome) -> None:
+    def _notice_if_unpriced(self, outcome: Outcome) -> None:
+        """Of an agent that we do not know, only its first job can show this."""
         is_unpriced = outcome.status == "succeeded" and outcome.cost is None
         is_news = not outcome.known_cost and outcome.agent not in self._unpriced_agents
         if self._settings.cost and is_unpriced and is_news:
             self._unpriced_agents.add(outcome.agent)
-            self._say(f"{outcome.agent} reports no cost, so the cap on cost cannot count its jobs")
+            news = f"{outcome.agent} reports no cost, so the cap on cost cannot count its jobs"
+            if outcome.tokens.total:
+                self._halt(f"{news}; give it `prices`")
+            else:
+                self._say(news)
 
     def _skip(self, id: str, because: str) -> None:
         # After a halt it is left pending, since what it comes after may yet succeed.

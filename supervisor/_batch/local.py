@@ -17,7 +17,7 @@ from .._runtime.jobs.caller import Caller
 from .._runtime.jobs.handle import JobHandle
 from .._runtime.jobs.place import refuse_on_host
 from .._runtime.jobs.runner import Runner
-from .._runtime.jobs.spec import Job, preflight, with_fallbacks
+from .._runtime.jobs.spec import Job, limits_for, name_of, preflight, with_fallbacks
 from .._watchdog.nursery import open_quiet_nursery
 from ..agents import ProcessAgent
 from .executor import Ticket
@@ -59,10 +59,16 @@ class Local:
         for job in filter(lambda job: job.worktree, jobs):
             for each in with_fallbacks(job):
                 refuse_on_host(each.agent, "worktrees")
+        for job in jobs if self._settings.allowance else ():
+            if not job.agent.reports_allowance:
+                name = name_of(job.agent)
+                raise InputError(f"a cap on the allowance cannot hold, since {name} reports none")
         in_place = [job for job in jobs if not job.worktree]
         if in_place and (self._settings.setup or self._settings.protect):
             self._say("setup and protect apply only in worktrees, which --worktrees turns on")
-        self._folders = await self._clock.run_blocking(lambda: _preflight(jobs, self._store.path))
+        self._folders = await self._clock.run_blocking(
+            lambda: _preflight(jobs, self._has_cost_cap, self._store.path)
+        )
         if self._settings.jobs is None:
             folders = {job.cwd for job in in_place}
             self._checkouts = await self._clock.run_blocking(
@@ -74,6 +80,12 @@ class Local:
                     f"jobs run one at a time in {checkout}, so that none undoes another's changes; "
                     "to run several, give --worktrees or --jobs"
                 )
+
+    def _has_cost_cap(self, job: Job) -> bool:
+        shared = self._runner.budget
+        is_shared = shared is not None and shared.left("cost") is not None
+        own = limits_for(job, self._runner.services.limits).cost
+        return is_shared or bool(self._settings.cost or own)
 
     def checkout_to_itself(self, job: Job) -> str | None:
         """Return the checkout in which no other job may run beside this one."""
@@ -128,16 +140,20 @@ class Local:
         return outcome
 
 
-def _preflight(jobs: Sequence[Job], store_path: str | None) -> list[str]:
+def _preflight(
+    jobs: Sequence[Job], has_cost_cap: Callable[[Job], bool], store_path: str | None
+) -> list[str]:
     """Return a folder on each disk that the batch writes to."""
     seen, folders = set(), {os.path.dirname(store_path)} if store_path else set()
     for job in jobs:
-        if (launch := (id(job.agent), job.cwd, job.model, job.images, job.env.get("PATH"))) in seen:
+        is_capped = has_cost_cap(job)
+        launch = id(job.agent), job.cwd, job.model, job.images, job.env.get("PATH"), is_capped
+        if launch in seen:
             continue
         if job.after and job.cwd and not os.path.isdir(job.cwd):
             continue  # an earlier job may make it
         try:
-            preflight(job)
+            preflight(job, has_cost_cap=is_capped)
         except InputError as error:
             raise InputError(f"job {job.id}: {error}") from None
         seen.add(launch)

@@ -4,10 +4,16 @@ from typing import Any, Literal
 
 import attrs
 
+from .._core.errors import InputError
 from .._core.settings import Caps, not_negative, positive
 from .._runtime.jobs.spec import Job, Worktree, a_command, a_ref, as_globs
 
 AT_ONCE = 4
+
+
+def _a_share(_: object, field: "attrs.Attribute[Any]", value: float | None) -> None:
+    if value is not None and not 0 < value <= 1:
+        raise InputError(f"{field.name} must be a share such as 0.8, not {value!r:.30}")
 
 
 @attrs.frozen(kw_only=True)
@@ -24,6 +30,8 @@ class BatchSettings:
     """A cap for the whole batch in US dollars, over all its runs. So are `tokens` and `calls`."""
     tokens: int | None = attrs.field(default=None, validator=positive)
     calls: int | None = attrs.field(default=None, validator=positive)
+    allowance: float | None = attrs.field(default=None, validator=_a_share)
+    """The batch halts once this share of any window of a subscription's allowance is gone."""
     min_memory_mb: float = attrs.field(default=256, validator=not_negative)
     """No job starts while less is available. 0 turns this off, as it does `min_disk_mb`."""
     min_disk_mb: float = attrs.field(default=256, validator=not_negative)

@@ -44,6 +44,7 @@ class Display:
         self._said_at = 0.0
         self._latest = ""
         self._date = ""
+        self._accounts: set[str] = set()
         self._calls: dict[tuple[str, str | None], str] = {}
         self._live: LiveLines | None = None
         stream = sys.stderr if as_json else sys.stdout
@@ -114,6 +115,10 @@ class Display:
         if self._many and routine:
             self._note_call(event)
             return
+        if isinstance(event, events.Billed):
+            if event.account in self._accounts:
+                return
+            self._accounts.add(event.account)
         about = self._calls.get((event.job, event.call)) if isinstance(event, Decision) else None
         if not (line := describe(event, about)):
             return

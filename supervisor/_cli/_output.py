@@ -35,6 +35,8 @@ def describe(event: events.Event, call: str | None = None) -> tuple[str, str] | 
             return "asks", request.question or ""
         case events.Discarded(text=text) if text:
             return "discard", f"from a resume that failed: {one_line(text, 200)}"
+        case events.Billed(account=account):
+            return "account", account
         case events.Diagnostic(message=message):
             return "note", message
         case events.Missed(count=count):

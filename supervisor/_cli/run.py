@@ -81,7 +81,7 @@ def command(
         job = in_worktree(
             attrs.evolve(job, worktree=Worktree(base=base)), settings.section(BatchSettings)
         )
-    preflight(job)
+    preflight(job, has_cost_cap=bool(settings.limits.cost))
 
     async def work() -> int:
         if job.worktree:  # A wrong place or base is a mistake of usage, and no job's failure.

@@ -175,6 +175,8 @@ def _launch(launch: LaunchRecord) -> Iterator[str]:
     if launch.command:
         yield f"command: {shlex.join(launch.command)}"
     yield f"host: {launch.host or 'this machine'}"
+    if launch.account:
+        yield f"account: {launch.account}"
     if launch.cwd:
         yield f"directory: {launch.cwd}"
     if launch.settings:

@@ -91,6 +91,26 @@ class Usage(Stamped):
 
 
 @attrs.frozen
+class Billed(Stamped):
+    """The agent has said which account pays. One that `is_metered` pays for each token."""
+
+    job: str
+    at: float
+    account: str
+    is_metered: bool
+
+
+@attrs.frozen
+class Allowance(Stamped):
+    """The share of a subscription's allowance that is gone, in a `window` such as "7-day"."""
+
+    job: str
+    at: float
+    window: str
+    used: float
+
+
+@attrs.frozen
 class Background(Stamped):
     """The agent's live background tasks have changed."""
 
@@ -150,6 +170,8 @@ JobEvent = (
     | CallStarted
     | CallEnded
     | Usage
+    | Billed
+    | Allowance
     | Background
     | Asked
     | Decision

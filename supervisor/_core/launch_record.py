@@ -15,3 +15,5 @@ class LaunchRecord:
     cwd: str | None = None
     settings: dict[str, Any] = attrs.field(factory=dict, hash=False)
     """Names, each with a value that JSON can hold."""
+    account: str | None = None
+    """Who pays, if the agent has said."""

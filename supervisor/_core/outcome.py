@@ -26,6 +26,7 @@ CauseKind = Literal[
     "error",  # unclassified
     "provider",  # overloaded, or out of quota
     "conversation_gone",
+    "context",  # the conversation no longer fits the model
     "launch",  # no such program, directory or image
     "login",
     "rejected",  # the provider or the agent refused the request itself
@@ -73,6 +74,14 @@ class Tokens:
     def __add__(self, other: "Tokens") -> "Tokens":
         return Tokens(
             self.input + other.input, self.output + other.output, self.cached + other.cached
+        )
+
+    def beyond(self, counted: "Tokens") -> "Tokens":
+        """What a running total has gained since it stood at `counted`."""
+        return Tokens(
+            max(0, self.input - counted.input),
+            max(0, self.output - counted.output),
+            max(0, self.cached - counted.cached),
         )
 
     @property

@@ -62,7 +62,9 @@ def decide(cause: Cause, history: History) -> Plan:
 
     may_abandon = history.fruitless_resume and not history.keeps_conversation
     is_gone = history.fruitless_resume and cause.kind == "conversation_gone"
-    if is_gone or (may_abandon and cause.kind == "empty"):
+    # An agent compacts a full context as it resumes. This one has had that chance.
+    is_still_full = may_abandon and history.is_retry and cause.kind == "context"
+    if is_gone or is_still_full or (may_abandon and cause.kind == "empty"):
         # A fresh start resumes nothing, so this cannot happen twice in a row. It can be free.
         return Plan("start_fresh", fresh=True)
 
@@ -73,7 +75,7 @@ def decide(cause: Cause, history: History) -> Plan:
         return Plan("fall_back", spends_attempt=True)
     if spent >= history.allowed or not (cause.retryable or is_damaged):
         return Plan("give_up")
-    if cause.kind == "check":
+    if cause.kind in ("check", "context"):  # Waiting mends neither.
         return Plan("retry", dead_resumes=history.dead_resumes)
 
     delay = min(history.backoff * 2.0 ** min(history.spent, 30), LONGEST_BACKOFF)

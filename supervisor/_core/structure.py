@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import attrs
 
@@ -70,6 +70,10 @@ def structure(table: object, cls: type[T], where: str) -> T:
     fields = {field.alias: field for field in attrs.fields(cls) if field.init}  # type: ignore[arg-type]
     values = {}
     for key, value in check_keys(table, list(fields), where).items():
+        parts = get_args(fields[key].type)
+        if type(None) in parts and attrs.has(parts[0]):  # It is a table that may be left out.
+            values[key] = structure(value, parts[0], f"{where}.{key}")
+            continue
         try:
             values[key] = _converter().structure(value, fields[key].type)
         except InputError as error:

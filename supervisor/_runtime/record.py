@@ -101,6 +101,7 @@ class Recorder:
         self._trial_of = trial_of
         self._refusals = list(start.refusals)
         self._attempt_began = 0.0, 0, 0
+        self._launch = LaunchRecord()
         self._awaiting_price = False
         self._diagnostics = 0
         self._save_alarm: Alarm | None = None
@@ -315,7 +316,13 @@ class Recorder:
     def launched(self, launch: LaunchRecord) -> None:
         """Say how the agent of the open attempt was started."""
         if self.attempt_is_open:
+            self._launch = launch
             self.log.launched(launch)
+
+    def billed(self, account: str, *, is_metered: bool) -> None:
+        if self._launch.account != account:
+            self.launched(attrs.evolve(self._launch, account=account))
+            self.emit(events.Billed(self.id, self.at, account, is_metered))
 
     def attempt_ended(self, pid: int | None, cause: Cause | None) -> None:
         self.attempt_is_open = False

@@ -33,6 +33,8 @@ class Services:
     retry: Retry
     on_checkpoint: CheckpointHook | None
     seed: int
+    tiebreaker_key: str | None
+    """The variable from which the tiebreaker takes its key."""
     bus: Bus = attrs.Factory(Bus)
     context: Context = attrs.Factory(copy_context)
     """The context variables of whoever opened the supervisor, for work that is no one caller's."""

@@ -347,6 +347,7 @@ async def open_supervisor(
             retry or Retry(),
             on_checkpoint,
             seed,
+            getattr(tiebreaker, "key_variable", None),
         )
         services.bus.log = logging_listener(secrets)
         try:

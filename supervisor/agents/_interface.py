@@ -278,7 +278,7 @@ def _known_permissions(_: object, __: object, value: str | None) -> None:
         raise InputError(f"permissions must be allow, deny, ask or forward, not {value!r}")
 
 
-def _some_prices(_: object, __: object, value: object) -> None:
+def _some_prices(_: object, __: object, value: Prices | None) -> None:
     check_type("prices", value, Prices, optional=True)
 
 

@@ -16,7 +16,7 @@ VERSION = 1
 Event = dict[str, Any]
 
 # The other kinds of cause are the runtime's own verdicts, which no agent may claim.
-_FAILURES = ("error", "provider", "conversation_gone", "launch", "login", "rejected")
+_FAILURES = ("error", "provider", "conversation_gone", "context", "launch", "login", "rejected")
 _ENDINGS = ("ok", "error", "denied", "timeout")
 
 

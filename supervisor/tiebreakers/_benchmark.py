@@ -2,7 +2,6 @@
 
 import tomllib
 from collections.abc import Mapping
-from importlib import resources
 
 import attrs
 import trio
@@ -35,7 +34,7 @@ class Judged:
 
 async def benchmark(tiebreaker: Tiebreaker) -> list[Judged]:
     """Ask about 32 calls in turn, of which half are healthy. Each has the usual time limit."""
-    text = await trio.to_thread.run_sync((resources.files(__package__) / "_calls.toml").read_text)
+    text = await trio.Path(__file__).with_name("_calls.toml").read_text(encoding="utf-8")
     return [await _judge(tiebreaker, call) for call in tomllib.loads(text)["calls"]]
 
 

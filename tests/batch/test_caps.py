@@ -68,8 +68,14 @@ async def test_a_batchs_cap_acts_on_a_turn_that_only_spends(name, unit, autojump
     assert (outcome.status, outcome.cost) == ("interrupted", 5.0)
 
 
-async def test_we_say_when_an_agent_gives_no_cost_to_cap(caplog, autojump_clock):
+async def test_a_batch_halts_when_tokens_turn_out_to_have_no_price(autojump_clock):
     jobs = numbered(3, Scripted(spend(input=100), say("done")))
+    result = await batch(jobs, settings={"cost": 1, "jobs": 1})
+    assert statuses(result) == ["succeeded", "pending", "pending"] and "`prices`" in result.halted
+
+
+async def test_we_say_when_an_agent_gives_no_cost_to_cap(caplog, autojump_clock):
+    jobs = numbered(3, Scripted(say("done")))
     assert (await batch(jobs, settings={"cost": 1})).succeeded
     assert caplog.text.count("reports no cost, so the cap on cost cannot count its jobs") == 1
 

@@ -38,9 +38,9 @@ async def test_an_outage_spends_no_attempt_and_none_of_the_total(autojump_clock)
 
 
 async def test_one_job_tries_at_the_announced_reset_and_the_rest_ramp_up(autojump_clock):
-    agent = Flaky(down=(0, 3600), announces=True)
+    agent = Flaky(down=(0, 1500), announces=True)
     assert (await batch(numbered(7, agent), settings={"jobs": 7})).succeeded
-    assert max(agent.refused) < 1 and 3600 <= agent.served[0] <= 3602
+    assert max(agent.refused) < 1 and 1500 <= agent.served[0] <= 1502
     assert [round(at - agent.served[0]) for at in agent.served] == [0, 5, 5, 10, 10, 10, 10]
 
 
@@ -48,7 +48,7 @@ async def test_another_providers_jobs_go_on_meanwhile(autojump_clock):
     down, other = Flaky(down=(0, 3600), announces=True), Worker(seconds=100)
     jobs = numbered(10, down) + [Job(f"{n}", id=f"{n}", agent=other) for n in range(10)]
     assert (await batch(jobs, settings={"jobs": 2})).succeeded
-    assert len(down.refused) == 2
+    assert [round(at, -2) for at in down.refused] == [0, 0, 1800]
     assert max(at for _, at in other.starts) < 500 and other.most_busy == 2
 
 

@@ -2,6 +2,7 @@ import psutil
 import pytest
 
 from supervisor import Job, Retry, open_supervisor
+from supervisor._core import holds
 from supervisor.agents import Command, _command
 
 
@@ -92,3 +93,10 @@ async def test_a_file_that_cannot_be_run_is_not_retried(tmp_path):
     async with open_supervisor() as supervisor:
         outcome = await supervisor.run(Job("Work", agent=Command(command=program)))
     assert (outcome.cause.kind, outcome.attempts) == ("launch", 1)
+
+
+async def test_instructions_come_as_a_variable_and_not_on_stdin():
+    agent = Command(command=["sh", "-c", 'cat; echo "$SUPERVISOR_INSTRUCTIONS"'])
+    async with open_supervisor() as supervisor:
+        outcome = await supervisor.run(Job("The task.", agent=agent))
+    assert outcome.text == f"The task.\n{holds.HOW_TO_DECLINE}"

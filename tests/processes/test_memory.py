@@ -1,8 +1,11 @@
+import os
 import sys
 
 import pytest
 
 from supervisor import Limits, Retry
+from supervisor._os import procfs
+from supervisor._os.memory import held_by
 from supervisor._runtime.live import memory
 from supervisor.agents import Command, Native
 from tests.claude.script import tell
@@ -85,3 +88,14 @@ async def test_a_check_is_held_to_the_limit_too():
     job = {"check": f"python -c '{HOG}'", "attempts": 1}
     cause = (await tell(Command(command=["cat"]), job=job, limits=LIMITS)).outcome.cause
     assert (cause.kind, "over the limit of 100 MB" in cause.message) == ("check", True)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+@pytest.mark.parametrize(("limit_mb", "is_over"), [(1, True), (100_000, False)])
+def test_memory_is_counted_where_the_kernel_gives_only_its_total(monkeypatch, limit_mb, is_over):
+    def fewer_fields(path, read=procfs.read_fields):
+        return {name: value for name, value in read(path).items() if "Anon" not in name}
+
+    monkeypatch.setattr(procfs, "read_fields", fewer_fields)
+    held = held_by([os.getpid()], limit_mb << 20)[os.getpid()]
+    assert (held > limit_mb << 20) == is_over

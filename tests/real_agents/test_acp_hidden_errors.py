@@ -45,7 +45,7 @@ async def test_a_healthy_job_in_a_scrubbed_environment(rig, agent):
         ({"status": 500, **AT_ONCE}, "provider"),
         ({"status": 429, **AT_ONCE}, "provider"),
         ({"status": 401, "message": "invalid x-api-key"}, "login"),
-        ({"status": 402, "message": "You have no quota"}, "login"),
+        ({"status": 402, "code": "quota_exceeded", "message": "You have no quota"}, "login"),
         (NO_CREDIT, "login"),
         ({"status": 404, "message": "model: mistyped"}, "launch"),
     ],

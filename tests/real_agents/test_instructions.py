@@ -5,7 +5,7 @@ import json
 import pytest
 
 from supervisor import open_supervisor
-from supervisor.agents import Codex
+from supervisor.agents import ClaudeCode, Codex
 from tests.codex_acp.support import instructed, supervise
 from tests.real_agents.test_acp_agents import CLAUDE, GEMINI, OPENCODE, QWEN, agent  # noqa: F401
 from tests.real_agents.test_acp_hidden_errors import EVERY
@@ -35,3 +35,19 @@ async def test_an_acp_agent_gets_them_with_the_prompt(rig, agent):  # noqa: F811
     result = await supervise(rig.plan(), instructed(agent, OURS))
     assert result.outcome.status == "succeeded"
     assert rig.conversations[-1].count(OURS) == 1
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        [],
+        ["--append-system-prompt", THEIRS],
+        [f"--append-system-prompt={THEIRS}"],
+        ["--append-system-prompt-file", "theirs.md"],
+    ],
+)
+async def test_claude_code_gets_them_in_its_system_prompt(rig, args):
+    (rig.project / "theirs.md").write_text(THEIRS)
+    await supervise(rig.plan(), instructed(ClaudeCode(), OURS), args=args)
+    said = json.dumps(last_request(rig)["system"])
+    assert (said.count(OURS), said.count(THEIRS)) == (1, bool(args))

@@ -101,13 +101,13 @@ async def test_nor_is_doing_nothing_after_an_interrupt(autojump_clock):
 async def test_an_outage_spends_no_attempt_and_none_of_the_total(autojump_clock):
     played = await play(
         call("one"),
-        fail("provider", resets_at=1_003_601),
+        fail("provider", resets_at=1_001_501),
         say("Done."),
         limits=Limits(total=60),
         wall_clock=lambda: 1_000_000 + trio.current_time(),
     )
     assert (played.outcome.status, played.outcome.attempts) == ("succeeded", 1)
-    assert 3600 <= played.events[-1].at <= 3610
+    assert 1500 <= played.events[-1].at <= 1510
     assert played.outcome.elapsed == 1
     assert "paused" in played.states
 

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+import trio
 
 from supervisor import Job, open_supervisor
 from supervisor._store.engine import schema, wal
@@ -56,4 +57,5 @@ async def test_the_log_of_a_busy_store_stays_short(path, monkeypatch):
     async with open_supervisor(store=path) as supervisor:
         for number in range(30):
             await supervisor.run(Job("Work", agent=Scripted(say(f"{number} " * 20_000))))
-        assert os.path.getsize(f"{path}-wal") < 1_000_000 < path.stat().st_size
+        log = await trio.Path(f"{path}-wal").stat()
+        assert log.st_size < 1_000_000 < path.stat().st_size

@@ -54,7 +54,8 @@ class Contract:
         content = next(m["content"] for m in request["messages"] if m["role"] == "user")
         record = json.loads(content if isinstance(content, str) else content[-1]["text"])
         assert record["input"] == {"command": f'login [secret] "é" @{tmp_path}/private now'}
-        assert (record["tool"], record["evidence"]["state"]) == ("fetch", "idle")
+        assert record["tool"] == "fetch"
+        assert "no sign of work" not in json.dumps(request)  # A small model would only repeat it.
 
     async def test_nonsense_counts_as_no_tiebreaker(self, tiebreaker, model):
         model.aside = lambda _: {"text": "Extend it, probably?"}

@@ -41,6 +41,17 @@ class SdkContract(Contract):
         sent = str(model.requests.pop()["headers"])
         assert "its-key" in sent and "my-own" not in sent
 
+    async def test_its_own_variable_comes_before_the_one_that_agents_read(self, model, monkeypatch):
+        monkeypatch.setenv(f"{self.prefix}_BASE_URL", model.url)
+        assert self.make().key_variable == f"{self.prefix}_API_KEY"
+        monkeypatch.setenv(f"{self.prefix}_API_KEY", "the-agents-key")
+        monkeypatch.setenv("SUPERVISOR_TIEBREAKER_KEY", "its-key")
+        await hang(self.make())
+        sent = str(model.requests.pop()["headers"])
+        assert "its-key" in sent and "the-agents-key" not in sent
+        await hang(self.make(base_url=model.url))
+        assert "its-key" not in str(model.requests.pop()["headers"])
+
     async def test_a_password_in_the_url_is_sent(self, model):
         await hang(self.make(base_url=model.url.replace("//", "//me:word@")))
         assert "Basic bWU6d29yZA==" in str(model.requests.pop()["headers"])

@@ -25,9 +25,19 @@ class Budget:
     """
 
     def __init__(
-        self, caps: Caps, timer: Timer, owner: str, halt: Callable[[str], None] = lambda why: None
+        self,
+        caps: Caps,
+        timer: Timer,
+        owner: str,
+        halt: Callable[[str], None] = lambda why: None,
+        allowance: float | None = None,
     ) -> None:
-        """`owner` is what a cause calls whoever has the caps."""
+        """`owner` is what a cause calls whoever has the caps.
+
+        `allowance` is a cap on the share of a subscription that is gone, whoever has used it.
+        """
+        self._allowance = allowance
+        self._has_seen_allowance = False
         self._caps: dict[str, float | None] = attrs.asdict(caps)
         self._owner = owner
         self._used = dict.fromkeys(self._caps, 0.0)
@@ -47,9 +57,8 @@ class Budget:
     def spend(self, calls: int = 0, tokens: int = 0, cost: float | None = None) -> None:
         """Note what a running job has used, and halt if that passes a cap."""
         self.count(calls, tokens, cost)
-        if self._cause is None and (reason := self.over_cap()):
-            self._exhaust("cap", reason)
-            self._timer.after(GRACE, self._interrupt_spenders)
+        if reason := self.over_cap():
+            self._pass_cap(reason)
 
     def over_cap(self, *, reached: bool = False) -> str | None:
         """With `reached`, having nothing left counts too."""
@@ -105,6 +114,14 @@ class Budget:
                     # The first report past a cap may be for the job's answer.
                     self._overspent.add(handle)
                     return
+            case events.Allowance(window=window, used=used) if self._allowance:
+                self._has_seen_allowance = True
+                if used >= self._allowance:
+                    shares = f"{used:.0%} is gone, and its cap is {self._allowance:.0%}"
+                    self._pass_cap(f"of the {window} allowance, {shares}")
+                return
+            case events.Billed(is_metered=True) if self._allowance and not self._has_seen_allowance:
+                self._pass_cap(f"its cap on the allowance cannot hold with {event.account}")
             case events.CallStarted():
                 self.spend(calls=1)
             case Decision(action="retry" | "fall_back"):
@@ -113,6 +130,11 @@ class Budget:
                 return
         if self._cause:
             handle.abort(self._cause, resumable=True)
+
+    def _pass_cap(self, reason: str) -> None:
+        if self._cause is None:
+            self._exhaust("cap", reason)
+            self._timer.after(GRACE, self._interrupt_spenders)
 
     def _excess(self) -> float:
         return sum(max(0.0, self._used[name] - cap) for name, cap in self._caps.items() if cap)

@@ -33,7 +33,7 @@ from .handle import JobHandle
 from .place import describe_launch, host_of
 from .queue import SHUT_DOWN
 from .slot import AgentSlot
-from .spec import Job, launch_for, name_of, preflight, with_fallbacks
+from .spec import Job, launch_for, name_of, preflight, provider_of, with_fallbacks
 
 if TYPE_CHECKING:
     from .worktree import JobWorktree
@@ -51,6 +51,8 @@ class Attempt:
     provider_use: ProviderUse
     resumed: bool
     """Whether a new process was started to carry on an old conversation."""
+    has_history: bool
+    """Whether the agent had more before it than this attempt's message."""
     calls_before: int
 
 
@@ -148,7 +150,8 @@ class JobLoop:
         self._briefing.hand_to(self._job)
 
         def look_at_disk() -> None:
-            self._briefing.images = preflight(job)
+            has_cost_cap = bool(record.limits.cost) or self._handle.metered
+            self._briefing.images = preflight(job, has_cost_cap=has_cost_cap)
             self._project = project_of(launch_for(asked).cwd)
 
         if not self._unprompted:
@@ -208,6 +211,8 @@ class JobLoop:
             else:
                 attempt = await self._begin_attempt()
                 cause = await self._follow(attempt.agent) or await self._judge(attempt)
+                if cause and cause.kind == "context" and self._had_only_its_task(attempt):
+                    cause = Cause("rejected", f"the task is too long by itself: {cause.message}")
             if cause is None or cause.kind in _WAIT_FOR_A_PERSON:
                 return cause
 
@@ -241,10 +246,10 @@ class JobLoop:
         limit = self._record.limits.provider_wait
         if not limit or self._unprompted:
             return None
-        provider = self._services.provider(self._job.agent.provider)
+        provider = self._services.provider(provider_of(self._job))
         while provider.must_wait and self._fallbacks:
             self._fall_back(f"its provider is out: {provider.reason}")
-            provider = self._services.provider(self._job.agent.provider)
+            provider = self._services.provider(provider_of(self._job))
         if not provider.must_wait:
             await provider.admit()
             return None
@@ -280,7 +285,7 @@ class JobLoop:
         record = self._record
         slot = self._slot
         briefing = self._briefing
-        provider_use = ProviderUse(self._services.provider(job.agent.provider))
+        provider_use = ProviderUse(self._services.provider(provider_of(job)))
         calls_before = record.tally.calls
         paths = None
         if worktree := self._worktree:
@@ -300,6 +305,7 @@ class JobLoop:
             message = await briefing.message(briefing.why + recap)
         self._unprompted = False
 
+        has_history = bool(slot.live or launch.resume)
         resumes = None if slot.live else launch.resume
         record.attempt_started(resumes)
         assignment = Assignment(record, self._handle.forward, provider_use)
@@ -310,12 +316,15 @@ class JobLoop:
         if message:
             agent.take_on(assignment)
             agent.send(message)
-        return Attempt(agent, provider_use, resumes is not None, calls_before)
+        return Attempt(agent, provider_use, resumes is not None, has_history, calls_before)
 
     def _budget(self) -> float | None:
-        """A process that outlives this job must not keep this job's budget."""
+        """A process that outlives this job must not keep this job's budget.
+
+        Nor must an agent hold the job to it by other prices than ours.
+        """
         cap = self._record.limits.cost
-        if not cap or self._slot.keeps_process:
+        if not cap or self._slot.keeps_process or self._job.agent.prices:
             return None
         return cap - (self._record.tally.cost or 0)
 
@@ -406,6 +415,9 @@ class JobLoop:
         if attempt is None:
             return False
         return attempt.resumed and self._record.tally.calls == attempt.calls_before
+
+    def _had_only_its_task(self, attempt: Attempt) -> bool:
+        return not attempt.has_history and self._record.tally.calls == attempt.calls_before
 
     def _unmended_setback(self) -> Cause | None:
         """Doing nothing after a failure is no success, unless the agent may work unseen."""

@@ -1,5 +1,8 @@
 """The place of one agent: at most one live process, and the conversation that it can resume."""
 
+import functools
+import os
+
 import attrs
 import trio
 
@@ -69,6 +72,12 @@ class AgentSlot:
         self, agent: Agent, launch: Launch, project: str, assignment: Assignment
     ) -> LiveAgent:
         """Return the live agent, which is started if there is none."""
+        # A key that was set for the tiebreaker must not move the jobs to its account.
+        key = self._services.tiebreaker_key
+        if key and key in os.environ and not self.live:
+            would_bill = functools.partial(agent.would_bill, key, launch)
+            if await self._services.clock.run_blocking(would_bill):
+                launch = attrs.evolve(launch, withheld=(key,))
         while self.agent and self.agent.closing and not self.agent.closed.is_set():
             await self.agent.closed.wait()
         if live := self.live:

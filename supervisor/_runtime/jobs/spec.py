@@ -161,6 +161,11 @@ def name_of(agent: Agent) -> str:
     return agent.name or agent.kind
 
 
+def provider_of(job: Job) -> str:
+    """Jobs that share this are paused together. A model can have a usage limit of its own."""
+    return f"{job.agent.provider} {job.model or job.agent.model}"
+
+
 def building_on(job: Job, results: Mapping[str, Result | None]) -> Job:
     """Return the job with the results of those that it comes after, if it has a worktree."""
     if job.worktree is None or not any(results.values()):
@@ -189,14 +194,26 @@ def launch_for(job: Job, worktree: WorktreePaths | None = None) -> Launch:
     )
 
 
-def preflight(job: Job) -> tuple[Image, ...]:
+def preflight(job: Job, *, has_cost_cap: bool = False) -> tuple[Image, ...]:
     """Raise `InputError` for a job that could not start, or return its images. This blocks."""
     launch = launch_for(job)
     if not (host_of(job.agent) or os.path.isdir(launch.cwd)):
         raise InputError(f"no such directory: {launch.cwd}")
     for each in with_fallbacks(job):
         each.agent.check(launch_for(each))
+        if has_cost_cap:
+            _refuse_if_unpriced(each.agent)
     return tuple(map(_read_image, job.images))
+
+
+def _refuse_if_unpriced(agent: Agent) -> None:
+    prices = agent.prices
+    if agent.reports_cost or (prices and (agent.reports_tokens or prices.are_zero)):
+        return
+    lacks, mend = "no cost", "give it `prices`, or cap its tokens instead"
+    if not agent.reports_tokens:
+        lacks, mend = "neither cost nor tokens", "if it is free, give it `prices` of 0"
+    raise InputError(f"a cap on cost cannot hold, since {name_of(agent)} reports {lacks}; {mend}")
 
 
 def _read_image(path: str) -> Image:

@@ -51,13 +51,13 @@ class Dialect:
 class Plain(Dialect):
     """An agent that reports a failed request as an error."""
 
-    error = None
+    error: re.Pattern[str] | None = None
     is_tested = True
 
 
 class Copilot(Plain):
     error = re.compile(r"Error: \S+ \S")
-    notice = re.compile(r"(Info|Warning): \S+ \S")
+    notice = re.compile(r"Info: \S+ \S")
     retry = re.compile(r"Info: .*(API|server) error\. Retrying\.\.\.")
 
     def opened(self, session: Json) -> None:
@@ -65,11 +65,8 @@ class Copilot(Plain):
 
     def tokens(self, usage: Json) -> Tokens:
         """It gives the session's running total."""
-        before, now = self._counted, wire.tokens(usage)
-        self._counted = now
-        return Tokens(
-            now.input - before.input, now.output - before.output, now.cached - before.cached
-        )
+        before, self._counted = self._counted, wire.tokens(usage)
+        return self._counted.beyond(before)
 
 
 class Goose(Plain):

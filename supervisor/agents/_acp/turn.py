@@ -130,6 +130,7 @@ class Turn:
             self._is_retrying = True
             self._report.retrying(float(retry.groupdict().get("seconds") or 0), words)
         elif dialect.is_notice(words):
+            self._notice = words
             self._report.diagnostic(words)
         elif dialect.error and dialect.error.match(words):
             self._error += text
@@ -147,7 +148,7 @@ class Turn:
             self._release_error()
             self._said = (self._said + text)[: _LONGEST_ERROR + 1]
         if text.strip():
-            self._needs_model = self._is_retrying = False
+            self._needs_model = False
         is_new_message = message_id is not None and self._message_id not in (None, message_id)
         self._message_id = message_id
         if is_new_message or starts_over:
@@ -165,16 +166,16 @@ class Turn:
         if error := logged_error or self._error.strip():
             return _failures.cause(_failures.kind_of(error), error)
         said = self._said.strip()
-        if self._is_retrying and not said:
+        if self._dialect.retry and self._is_retrying and not self._said:
             return Cause("provider", "the agent retried its provider, and got no answer")
         if reason == "max_tokens" and not said:  # Gemini CLI will not send what cannot fit.
             return Cause("context", "the model's context is full")
-        may_be_error = reason == "refusal" or (
-            not self._dialect.is_tested and _failures.looks_like_error(said)
-        )
-        if may_be_error and not self._has_called and len(self._said) <= _LONGEST_ERROR:
-            kind = _failures.kind_of(said)
-            return None if kind == "error" else _failures.cause(kind, said)
+        is_suspect = not (self._dialect.is_tested or self._has_called)
+        may_be_error = reason == "refusal" or (is_suspect and _failures.looks_like_error(said))
+        if may_be_error and len(self._said) <= _LONGEST_ERROR:
+            words = said or self._notice
+            kind = _failures.kind_of(words)
+            return None if kind == "error" else _failures.cause(kind, words)
         return None
 
     def _silence(self, reply: Json) -> Cause | None:

@@ -15,7 +15,7 @@ from .. import _team_server
 from .._interface import Launch, Message, Report, Session
 from .._jsonrpc import CLIENT, INVALID_PARAMS, INVALID_REQUEST, Json, RpcError, RpcSession
 from .._process import ProcessAgent, with_output
-from . import wire
+from . import account, wire
 from .requests import HANDLERS
 from .thread import Thread
 
@@ -40,6 +40,8 @@ class Codex(ProcessAgent):
     kind: ClassVar[str] = "codex"
     default_command: ClassVar[tuple[str, ...]] = ("codex",)
     tested_versions: ClassVar[tuple[str, ...]] = ("0.177.3",)
+    reports_cost: ClassVar[bool] = False
+    reports_allowance: ClassVar[bool] = True
     needs: ClassVar[tuple[str, ...]] = ("OPENAI_*", "CODEX_*", "AWS_BEARER_TOKEN_BEDROCK")
     nesting: ClassVar[tuple[str, ...]] = (
         "CODEX_SESSION_ID",
@@ -61,6 +63,7 @@ class CodexSession(RpcSession):
         self._launch = launch
         self._policy = agent.permissions
         self._model: str | None = None
+        self._provider: str | None = None
         self._turn_settings: Json = {}
         if launch.instructions:
             # This becomes a developer message. `developerInstructions` would replace the user's.
@@ -86,6 +89,7 @@ class CodexSession(RpcSession):
         thread = self._main or await self._open(self._launch.resume)
         self.phase = "waiting for it to take the prompt"
         self._carries_task = not message.about_background
+        self.post("getAuthStatus", self._on_auth_status, includeToken=False, refreshToken=False)
         if self._model:
             self.report.model(self._model)
         if words[:1] == ["/compact"]:
@@ -99,6 +103,10 @@ class CodexSession(RpcSession):
         ]
         input = [*images, _text(message.text)]
         await self.request("turn/start", threadId=thread.id, input=input, **self._turn_settings)
+
+    def _on_auth_status(self, status: Json | RpcError) -> None:
+        if not isinstance(status, RpcError):
+            account.report_payer(self.report, status, self._provider)
 
     def classify(self, error: RpcError) -> CauseKind:
         if error.message.startswith(_GONE):
@@ -129,7 +137,7 @@ class CodexSession(RpcSession):
         id = reply["thread"]["id"]
         self.report.conversation(id)
         self._main = self._threads.setdefault(id, Thread(self.report, id, is_subagent=False))
-        self._model = reply.get("model")
+        self._model, self._provider = reply.get("model"), reply.get("modelProvider")
         if self._policy == "allow" and (reply.get("sandbox") or {}).get("type") == "readOnly":
             await self._lift_default_sandbox()
         return self._main
@@ -271,7 +279,8 @@ class CodexSession(RpcSession):
         elif method == "serverRequest/resolved":
             self.withdraw(params["requestId"])
         elif method == "account/rateLimits/updated":
-            self._resets_at = wire.resets_at(params["rateLimits"])
+            self._resets_at = account.resets_at(params["rateLimits"])
+            account.report_allowance(self.report, params["rateLimits"])
         elif method == "mcpServer/startupStatus/updated" and params.get("error"):
             self.report.diagnostic(f"the MCP server {params.get('name')}: {params['error']}")
         elif method in _WARNINGS:
