@@ -8,6 +8,7 @@ import psutil
 import pytest
 
 from supervisor import Profile, event
+from supervisor._core import holds
 from tests.claude.script import (
     DONE,
     Fake,
@@ -53,6 +54,7 @@ async def test_the_job_sets_the_model_directory_environment_and_arguments(tmp_pa
         "--include-partial-messages"
         " --include-hook-events --allowedTools=Bash --permission-prompt-tool stdio "
         "--model=--odd --resume s0 --max-budget-usd 2.000000 --effort low"
+        f" --append-system-prompt={holds.HOW_TO_DECLINE}"
     )
     assert [launch["env"].get(name) for name in ("A", "B", "CLAUDECODE")] == ["job", "b", None]
     assert launch["heard"][1]["message"]["content"] == prompt
@@ -77,7 +79,7 @@ async def test_an_image_is_attached_again_after_a_crash(tmp_path):
     assert (story.ending, story.calls, story.stops) == (DONE, [("c", "cut_off")], [])
     assert "killed by signal 9" in story.of(event.Decision)[0].reason
     first, second = fake.launch(0), fake.launch(1)
-    assert second["argv"] == [*first["argv"], "--resume", "s1"]
+    assert second["argv"] == [*first["argv"][:-1], "--resume", "s1", first["argv"][-1]]
     for launch in (first, second):
         image, text = launch["heard"][1]["message"]["content"]
         assert base64.b64decode(image["source"]["data"]) == PNG

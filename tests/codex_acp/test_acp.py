@@ -74,7 +74,7 @@ async def test_images_are_attached_or_named(stage, tmp_path, takes_images):
     (image := tmp_path / "shot.gif").write_bytes(b"GIF89a")
     script = acp.begin(promptCapabilities={"image": takes_images}) + acp.answer()
     await supervise("go", stage.agent(Acp, script), images=[image])
-    text, *rest = stage.sent("session/prompt")[0]["prompt"]
+    text, *rest, _instructions = stage.sent("session/prompt")[0]["prompt"]
     assert rest == [{"type": "image", "mimeType": "image/gif", "data": "R0lGODlh"}] * takes_images
     assert ("shot.gif" in text["text"]) != takes_images
 

@@ -38,6 +38,7 @@ UNRECORDED = {
 }  # fmt: skip
 OPENING = {
     "initialize": {"protocolVersion": 1},
+    "getAuthStatus": {},
     "thread/start": {"thread": {"id": "main"}},
     "session/new": {"sessionId": "main"},
 }
