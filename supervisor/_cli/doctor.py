@@ -127,7 +127,8 @@ async def _examine_host(agent: ProcessAgent, host: str, launch: Launch, finding:
 
 async def _version(agent: ProcessAgent, launch: Launch) -> str | None:
     with trio.move_on_after(VERSION_SECONDS):
-        argv = [*agent.command, "--version"]
+        # Goose's subcommand `acp` does not know the flag.
+        argv = [*(word for word in agent.command if word != "acp"), "--version"]
         # Asking for a version must not make the folders that a sandbox would.
         place = attrs.evolve(agent.place, sandbox=None)
         child = place.child(argv, env=agent.environment(launch), cwd=launch.cwd)
@@ -264,4 +265,5 @@ def _state(agent: Finding) -> str:
         return "found, and not run" if agent["path"] else "set up, and not contacted"
     if agent["tested"]:
         return "tested"
-    return f"untested (tested: {', '.join(agent['tested_versions'])})"
+    verdict = "untested" if agent["version"] else "it gives no version"
+    return f"{verdict} (tested: {', '.join(agent['tested_versions'])})"

@@ -26,7 +26,7 @@ def held_by(pids: Iterable[int], limit: float) -> dict[int, int]:
     held = {}
     for pid in pids:
         with suppress(OSError, KeyError):  # It has gone, or is a zombie.
-            held[pid] = _add_up(f"/proc/{pid}/status", _ROUGH)
+            held[pid] = _rough_share_of(pid)
     # Processes are read one by one. If workers exit meanwhile, their shares of a page pass to those
     # that are read later, and count twice. So only what a second reading also finds is believed.
     for pause in (0.0, _SECOND_READ_AFTER):
@@ -35,6 +35,13 @@ def held_by(pids: Iterable[int], limit: float) -> dict[int, int]:
         time.sleep(pause)
         held = {pid: _share_of(pid, at_most=size) for pid, size in held.items()}
     return held
+
+
+def _rough_share_of(pid: int) -> int:
+    try:
+        return _add_up(f"/proc/{pid}/status", _ROUGH)
+    except KeyError:  # Linux before 4.5, and kernels that imitate it, give only the whole size.
+        return _add_up(f"/proc/{pid}/status", ("VmRSS",))
 
 
 def _share_of(pid: int, *, at_most: int) -> int:

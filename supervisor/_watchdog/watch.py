@@ -361,24 +361,35 @@ class Watch:
 
     async def _judge_in_doubt(self, evidence: Evidence) -> None:
         """The call is overdue, we have no proof either way, and its model cannot be asked."""
+        if self._waits_longer(evidence):
+            return
+        # It is asked only now, so that the worst tiebreaker stops nothing sooner than we would.
         answer = await self._ask_tiebreaker(evidence)
         # A tiebreaker may shield itself. Its verdict must not act on a call that has moved on.
         await trio.lowlevel.checkpoint_if_cancelled()
+        if self._waits_longer(evidence):
+            return
+        if isinstance(answer, Verdict):
+            await self._obey(answer, evidence)
+            return
+        reason = f"it passed its deadline of {self.deadline.seconds:.4g} s: {evidence.reason}"
+        if answer:
+            reason += f" (the tiebreaker {answer})"
+        self.condemn(await self.account(reason), evidence)
+
+    def _waits_longer(self, evidence: Evidence) -> bool:
+        """Extend the call if we have a reason of our own to."""
         now = self.elapsed
         deadline = self.deadline
         if woke := self._reported_work():
             evidence = Evidence("working", woke, deadline.seconds / 2, finding="working")
         reason = evidence.reason
-        if isinstance(answer, str):
-            reason += f" (the tiebreaker {answer})"
         # No evidence is not evidence of a hang. This counts from when it was last seen working,
         # so that a long build still gets its time for the upload that ends it.
         patience = self._worked_until + max(2 * deadline.seconds, deadline.cold_start)
         granted = self.looks.printed_at + own if (own := self.own_timeout()) else 0.0
 
-        if isinstance(answer, Verdict) and not woke:
-            await self._obey(answer, evidence)
-        elif woke or self.looks.has_prospect:
+        if woke or self.looks.has_prospect:
             self._worked_until = now
             self._extend_to(now + deadline.seconds, reason, evidence)
         elif now < granted:
@@ -386,8 +397,8 @@ class Watch:
         elif evidence.state == "unknown" and now < patience:
             self._extend_to(patience, reason, evidence)
         else:
-            reason = f"it passed its deadline of {deadline.seconds:.4g} s: {reason}"
-            self.condemn(await self.account(reason), evidence)
+            return False
+        return True
 
     async def _ask_tiebreaker(self, evidence: Evidence) -> Verdict | str | None:
         """Return its verdict, or why it gave none, or None if it was not asked."""

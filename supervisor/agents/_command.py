@@ -23,9 +23,15 @@ class Command(ProcessAgent):
     rungs: ClassVar[tuple[int, ...]] = (4,)
     quiet: ClassVar[bool] = True
     reports_calls: ClassVar[bool] = False
+    reports_cost: ClassVar[bool] = False
+    reports_tokens: ClassVar[bool] = False
 
     def session(self, launch: Launch, report: Report) -> Session:
         return CommandSession(self, launch, report)
+
+    def environment(self, launch: Launch) -> dict[str, str]:
+        # It is set even if it is empty, since we may have inherited an outer supervisor's.
+        return {**super().environment(launch), "SUPERVISOR_INSTRUCTIONS": launch.instructions}
 
     def check(self, launch: Launch) -> None:
         super().check(launch)

@@ -124,9 +124,8 @@ def looks_like_error(text: str) -> bool:
     return bool(_ERROR_HEADING.match(text[:_ENOUGH]))
 
 
-def cause(kind: CauseKind, message: str, resets_at: float | None = None) -> Cause:
-    """`resets_at` is the end of any usage limit that the agent has announced."""
+def cause(kind: CauseKind, message: str) -> Cause:
     if kind == "launch":
         # A batch halts when jobs fail to start in the very same words.
         message = _REQUEST_ID.sub("", message)
-    return Cause(kind, message, resets_at=resets_at if kind == "provider" else None)
+    return Cause(kind, message)

@@ -1,6 +1,7 @@
 """An agent that is an async function."""
 
 import contextvars
+import functools
 import inspect
 import itertools
 import math
@@ -276,7 +277,11 @@ class Function(Agent):
 
     @property
     def provider(self) -> str:
-        return f"function {getattr(self.function, '__qualname__', type(self.function))}"
+        """One function may serve several vendors, so its name counts as well."""
+        function = self.function
+        while isinstance(function, functools.partial):
+            function = function.func
+        return f"function {self.name} {getattr(function, '__qualname__', type(function))}"
 
 
 class InProcessSession(Session):

@@ -170,7 +170,8 @@ class ProcessAgent(Agent):
         return Place(host=self.ssh, sandbox=sandbox, scrub_env=self.scrub_env)
 
     def environment(self, launch: Launch) -> dict[str, str]:
-        return self._own_place(launch).environment({**self.env, **launch.env}, drop=self.nesting)
+        drop = (*self.nesting, *launch.withheld)
+        return self._own_place(launch).environment({**self.env, **launch.env}, drop=drop)
 
     def variables_to_keep(self, launch: Launch) -> tuple[str, ...]:
         """Return `needs`, and any more that depend on its command or on who serves its model."""

@@ -1,9 +1,11 @@
 """What becomes of a call for each finding, under the default limits."""
 
+import contextlib
+
 import pytest
 import trio
 
-from supervisor import Job, Profile, Retry, Verdict, event, open_supervisor
+from supervisor import CallTooSlowError, Job, Profile, Retry, Verdict, event, open_supervisor
 from supervisor.testing import Scripted, background, call, hang, say
 from tests.runtime.support import play
 
@@ -109,6 +111,22 @@ async def test_what_cannot_be_handed_back_goes_to_the_tiebreaker_at_its_deadline
     played = await play(*steps, tiebreaker=tiebreaker, job={"id": "mine"})
     assert story(played) == story(await play(*steps)) == [("stop", 300)]
     assert [(overdue.job, overdue.evidence.finding) for overdue in asked] == [("mine", "serving")]
+
+
+@pytest.mark.parametrize(("seconds", "status"), [(500, "ok"), (5000, "stopped")])
+async def test_the_worst_tiebreaker_stops_nothing_sooner_than_none(seconds, status, autojump_clock):
+    async def tiebreaker(overdue):
+        return Verdict("kill", "always")
+
+    async def agent(ctx):  # A web call has no process to look at, so it gets a second deadline.
+        with contextlib.suppress(CallTooSlowError), ctx.tool_call("upload", kind="web"):
+            await trio.sleep(seconds)
+        return "Done."
+
+    tools = {"web": Profile(floor=10, cold_start=300, ceiling=3000)}
+    played = await play(agent=agent, tools=tools, tiebreaker=tiebreaker)
+    assert story(played) == story(await play(agent=agent, tools=tools))
+    assert played.records[0].status == status
 
 
 @pytest.mark.parametrize("looks", ["stuck", "serving"])

@@ -4,6 +4,7 @@ import errno
 import itertools
 import json
 import os
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -25,8 +26,9 @@ _OPTIONS = ("-T", "-oBatchMode=yes", "-oControlMaster=no", "-oRemoteCommand=none
 _SSH_FAILED = 255
 # Waiting cannot mend these, even on a host that has worked before.
 _REFUSALS = ("Host key verification failed", "Permission denied", "Too many authentication")
-# This is how sshd's MaxStartups shows, when many jobs connect at once.
-_TURNED_AWAY = "kex_exchange_identification"
+# This is how sshd's MaxStartups shows, when many jobs connect at once. Newer clients may give only
+# the second form.
+_TURNED_AWAY = re.compile(r"kex_exchange_identification|Connection (closed|reset) by \S+ port \d+")
 
 _reached = trio.lowlevel.RunVar[frozenset[str]]("hosts that have answered", frozenset())
 
@@ -111,7 +113,7 @@ class Connection:
         # A host that has answered before is waited for, and one that never has may be a mistake.
         if host in _reached.get():
             return LinkError("provider", message)
-        return LinkError("startup" if _TURNED_AWAY in said else "launch", message)
+        return LinkError("startup" if _TURNED_AWAY.search(said) else "launch", message)
 
     async def _keep_alive(self) -> None:
         # Beats are counted rather than seconds, so that our own suspension is not taken for the

@@ -7,6 +7,7 @@ from typing import Any, get_args
 import attrs
 import trio
 
+from ..._core import events
 from ..._core.agent_state import UNACKNOWLEDGED, On, Phase, Trigger
 from ..._core.background import Task, TaskStatus
 from ..._core.calls import CallStatus, Kind, ToolCall
@@ -205,8 +206,19 @@ class Reporter:
 
     def usage(self, tokens: Tokens, cost: float | None = None) -> None:
         tokens = Tokens(*(int(_amount(n)) for n in (tokens.input, tokens.output, tokens.cached)))
+        if prices := self._agent.agent.prices:
+            cost = prices.cost_of(tokens)
         self._agent.record.spend(tokens, None if cost is None else float(_amount(cost)))
         self._check_caps()
+
+    def account(self, name: str, *, is_metered: bool = False) -> None:
+        _strings(name)
+        self._agent.record.billed(name, is_metered=is_metered)
+
+    def allowance(self, window: str, used: float) -> None:
+        _strings(window)
+        record = self._agent.record
+        record.emit(events.Allowance(record.id, record.at, window, float(_amount(used))))
 
     def save(self, state: Any) -> None:
         self._agent.record.saved = state

@@ -13,7 +13,7 @@ from ..._core.calls import as_text
 from ..._core.diagnosis.evidence import Sample
 from ..._os import tree
 from ..._os.measuring import TABLE_AGE, measure
-from .. import _team_server
+from .. import _claude_account, _team_server
 from .._interface import Launch, Message, Report, Session
 from .._own_checkout import misdirected
 from .._process import ProcessAgent, ProcessSession
@@ -21,6 +21,7 @@ from .._variables import CLAUDE_NEEDS, CLAUDE_NESTING, cloud_needs
 from . import wire
 from .calls import Calls, is_shell
 from .hooks import UserHooks
+from .instructions import with_instructions
 from .permissions import DENIED, MUST_ASK, decide, overrules, refusal, would_slip_by
 from .usage import Meter
 from .wakeups import Wakeups
@@ -58,11 +59,15 @@ class ClaudeCode(ProcessAgent):
     kind: ClassVar[str] = "claude-code"
     default_command: ClassVar[tuple[str, ...]] = ("claude",)
     tested_versions: ClassVar[tuple[str, ...]] = ("2.1.358",)
+    reports_allowance: ClassVar[bool] = True
     needs: ClassVar[tuple[str, ...]] = CLAUDE_NEEDS
     nesting: ClassVar[tuple[str, ...]] = CLAUDE_NESTING
 
     def variables_to_keep(self, launch: Launch) -> tuple[str, ...]:
         return self.needs + cloud_needs({**os.environ, **self.env, **launch.env})
+
+    def would_bill(self, variable: str, launch: Launch) -> bool:
+        return _claude_account.outranks_login(variable, self.environment(launch))
 
     def session(self, launch: Launch, report: Report) -> Session:
         options = {
@@ -77,6 +82,8 @@ class ClaudeCode(ProcessAgent):
         for option, value in options.items():
             if value:  # joined if need be, so that a value is never read as an option
                 arguments += [f"{option}={value}"] if value.startswith("-") else [option, value]
+        if launch.instructions:
+            launch = attrs.evolve(launch, args=with_instructions(self.command, launch))
         return ClaudeSession(self, launch, report, arguments)
 
 
@@ -111,6 +118,7 @@ class ClaudeSession(ProcessSession):
         self._streamed: set[str] = set()
         self._error: str | None = None
         self._resets_at: float | None = None
+        self._account: dict[str, Any] = {}
         # Without these it keeps a subagent's words, and a nested one's results, to itself.
         self._request(
             "initialize",
@@ -218,6 +226,8 @@ class ClaudeSession(ProcessSession):
                 elif usage := (message["response"].get("response") or {}).get("session"):
                     self._may_ask_cost = True
                     self._meter.running_cost(usage["total_cost_usd"])
+                elif account := (message["response"].get("response") or {}).get("account"):
+                    self._account = account
             case "command_lifecycle":
                 self._reports_queue, queued = True, message["state"] == "queued"
                 (self._queued.add if queued else self._queued.discard)(message["command_uuid"])
@@ -225,6 +235,7 @@ class ClaudeSession(ProcessSession):
                 limit = message["rate_limit_info"]
                 refused = limit.get("status") == "rejected" and limit.get("resetsAt")
                 self._resets_at = float(limit["resetsAt"]) if refused else None
+                _claude_account.report_allowance(self.report, limit)
             case other if other not in _IGNORED:
                 self.report.diagnostic(f"unknown event: {other}")
 
@@ -320,6 +331,7 @@ class ClaudeSession(ProcessSession):
                 self._servers = [str(server["name"]) for server in event.get("mcp_servers") or ()]
                 if model := event.get("model"):
                     self.report.model(model)
+                _claude_account.report_payer(self.report, self._account)
             case "hook_started":
                 self._user_hooks.started(event["hook_id"], event["hook_name"])
             case "hook_response":

@@ -31,7 +31,7 @@ class Meter:
             self._repeat = parent, id, usage
             last_id, counted = self._latest.get(parent, (None, Tokens()))
             counted = counted if id == last_id else Tokens()
-            new = _excess(wire.api_tokens(usage), counted)
+            new = wire.api_tokens(usage).beyond(counted)
             self._latest[parent] = id, counted + new
             if new.total:
                 self._since_result += new
@@ -49,15 +49,7 @@ class Meter:
             cost = max(0.0, cost - self._cost_since_result)
         self._cost_since_result = 0.0
         self._running_cost = total
-        self._report.usage(_excess(tokens, self._since_result), cost)
+        self._report.usage(tokens.beyond(self._since_result), cost)
         self._total_cost, self._since_result = total or 0.0, Tokens()
         self._latest.clear()
         self._repeat = None
-
-
-def _excess(tokens: Tokens, counted: Tokens) -> Tokens:
-    return Tokens(
-        max(0, tokens.input - counted.input),
-        max(0, tokens.output - counted.output),
-        max(0, tokens.cached - counted.cached),
-    )

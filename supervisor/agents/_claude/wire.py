@@ -39,6 +39,8 @@ _OWN_ENDINGS: dict[str | None, CauseKind] = {
     "resume_target_not_found": "conversation_gone",
     "error_max_budget_usd": "cap",
     "error_max_turns": "cap",
+    "prompt_too_long": "context",
+    "blocking_limit": "context",
 }
 
 
@@ -151,13 +153,16 @@ def failure(result: dict[str, Any], error: str | None, resets_at: float | None) 
         return Cause("rejected", "a hook stopped the agent before it had answered")
     if not result.get("is_error") and subtype == "success":
         return None
-    kind = _OWN_ENDINGS.get(result.get("startup_failure_reason")) or _OWN_ENDINGS.get(subtype)
+    status = result.get("api_error_status")
+    endings = result.get("startup_failure_reason"), subtype, result.get("terminal_reason")
+    kind = next((_OWN_ENDINGS[ending] for ending in endings if ending in _OWN_ENDINGS), None)
     if kind is None:
         names = result.get("startup_failure_reason"), result.get("api_error"), error
-        status = result.get("api_error_status")
         # Unless a request failed, the words may be the model's own, and say nothing of the cause.
         words = message if status or error else ""
         kind = _failures.kind_of(words, status=status, names=names)
-    if kind == "error" and resets_at:
-        kind = "provider"
-    return _failures.cause(kind, message or subtype, resets_at)
+    # The allowance may be spent while extra usage serves, so an outage does not last until then.
+    is_limit = status == 429 or error == "rate_limit" or (kind == "error" and not status)
+    if resets_at and is_limit and kind in ("provider", "error"):
+        return Cause("provider", message or subtype, resets_at=resets_at)
+    return _failures.cause(kind, message or subtype)

@@ -25,12 +25,11 @@ _BY_NAME: dict[object, CauseKind] = {
     "projectSpendLimitExceeded": "login",
     "organizationSpendLimitExceeded": "login",
     "internalServerError": "provider",
-    "usageLimitExceeded": "provider",
     "rateLimitExceeded": "provider",
     "serverOverloaded": "provider",
     "flexUnavailable": "provider",
     "policyCapacityUnavailable": "provider",
-    "contextWindowExceeded": "rejected",
+    "contextWindowExceeded": "context",
     "modelNotFound": "launch",
     "cyberPolicy": "rejected",
     "bioPolicy": "rejected",
@@ -101,13 +100,6 @@ def tokens(usage: Json) -> Tokens:
     return Tokens(max(0, usage["inputTokens"] - cached), usage["outputTokens"], cached)
 
 
-def resets_at(limits: Json) -> float | None:
-    """When the last of the exhausted windows opens again."""
-    windows = (limits.get("primary"), limits.get("secondary"))
-    times = (w["resetsAt"] for w in windows if w and w["usedPercent"] >= 100 and w.get("resetsAt"))
-    return max(map(float, times), default=None)
-
-
 def describe(error: Json) -> str:
     details = error.get("additionalDetails")
     return f"{error.get('message')}: {details}" if details else str(error.get("message"))
@@ -125,10 +117,15 @@ def failure(turn: Json, resets: float | None) -> Cause | None:
         kind = _failures.kind_of(message, status=status)
         if status is None and stage in _CONNECTION_STAGES:
             kind = "provider"
+    elif info == "usageLimitExceeded":
+        # It says this too of a key without credit, which no wait will mend.
+        if resets or _failures.kind_of(message) != "login":
+            return Cause("provider", message, resets_at=resets)
+        kind = "login"
     else:
         status = 400 if info == "badRequest" else None
         kind = _BY_NAME.get(info) or _failures.kind_of(message, status=status)
-    return _failures.cause(kind, message, resets)
+    return _failures.cause(kind, message)
 
 
 def hook_failure(run: Json) -> Cause | None:
