@@ -76,17 +76,18 @@ class Tokens:
             self.input + other.input, self.output + other.output, self.cached + other.cached
         )
 
-    def beyond(self, counted: "Tokens") -> "Tokens":
-        """What a running total has gained since it stood at `counted`."""
-        return Tokens(
-            max(0, self.input - counted.input),
-            max(0, self.output - counted.output),
-            max(0, self.cached - counted.cached),
-        )
-
     @property
     def total(self) -> int:
         return self.input + self.output + self.cached
+
+
+def gained(total: Tokens, counted: Tokens) -> Tokens:
+    """What a running total has gained since it stood at `counted`."""
+    return Tokens(
+        max(0, total.input - counted.input),
+        max(0, total.output - counted.output),
+        max(0, total.cached - counted.cached),
+    )
 
 
 @attrs.define

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import ClassVar
 
-from ..._core.outcome import Tokens
+from ..._core.outcome import Tokens, gained
 from .._jsonrpc import Json
 from . import pi_log, wire
 
@@ -66,7 +66,7 @@ class Copilot(Plain):
     def tokens(self, usage: Json) -> Tokens:
         """It gives the session's running total."""
         before, self._counted = self._counted, wire.tokens(usage)
-        return self._counted.beyond(before)
+        return gained(self._counted, before)
 
 
 class Goose(Plain):

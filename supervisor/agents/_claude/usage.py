@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..._core.outcome import Tokens
+from ..._core.outcome import Tokens, gained
 from .._interface import Report
 from . import wire
 
@@ -31,7 +31,7 @@ class Meter:
             self._repeat = parent, id, usage
             last_id, counted = self._latest.get(parent, (None, Tokens()))
             counted = counted if id == last_id else Tokens()
-            new = wire.api_tokens(usage).beyond(counted)
+            new = gained(wire.api_tokens(usage), counted)
             self._latest[parent] = id, counted + new
             if new.total:
                 self._since_result += new
@@ -49,7 +49,7 @@ class Meter:
             cost = max(0.0, cost - self._cost_since_result)
         self._cost_since_result = 0.0
         self._running_cost = total
-        self._report.usage(tokens.beyond(self._since_result), cost)
+        self._report.usage(gained(tokens, self._since_result), cost)
         self._total_cost, self._since_result = total or 0.0, Tokens()
         self._latest.clear()
         self._repeat = None
