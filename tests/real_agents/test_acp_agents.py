@@ -9,6 +9,7 @@ from supervisor import Tokens, event
 from supervisor.agents import Acp
 from supervisor.agents._registry import ready_agent
 from tests.codex_acp.support import deadline, supervise
+from tests.embedding.test_otel import sdk  # noqa: F401
 from tests.real_agents.rig import ANSWER, HANG, NO_CREDIT
 
 OPENCODE, QWEN, CLAUDE, GEMINI = "opencode", "qwen-code", "claude-agent-acp", "gemini"
@@ -194,3 +195,12 @@ async def test_it_is_said_when_gemini_ignores_the_projects_instructions(rig, age
     result = await supervise(rig.plan(), agent)
     assert ("heron" in str(rig.conversations + rig.model.requests)) == is_trusted
     assert ("GEMINI_CLI_TRUST_WORKSPACE" in str(result.warnings)) != is_trusted
+
+
+@pytest.mark.parametrize(
+    ("name", "provider"), [(OPENCODE, "anthropic"), (CLAUDE, "anthropic"), (GEMINI, "gcp.gemini")]
+)
+async def test_a_span_names_the_provider(rig, agent, sdk, provider):  # noqa: F811
+    await supervise(rig.plan(), agent)
+    [span] = sdk.named("invoke_agent acp")
+    assert span.attributes["gen_ai.provider.name"] == provider

@@ -57,6 +57,13 @@ async def test_a_providers_error_is_no_success(rig, agent, failure, kind):
     assert result.outcome.text == ""
 
 
+@pytest.mark.parametrize("name", [COPILOT, PI])
+async def test_a_task_that_is_too_long_by_itself_is_rejected(rig, agent):
+    failure = {"status": 400, "message": "prompt is too long: 210000 tokens > 200000 maximum"}
+    outcome = (await supervise(rig.plan(lambda conversation: failure), agent)).outcome
+    assert (outcome.cause.kind, outcome.attempts) == ("rejected", 1)
+
+
 @each_agent
 async def test_an_outage_after_a_call_is_waited_out(rig, agent):
     def outage(conversation):
