@@ -122,7 +122,9 @@ async def test_a_hung_command_is_stopped_and_gets_sigterm_first(rig, name, agent
     body = f"trap 'echo cleaned-up 1 >>{rig.log}; exit' TERM; ({HANG}) & wait"
     prompt = rig.plan(shell(rig, "hang", body), shell(rig, "after"))
     result = await supervise(prompt, agent, tools={"shell": deadline(5)})
-    assert result.summary == ("succeeded", ANSWER, 1, ["stop", "interrupt"])
+    # A shell that has a terminal of its own can be stopped without the turn.
+    stops = ["stop"] if name in (QWEN, GEMINI) else ["stop", "interrupt"]
+    assert result.summary == ("succeeded", ANSWER, 1, stops)
     assert [len(rig.times(mark)) for mark in ("hang", "cleaned-up", "after-end")] == [1, 1, 1]
 
 
