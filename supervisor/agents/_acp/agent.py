@@ -1,6 +1,7 @@
 """Any agent that speaks version 1 of the Agent Client Protocol, such as Gemini CLI."""
 
 import os
+import signal
 from typing import ClassVar
 
 import attrs
@@ -296,7 +297,12 @@ class AcpSession(RpcSession):
         note = f"\n{plain(why)}\n"
         is_told = await tree.in_thread(lambda: write_to_terminal(processes[0], note))
         if is_told:
-            await tree.end(processes)
+            # The shell's end hangs its terminal up, which would cut the others' clean-up short. So
+            # it goes last, and is frozen meanwhile, or it would start its next command.
+            shell, *others = processes
+            await tree.send_signals(tree.local([shell]), signal.SIGSTOP)
+            await tree.end(others)
+            await tree.end([shell])
         return is_told
 
     async def interrupt(self) -> bool:
