@@ -72,7 +72,7 @@ def main(npm_dir, *arguments):
     # `testpaths` counts only when the arguments name no test.
     pytest = [sys.executable, "-m", "pytest", "-o", "testpaths=tests/real_agents", *arguments]
     acp_bin = install(Path(npm_dir) / "acp", ACP_PACKAGES)
-    argv = isolated(pytest, install(npm_dir), tools=[str(acp_bin)])
+    argv = isolated(pytest, install(npm_dir), tools=[str(acp_bin), os.path.dirname(program("gh"))])
     return subprocess.call(argv, cwd=HERE.parent.parent)
 
 

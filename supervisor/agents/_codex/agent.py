@@ -150,7 +150,11 @@ class CodexSession(RpcSession):
         projects = ((reply or {}).get("config") or {}).get("projects") or {}
         names = (worktree.checkout, os.path.dirname(worktree.borrowed_from))
         trust = next((projects[name] for name in names if name in projects), None)
-        return {"projects": {worktree.path: trust}} if trust else {}
+        trusted = {worktree.path: trust} if trust else {}
+        for name, own in projects.items():  # A folder inside it may have a trust of its own.
+            if name.startswith(f"{worktree.checkout}/"):
+                trusted[worktree.path + name.removeprefix(worktree.checkout)] = own
+        return {"projects": trusted} if trusted else {}
 
     async def _lift_default_sandbox(self) -> None:
         """Where no setting says otherwise, Codex can write nothing, whatever we would allow."""
