@@ -1,6 +1,7 @@
 """Which account pays for Claude Code, which takes an API key before any login."""
 
 import json
+import platform
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -22,8 +23,9 @@ def outranks_login(variable: str, env: Mapping[str, str]) -> bool:
     # On macOS the token is in the keychain, and only the second file shows the login.
     signs = {
         Path(folder or home / ".claude", ".credentials.json"): "claudeAiOauth",
-        Path(folder or home, ".claude.json"): "oauthAccount",
     }
+    if platform.system() == "Darwin":
+        signs[Path(folder or home, ".claude.json")] = "oauthAccount"
     for file, name in signs.items():
         with suppress(OSError, ValueError, AttributeError):
             if json.loads(file.read_bytes()).get(name):
@@ -43,7 +45,7 @@ def report_payer(report: Report, account: Mapping[str, Any]) -> None:
     elif is_logged_in:
         report.account(f"a {account.get('subscriptionType') or 'Claude'} subscription")
     elif token not in (None, "none"):
-        report.account(f"the token from {token}")
+        report.account(f"the token from {token}", is_metered=True)
 
 
 def report_allowance(report: Report, limit: Mapping[str, Any]) -> None:

@@ -85,6 +85,7 @@ _WITHOUT_STATUS: tuple[tuple[re.Pattern[str], CauseKind], ...] = (
             r"internal server error|server had an error|bad gateway|gateway time-?out",
             r"service unavailable|(cannot|could not|unable to) connect|\bRetriableError:",
             r"(connection|network) (error|refused|failed)",
+            r"request timed out|socket hang up",
             r"fetch failed|ECONNREFUSED|ECONNRESET|ENOTFOUND|EAI_AGAIN|ETIMEDOUT",
         ),
         "provider",
@@ -94,7 +95,11 @@ _STATUS_IN_TEXT = _any_of(
     r"(?:^|\berror: |\bstatus(?: code)?:? |\bHTTP |\b(?:error|request|found) \()"
     r"([45]\d\d)\b(?![.,]\d)"
 )
-_ERROR_HEADING = _any_of(r"\W*([\w-]+ ){0,2}\w*error\]?:")
+_ERROR_HEADING = _any_of(
+    r"\W*(?!fix|handle|add|return|raise)([\w-]+ ){0,2}\w*error( calling the \w+)?\]?:",
+    r"[45]\d\d (service unavailable|too many requests|bad gateway|internal server error)\W*$",
+    r"rate limit exceeded\.|you've hit your usage limit|request failed with status code \d+\W*$",
+)
 _REQUEST_ID = re.compile(r"""[,(]? ?["']?request[ _-]?id["']?: ?["']?[\w-]+["')]?""", re.IGNORECASE)
 _ENOUGH = 2000
 

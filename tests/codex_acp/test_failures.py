@@ -4,6 +4,8 @@ import pytest
 
 from supervisor.agents import _failures
 from supervisor.agents._acp.wire import kind_of_error
+from supervisor.agents._codex.wire import failure
+from supervisor.agents._failures import looks_like_error
 from supervisor.agents._jsonrpc import RpcError
 
 
@@ -54,3 +56,30 @@ def test_an_unknown_model_fails_each_job_in_the_same_words():
         _failures.cause("launch", f"no such model, request id: req_{number}") for number in (1, 2)
     )
     assert first == second
+
+
+@pytest.mark.parametrize(
+    ("text", "is_error"),
+    [
+        ("Error: Request timed out.", True),
+        ("503 Service Unavailable", True),
+        ("Error calling the model: 503 Service Unavailable", True),
+        ("Request failed with status code 429", True),
+        ("Fix KeyError: handle the missing quota field", False),
+        ("503 Service Unavailable is what the proxy should send.", False),
+    ],
+)
+def test_an_answer_is_an_error_only_if_it_is_worded_as_one(text, is_error):
+    assert (looks_like_error(text) and _failures.kind_of(text) == "provider") == is_error
+
+
+@pytest.mark.parametrize(
+    ("message", "kind"),
+    [
+        ("You've hit your usage limit. Upgrade to Plus, or purchase more credits.", "provider"),
+        ("Quota exceeded. Check your plan and billing details.", "login"),
+    ],
+)
+def test_codex_waits_out_a_limit_whatever_it_offers_to_sell(message, kind):
+    error = {"message": message, "codexErrorInfo": "usageLimitExceeded"}
+    assert failure({"status": "failed", "error": error}, None).kind == kind

@@ -14,7 +14,7 @@ from ..._core.agent_state import Phase
 from ..._core.errors import BusyError, InputError
 from ..._core.job_phase import JobPhase, JobTrigger
 from ..._core.names import run_name
-from ..._core.outcome import Cause, Status
+from ..._core.outcome import Cause, Status, Tokens
 from ..._core.result import Result
 from ..._core.text import one_line
 from ..._os.ports import Ports
@@ -54,6 +54,7 @@ class Attempt:
     has_history: bool
     """Whether the agent had more before it than this attempt's message."""
     calls_before: int
+    tokens_before: Tokens
 
 
 @attrs.frozen
@@ -210,7 +211,9 @@ class JobLoop:
                 return cause
             else:
                 attempt = await self._begin_attempt()
-                cause = await self._follow(attempt.agent) or await self._judge(attempt)
+                cause = await self._follow(attempt.agent)
+                self._note_missing_tokens(attempt)
+                cause = cause or await self._judge(attempt)
                 if cause and cause.kind == "context" and self._had_only_its_task(attempt):
                     cause = Cause("rejected", f"the task is too long by itself: {cause.message}")
             if cause is None or cause.kind in _WAIT_FOR_A_PERSON:
@@ -286,7 +289,7 @@ class JobLoop:
         slot = self._slot
         briefing = self._briefing
         provider_use = ProviderUse(self._services.provider(provider_of(job)))
-        calls_before = record.tally.calls
+        before = record.tally.calls, record.tally.tokens
         paths = None
         if worktree := self._worktree:
             await worktree.hand_to_agent(is_new_process=not slot.live)
@@ -316,7 +319,7 @@ class JobLoop:
         if message:
             agent.take_on(assignment)
             agent.send(message)
-        return Attempt(agent, provider_use, resumes is not None, has_history, calls_before)
+        return Attempt(agent, provider_use, resumes is not None, has_history, *before)
 
     def _budget(self) -> float | None:
         """A process that outlives this job must not keep this job's budget.
@@ -415,6 +418,13 @@ class JobLoop:
         if attempt is None:
             return False
         return attempt.resumed and self._record.tally.calls == attempt.calls_before
+
+    def _note_missing_tokens(self, attempt: Attempt) -> None:
+        """Some agents count nothing for a turn that fails, and then its price is not known."""
+        tally = self._record.tally
+        prices = self._job.agent.prices
+        is_uncounted = tally.calls > attempt.calls_before and tally.tokens == attempt.tokens_before
+        tally.unpriced |= bool(prices and not prices.are_zero and is_uncounted)
 
     def _had_only_its_task(self, attempt: Attempt) -> bool:
         return not attempt.has_history and self._record.tally.calls == attempt.calls_before
@@ -597,6 +607,11 @@ class JobLoop:
 
     def _final_cause(self, cause: Cause, agent: LiveAgent | None) -> Cause:
         message = one_line(self._services.store.secrets.mask(cause.message), 2000)
+        if cause.kind == "login" and agent and (withheld := agent.launch.withheld):
+            message += (
+                f"; we keep {withheld[0]} from the agent, since the tiebreaker uses it; "
+                "to bill the jobs to it, also set SUPERVISOR_TIEBREAKER_KEY"
+            )
         if agent and agent.closing_note:
             message += f"; {agent.closing_note}"
         return attrs.evolve(cause, message=message)

@@ -206,7 +206,8 @@ class Reporter:
 
     def usage(self, tokens: Tokens, cost: float | None = None) -> None:
         tokens = Tokens(*(int(_amount(n)) for n in (tokens.input, tokens.output, tokens.cached)))
-        if prices := self._agent.agent.prices:
+        agent = self._agent.agent
+        if (prices := agent.prices) and (agent.reports_tokens or prices.are_zero):
             cost = prices.cost_of(tokens)
         self._agent.record.spend(tokens, None if cost is None else float(_amount(cost)))
         self._check_caps()

@@ -18,6 +18,7 @@ class Program:
     """Patterns for the variables that it keeps in a scrubbed environment."""
     reports_cost: bool = True
     reports_tokens: bool = True
+    """False also if it counts only a turn's last request, since a price for that would be wrong."""
 
 
 CLAUDE = Program(("claude-agent-acp",), "0.101.0", CLAUDE_NEEDS)
@@ -35,8 +36,15 @@ PROGRAMS = (
         ("QWEN_*", "OPENAI_*", "DASHSCOPE_*", "BAILIAN_*"),
         reports_cost=False,
     ),
-    Program(("opencode", "opencode-ai"), "1.19.5", ("OPENCODE_*", *_ANY_PROVIDER)),
-    Program(("goose", "goose-acp"), "1.50.0", ("GOOSE_*", "GOOGLE_API_KEY", *_ANY_PROVIDER)),
+    Program(
+        ("opencode", "opencode-ai"), "1.19.5", ("OPENCODE_*", *_ANY_PROVIDER), reports_tokens=False
+    ),
+    Program(
+        ("goose", "goose-acp"),
+        "1.50.0",
+        ("GOOSE_*", "GOOGLE_API_KEY", *_ANY_PROVIDER),
+        reports_tokens=False,
+    ),
     COPILOT,
     PI,
     CLAUDE,

@@ -172,7 +172,7 @@ class Turn:
             return Cause("context", "the model's context is full")
         is_suspect = not (self._dialect.is_tested or self._has_called)
         may_be_error = reason == "refusal" or (is_suspect and _failures.looks_like_error(said))
-        if may_be_error and len(self._said) <= _LONGEST_ERROR:
+        if may_be_error and (len(self._said) <= _LONGEST_ERROR or "<html" in said.lower()):
             words = said or self._notice
             kind = _failures.kind_of(words)
             return None if kind == "error" else _failures.cause(kind, words)

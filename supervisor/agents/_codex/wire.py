@@ -119,7 +119,9 @@ def failure(turn: Json, resets: float | None) -> Cause | None:
             kind = "provider"
     elif info == "usageLimitExceeded":
         # It says this too of a key without credit, which no wait will mend.
-        if resets or _failures.kind_of(message) != "login":
+        # Its words for a limit offer an upgrade or more credit too.
+        is_limit = resets or "hit your usage limit" in message
+        if is_limit or _failures.kind_of(message) != "login":
             return Cause("provider", message, resets_at=resets)
         kind = "login"
     else:
