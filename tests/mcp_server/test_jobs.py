@@ -233,7 +233,7 @@ async def test_no_job_resumes_through_a_link_that_has_replaced_its_directory(
 
 @pytest.mark.slow
 async def test_a_patch_that_masking_shrinks_is_read_to_its_end(serve, project, monkeypatch):
-    monkeypatch.setenv("API_TOKEN", "k" * 200)
+    monkeypatch.setenv("API_TOKEN", "/run/keys/" + "k" * 190)  # A path holds no job, but is masked.
     await make_repository(project)
     writer = Command(command=["sh", "-c", "(yes $API_TOKEN | head -n 2500; echo end) > f; echo ok"])
     async with serve(writer) as tools:
