@@ -18,6 +18,7 @@ from .calls import OpenCalls
 MEGABYTE = 1 << 20
 POLL_SECONDS = 0.5
 READ_SECONDS = 20.0
+NEARLY_ALL = 0.95
 # A call's processes may show before the agent has told us of the call, or said which they are.
 POLLS_TO_FIND_A_CALL = 4
 
@@ -125,7 +126,9 @@ class MemoryGuard:
                 is_certain = not isinstance(sample, Snapshot) or sample.ownership == "certain"
                 holders.append(_Holder(id, frozenset(pids), sum(held[p] for p in pids), is_certain))
         of_work = {pid for holder in holders for pid in holder.pids}
-        if sum(size for pid, size in held.items() if pid not in of_work) > limit_mb * MEGABYTE:
+        of_the_rest = sum(size for pid, size in held.items() if pid not in of_work)
+        # A small call is not to blame for tipping the balance as something else grows.
+        if of_the_rest > min(limit_mb * MEGABYTE, NEARLY_ALL * sum(held.values())):
             return None
         # A guess may take in another call's processes, and must not be blamed for them.
         known = {pid for holder in holders if holder.is_certain for pid in holder.pids}
