@@ -30,6 +30,6 @@ def decide(
         click.echo(plain(f"{row.review or 'not held'} {row.id}"))
         if row.review == "rejected" and row.pull_request:
             click.echo(plain(f"Its pull request stays as it is: {row.pull_request}"), err=True)
-        if row.review == "rejected" and row.verdict in ("merged", "fixed", "already_merged"):
+        if row.review == "rejected" and row.is_merged:
             click.echo("A branch that it has been merged into still has it.", err=True)
     return 0

@@ -13,7 +13,6 @@ from .._runtime.merging import selection
 from .._runtime.merging.candidate import MergeStep, MergeVerdict
 from .._runtime.merging.queue import MergeOptions, MergeQueue
 from .._runtime.supervisor import runner_of
-from .._store import history
 from ..agents._interface import Permissions
 from . import _options
 from ._ask import terminal_asker
@@ -68,10 +67,7 @@ def command(
         raise InputError("give either some jobs, or --batch and perhaps --only")
     fixer = configured.agent(agent) if agent else None
     with look_back(store) as db:
-        if batch is None:
-            chosen = selection.of_jobs(db, jobs)
-        else:
-            chosen = selection.of_batch(db, history.find_batch(db, batch).name, only)
+        chosen = selection.of_batch_or_jobs(db, batch, only, jobs)
     options = MergeOptions(
         into=into,
         check=check or settings.check,

@@ -8,7 +8,6 @@ from .._core.text import plain
 from .._runtime.merging import selection
 from .._runtime.review.pull_requests import PullRequests, PullStep
 from .._runtime.supervisor import runner_of
-from .._store import history
 from . import _options
 from ._config import load_config
 from ._history import look_back
@@ -46,10 +45,7 @@ def command(
         raise InputError("give either some jobs, or --batch and perhaps --only")
     configured = load_config(config)
     with look_back(store) as db:
-        if batch is None:
-            chosen = selection.of_jobs(db, jobs)
-        else:
-            chosen = selection.of_batch(db, history.find_batch(db, batch).name, only)
+        chosen = selection.of_batch_or_jobs(db, batch, only, jobs)
 
     def show(step: PullStep) -> None:
         details = "".join(f": {text}" for text in (step.url, step.reason) if text)

@@ -181,6 +181,11 @@ class Git:
             reply.checked()
         return reply.code == 0
 
+    async def dated_as(self, commit: str) -> "Git":
+        """With a date that is not today's, the same input always gives the same new commit."""
+        date = await self.run("log", "-1", "--format=%cI", commit)
+        return self.with_env(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+
     async def commit(self, tree: str, parents: list[str], message: str) -> str:
         """Make a commit that is on no branch. It needs no hook and no signing key."""
         options = [word for parent in parents for word in ("-p", parent)]

@@ -104,11 +104,15 @@ class JobRow:
             return self.review
         if self.standing == "blocked":
             return "held"
-        if self.verdict in ("merged", "fixed", "already_merged"):
+        if self.is_merged:
             return "merged"
         if self.pull_request:
             return "in a pull request"
         return self.verdict.replace("_", " ") if self.verdict else self.review
+
+    @property
+    def is_merged(self) -> bool:
+        return self.verdict in ("merged", "fixed", "already_merged")
 
     @property
     def is_recalled(self) -> bool:

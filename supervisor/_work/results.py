@@ -261,7 +261,5 @@ async def _join(repository: Repository, result: Result, one: str, other: str) ->
             f"{result.branch} has gained commits both here and in its worktree, and they conflict "
             f"in {quote_names(merged.conflicts)}"
         )
-    # With a date that is not today's, the same two commits always give the same third.
-    date = await repository.git.run("log", "-1", "--format=%cI", other)
-    dated = repository.git.with_env(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+    dated = await repository.git.dated_as(other)
     return await dated.commit(merged.tree, [one, other], f"Join the commits of {result.branch}")

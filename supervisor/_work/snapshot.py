@@ -155,9 +155,7 @@ async def _commit_submodule(
     files = await take(inner, base if base and await git.resolve(base) else head)
     if files.tree == await git.tree_of(head):
         return head, files.unreadable
-    # With its parent's date, the same files always give the same commit.
-    date = await git.run("log", "-1", "--format=%cI", head)
-    dated = git.with_env(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+    dated = await git.dated_as(head)
     return await dated.commit(files.tree, [head], "Keep a job's uncommitted work"), files.unreadable
 
 

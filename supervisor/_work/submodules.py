@@ -108,7 +108,7 @@ async def changed_files(repository: Repository, before: str, after: str) -> dict
     """Return the paths that differ, with those inside submodules, and whether `before` has each."""
     paths = {}
     for change in await repository.git.changes(before, after):
-        paths[change.path] = bool(change.old.strip("0 "))
+        paths[change.path] = not change.is_addition
         (old_mode, old), (new_mode, new) = change.old.split(), change.new.split()
         if GITLINK in (old_mode, new_mode) and (source := await source_of(repository, change.path)):
             nothing = await source.git.run("mktree")

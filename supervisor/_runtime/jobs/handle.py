@@ -93,10 +93,6 @@ class JobHandle:
         """Whether the agent's work is done, so that all that is left costs nothing."""
         return self.agent is not None and self.agent.has_answered
 
-    @property
-    def has_no_process(self) -> bool:
-        return self.agent is None or self.agent.closed.is_set()
-
     def subscribe(self) -> Subscription:
         return Subscription(self.record.bus)
 

@@ -50,7 +50,16 @@ class Selection:
     note: str | None = None
 
 
-def of_batch(db: Connection, batch: str, only: Sequence[str]) -> Selection:
+def of_batch_or_jobs(
+    db: Connection, batch: str | None, only: Sequence[str], names: Sequence[str]
+) -> Selection:
+    """`batch` is a name or a job file."""
+    if batch is None:
+        return of_jobs(db, names)
+    return _of_batch(db, history.find_batch(db, batch).name, only)
+
+
+def _of_batch(db: Connection, batch: str, only: Sequence[str]) -> Selection:
     listing = history.listing(db, batch)
     if listing is None:
         raise InputError(

@@ -280,6 +280,5 @@ async def _commit(repository: Repository, result: Result, parent: str, message: 
         raise InputError(
             f"it conflicts with what it comes after, in {quote_names(merged.conflicts)}"
         )
-    date = await git.run("log", "-1", "--format=%cI", result.commit)
-    dated = git.with_env(GIT_AUTHOR_DATE=date, GIT_COMMITTER_DATE=date)
+    dated = await git.dated_as(result.commit)
     return await dated.commit(merged.tree, [parent], message)
