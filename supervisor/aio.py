@@ -21,19 +21,20 @@ from ._portal.portal import Portal, open_portal
 from ._portal.shared import BaseConversation, BaseEvents, BaseRun, Block, Settings
 from ._runtime.conversations.pooled_slot import ConversationStatus
 from ._runtime.jobs.records import JobRecord
-from ._runtime.jobs.spec import AgentLike, Command, Job, Path, as_agent
+from ._runtime.jobs.spec import AgentLike, CheckFunction, Command, Job, Path
 from ._runtime.merging.candidate import MergeStep
 from ._runtime.pending import Ask
 from ._runtime.services import CheckpointHook
 from ._runtime.supervisor import Supervisor as TrioSupervisor
 from ._work.clean import Cleaned
 from .agents import Agent
+from .agents._interface import as_agent
 
-__all__ = ["Conversation", "Run", "Supervisor", "open_supervisor"]
+__all__ = ["Conversation", "Run", "Subscription", "Supervisor", "open_supervisor"]
 
 
-class _Events(BaseEvents):
-    """Use it in `with` or `async with`, and read it with `async for`."""
+class Subscription(BaseEvents):
+    """A stream of events, for ``with`` or ``async with``, and then ``async for``."""
 
     def __aiter__(self) -> Self:
         return self
@@ -53,34 +54,39 @@ class _Events(BaseEvents):
 
 
 class Run(BaseRun):
-    """A job that has been started."""
+    """A job that has been started, and is already running. See `supervisor.Run`."""
 
     async def wait(self) -> Outcome:
         """Wait for the outcome. Cancelling this leaves the job running."""
         return await finish(self._portal.start(self._run.wait))
 
-    def events(self, *, since: int | None = 0) -> _Events:
-        """These begin with the first by default, since the job runs before `start` returns."""
-        return _Events(self._portal, partial(self._run.events, since=since))
+    def events(self, *, since: int | None = 0) -> Subscription:
+        """See `supervisor.Run.events`."""
+        return Subscription(self._portal, partial(self._run.events, since=since))
 
     async def checkpoint(self) -> Checkpoint:
+        """See `supervisor.Run.checkpoint`."""
         return await finish(self._portal.start(self._run.checkpoint))
 
 
 class Conversation(BaseConversation):
-    """An agent that keeps its history between messages."""
+    """An agent that keeps its history between messages. See `supervisor.Conversation`."""
 
     def send(self, text: str, *, images: Iterable[Path] = (), queue: bool = True) -> Run:
+        """See `supervisor.Conversation.send`."""
         send = partial(self._conversation.send, text, images=images, queue=queue)
         return Run(self._portal, self._portal.call(send))
 
     async def wake(self) -> None:
+        """See `supervisor.Conversation.wake`."""
         await finish(self._portal.start(self._conversation.wake))
 
     async def sleep(self) -> None:
+        """See `supervisor.Conversation.sleep`."""
         await finish(self._portal.start(self._conversation.sleep))
 
     async def history(self, last: int = 100) -> list[tuple[str, Outcome | None]]:
+        """See `supervisor.Conversation.history`."""
         return await finish(self._portal.start(partial(self._conversation.history, last)))
 
 
@@ -93,6 +99,7 @@ class Supervisor:
         self._supervisor = supervisor
 
     def start(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Run:
+        """See `supervisor.Supervisor.start`."""
         start = partial(self._supervisor.start, self._job_on_loop(job), checkpoint=checkpoint)
         return Run(self._portal, self._portal.call(start))
 
@@ -108,25 +115,36 @@ class Supervisor:
         labels: Mapping[str, str] | None = None,
         last: int | None = None,
     ) -> list[JobRecord]:
+        """See `supervisor.Supervisor.jobs`."""
         jobs = partial(self._supervisor.jobs, status=status, labels=labels, last=last)
         return await self._host.wait(jobs)
 
     async def job(self, id: str) -> JobRecord | None:
+        """See `supervisor.Supervisor.job`."""
         return await self._host.wait(partial(self._supervisor.job, id))
 
     async def resume(
-        self, id: str, *, agent: AgentLike | None = None, env: Mapping[str, str] | None = None
+        self,
+        id: str,
+        *,
+        agent: AgentLike | None = None,
+        env: Mapping[str, str] | None = None,
+        check: CheckFunction | None = None,
     ) -> Run:
+        """See `supervisor.Supervisor.resume`."""
         resume = partial(self._supervisor.resume, id, agent=self._on_loop(agent), env=env)
-        return Run(self._portal, await self._host.wait(resume))
+        return Run(self._portal, await self._host.wait(partial(resume, check=self._check(check))))
 
     async def diff(self, id: str) -> str:
+        """See `supervisor.Supervisor.diff`."""
         return await self._host.wait(partial(self._supervisor.diff, id))
 
     async def accept(self, *ids: str) -> None:
+        """See `supervisor.Supervisor.accept`."""
         await self._host.wait(partial(self._supervisor.accept, *ids))
 
     async def reject(self, *ids: str) -> None:
+        """See `supervisor.Supervisor.reject`."""
         await self._host.wait(partial(self._supervisor.reject, *ids))
 
     async def revise(
@@ -136,9 +154,11 @@ class Supervisor:
         *,
         agent: AgentLike | None = None,
         env: Mapping[str, str] | None = None,
+        check: CheckFunction | None = None,
     ) -> Run:
+        """See `supervisor.Supervisor.revise`."""
         revise = partial(self._supervisor.revise, id, feedback, agent=self._on_loop(agent), env=env)
-        return Run(self._portal, await self._host.wait(revise))
+        return Run(self._portal, await self._host.wait(partial(revise, check=self._check(check))))
 
     async def merge(
         self,
@@ -150,6 +170,7 @@ class Supervisor:
         agent: AgentLike | None = None,
         env: Mapping[str, str] | None = None,
     ) -> list[MergeStep]:
+        """See `supervisor.Supervisor.merge`."""
         merge = partial(self._supervisor.merge, ids, into=into, check=check, fix=fix, env=env)
         return await self._host.wait(partial(merge, agent=self._on_loop(agent)))
 
@@ -162,14 +183,17 @@ class Supervisor:
         force: bool = False,
         dry_run: bool = False,
     ) -> list[Cleaned]:
+        """See `supervisor.Supervisor.clean`."""
         clean = partial(self._supervisor.clean, ids, cwd=cwd, merged=merged, force=force)
         return await self._host.wait(partial(clean, dry_run=dry_run))
 
     async def shutdown(self, *, grace: float = 0.0) -> None:
+        """See `supervisor.Supervisor.shutdown`."""
         await self._host.wait(partial(self._supervisor.shutdown, grace=grace))
 
-    def events(self) -> _Events:
-        return _Events(self._portal, self._supervisor.events)
+    def events(self) -> Subscription:
+        """See `supervisor.Supervisor.events`."""
+        return Subscription(self._portal, self._supervisor.events)
 
     async def conversation(
         self,
@@ -179,14 +203,16 @@ class Supervisor:
         cwd: Path | None = None,
         model: str | None = None,
         env: Mapping[str, str] | None = None,
-        limits: Limits | Mapping[str, float] | None = None,
+        limits: Limits | Mapping[str, float | None] | None = None,
     ) -> Conversation:
+        """See `supervisor.Supervisor.conversation`."""
         agent = self._on_loop(agent)
         find = partial(self._supervisor.conversation, key, agent=agent, cwd=cwd, model=model)
         found = await self._host.wait(partial(find, env=env, limits=limits))
         return Conversation(self._portal, found)
 
     async def conversations(self) -> list[ConversationStatus]:
+        """See `supervisor.Supervisor.conversations`."""
         return await self._host.wait(self._supervisor.conversations)
 
     def _on_loop(self, agent: AgentLike | None) -> Agent | None:
@@ -194,7 +220,11 @@ class Supervisor:
 
     def _job_on_loop(self, job: Job) -> Job:
         check_type("job", job, Job)
-        return attrs.evolve(job, agent=self._host.adopt(job.agent))
+        check = self._check(job.check) if callable(job.check) else job.check
+        return attrs.evolve(job, agent=self._host.adopt(job.agent), check=check)
+
+    def _check(self, check: CheckFunction | None) -> CheckFunction | None:
+        return self._host.hook(check)
 
 
 @asynccontextmanager
@@ -205,9 +235,9 @@ async def open_supervisor(
     tiebreaker: Tiebreaker | None = None,
     **settings: Unpack[Settings],
 ) -> AsyncIterator[Supervisor]:
-    """Open a supervisor, as `supervisor.open_supervisor` does.
+    """Open a supervisor, with the arguments of `supervisor.open_supervisor`.
 
-    Function agents and hooks run on the current loop.
+    Function agents, checks and hooks run on the current loop.
     """
     with open_portal() as portal:
         host = AsyncioHost(portal)

@@ -9,13 +9,16 @@ from ._batch import recognition
 from ._batch.batch import Batch, BatchResult
 from ._batch.files import reading
 from ._batch.settings import BatchSettings
-from ._core.errors import InputError, check_type
+from ._core.errors import InputError, check_plain, check_type
 from ._core.outcome import Outcome
-from ._runtime.jobs.spec import AgentLike, Job, Path, as_agent
+from ._runtime.jobs.spec import AgentLike, Job, Path
 from ._runtime.supervisor import Supervisor, runner_of
 from .agents import Agent, ClaudeCode
+from .agents._interface import as_agent
 
 __all__ = ["BatchResult", "BatchSettings", "read_jobs", "run_batch"]
+
+_logger = logging.getLogger("supervisor")
 
 
 def read_jobs(
@@ -48,10 +51,14 @@ async def run_batch(
     """Run `jobs`, each of which has an id, and keep what the store holds of the batch `name`.
 
     Cancelling this checkpoints the running jobs, and the same call goes on later.
-    `on_outcome` gets each outcome as it comes, and must not block.
+    `on_outcome` gets each outcome as it comes, and must not block. With `rerun_failed`, jobs that
+    have failed start again. Notes go to the logger ``supervisor`` as ``INFO``, and a halt or other
+    trouble as ``WARNING``.
     """
     await trio.lowlevel.checkpoint_if_cancelled()
     check_type("settings", settings, BatchSettings, optional=True)
+    check_type("name", name, str)
+    check_plain("on_outcome", on_outcome)
     jobs = list(jobs)
     reading.check_jobs(jobs)
     if any(job.source for job in jobs):
@@ -64,6 +71,7 @@ async def run_batch(
         jobs,
         settings or BatchSettings(),
         on_outcome=on_outcome or (lambda outcome: None),
-        say=lambda text: logging.getLogger("supervisor").warning("%s", text),
+        say=lambda text: _logger.info("%s", text),
+        warn=lambda text: _logger.warning("%s", text),
     )
     return await batch.run(rerun_failed=rerun_failed)

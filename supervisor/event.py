@@ -1,9 +1,9 @@
 """What `Supervisor.events` and `Run.events` give, and the values inside them."""
 
 from ._core.background import Task
-from ._core.calls import CallRecord, Deadline, ToolCall
-from ._core.decision import Decision
-from ._core.diagnosis.evidence import Evidence
+from ._core.calls import CallRecord, CallStatus, Deadline, ToolCall
+from ._core.decision import Action, Decision
+from ._core.diagnosis.evidence import Evidence, Finding
 from ._core.events import (
     Allowance,
     Asked,
@@ -25,6 +25,7 @@ from ._core.events import (
 )
 
 __all__ = [
+    "Action",
     "Allowance",
     "Asked",
     "AttemptEnded",
@@ -34,12 +35,14 @@ __all__ = [
     "CallEnded",
     "CallRecord",
     "CallStarted",
+    "CallStatus",
     "Deadline",
     "Decision",
     "Diagnostic",
     "Discarded",
     "Event",
     "Evidence",
+    "Finding",
     "Finished",
     "Missed",
     "StateChanged",

@@ -14,6 +14,7 @@ from typing import Self, TypeVar, Unpack
 import trio
 
 from ._core.checkpoint import Checkpoint
+from ._core.errors import is_async
 from ._core.events import Event, State
 from ._core.outcome import Outcome, Status
 from ._core.requests import Request
@@ -23,13 +24,13 @@ from ._portal.portal import Pending, Portal, open_portal
 from ._portal.shared import BaseConversation, BaseEvents, BaseRun, Block, Settings
 from ._runtime.conversations.pooled_slot import ConversationStatus
 from ._runtime.jobs.records import JobRecord
-from ._runtime.jobs.spec import AgentLike, Command, Job, Path
+from ._runtime.jobs.spec import AgentLike, CheckFunction, Command, Job, Path
 from ._runtime.merging.candidate import MergeStep
 from ._runtime.pending import Answer, Ask
 from ._runtime.supervisor import Supervisor as TrioSupervisor
 from ._work.clean import Cleaned
 
-__all__ = ["Conversation", "Run", "Supervisor", "open_supervisor"]
+__all__ = ["Conversation", "Run", "Subscription", "Supervisor", "open_supervisor"]
 
 _T = TypeVar("_T")
 
@@ -44,8 +45,8 @@ def _finish(pending: Pending[_T], timeout: float | None = None) -> _T:
             wait([pending.future])  # The supervisor bounds its own clean-up.
 
 
-class _Events(BaseEvents):
-    """Use it in `with`, and read it with `for`."""
+class Subscription(BaseEvents):
+    """A stream of events. Open it with ``with``, and read it with ``for``."""
 
     def __iter__(self) -> Self:
         return self
@@ -59,7 +60,7 @@ class _Events(BaseEvents):
 
 
 class Run(BaseRun):
-    """A job that has been started."""
+    """A job that has been started, and is already running. See `supervisor.Run`."""
 
     def wait(self, timeout: float | None = None) -> Outcome:
         """Wait for the outcome, or raise `TimeoutError` and leave the job running."""
@@ -67,28 +68,33 @@ class Run(BaseRun):
             return self.outcome
         return _finish(self._portal.start(self._run.wait), timeout)
 
-    def events(self, *, since: int | None = 0) -> _Events:
-        """These begin with the first by default, since the job runs before `start` returns."""
-        return _Events(self._portal, partial(self._run.events, since=since))
+    def events(self, *, since: int | None = 0) -> Subscription:
+        """See `supervisor.Run.events`."""
+        return Subscription(self._portal, partial(self._run.events, since=since))
 
     def checkpoint(self) -> Checkpoint:
+        """See `supervisor.Run.checkpoint`."""
         return _finish(self._portal.start(self._run.checkpoint))
 
 
 class Conversation(BaseConversation):
-    """An agent that keeps its history between messages."""
+    """An agent that keeps its history between messages. See `supervisor.Conversation`."""
 
     def send(self, text: str, *, images: Iterable[Path] = (), queue: bool = True) -> Run:
+        """See `supervisor.Conversation.send`."""
         send = partial(self._conversation.send, text, images=images, queue=queue)
         return Run(self._portal, self._portal.call(send))
 
     def wake(self) -> None:
+        """See `supervisor.Conversation.wake`."""
         _finish(self._portal.start(self._conversation.wake))
 
     def sleep(self) -> None:
+        """See `supervisor.Conversation.sleep`."""
         _finish(self._portal.start(self._conversation.sleep))
 
     def history(self, last: int = 100) -> list[tuple[str, Outcome | None]]:
+        """See `supervisor.Conversation.history`."""
         return _finish(self._portal.start(partial(self._conversation.history, last)))
 
 
@@ -100,6 +106,7 @@ class Supervisor:
         self._supervisor = supervisor
 
     def start(self, job: Job, *, checkpoint: Checkpoint | None = None) -> Run:
+        """See `supervisor.Supervisor.start`."""
         start = partial(self._supervisor.start, job, checkpoint=checkpoint)
         return Run(self._portal, self._portal.call(start))
 
@@ -114,24 +121,35 @@ class Supervisor:
         labels: Mapping[str, str] | None = None,
         last: int | None = None,
     ) -> list[JobRecord]:
+        """See `supervisor.Supervisor.jobs`."""
         return self._wait(partial(self._supervisor.jobs, status=status, labels=labels, last=last))
 
     def job(self, id: str) -> JobRecord | None:
+        """See `supervisor.Supervisor.job`."""
         return self._wait(partial(self._supervisor.job, id))
 
     def resume(
-        self, id: str, *, agent: AgentLike | None = None, env: Mapping[str, str] | None = None
+        self,
+        id: str,
+        *,
+        agent: AgentLike | None = None,
+        env: Mapping[str, str] | None = None,
+        check: CheckFunction | None = None,
     ) -> Run:
-        run = self._wait(partial(self._supervisor.resume, id, agent=agent, env=env))
+        """See `supervisor.Supervisor.resume`."""
+        run = self._wait(partial(self._supervisor.resume, id, agent=agent, env=env, check=check))
         return Run(self._portal, run)
 
     def diff(self, id: str) -> str:
+        """See `supervisor.Supervisor.diff`."""
         return self._wait(partial(self._supervisor.diff, id))
 
     def accept(self, *ids: str) -> None:
+        """See `supervisor.Supervisor.accept`."""
         self._wait(partial(self._supervisor.accept, *ids))
 
     def reject(self, *ids: str) -> None:
+        """See `supervisor.Supervisor.reject`."""
         self._wait(partial(self._supervisor.reject, *ids))
 
     def revise(
@@ -141,9 +159,11 @@ class Supervisor:
         *,
         agent: AgentLike | None = None,
         env: Mapping[str, str] | None = None,
+        check: CheckFunction | None = None,
     ) -> Run:
-        run = self._wait(partial(self._supervisor.revise, id, feedback, agent=agent, env=env))
-        return Run(self._portal, run)
+        """See `supervisor.Supervisor.revise`."""
+        revise = partial(self._supervisor.revise, id, feedback, agent=agent, env=env, check=check)
+        return Run(self._portal, self._wait(revise))
 
     def merge(
         self,
@@ -155,6 +175,7 @@ class Supervisor:
         agent: AgentLike | None = None,
         env: Mapping[str, str] | None = None,
     ) -> list[MergeStep]:
+        """See `supervisor.Supervisor.merge`."""
         merge = partial(self._supervisor.merge, ids, into=into, check=check, fix=fix, env=env)
         return self._wait(partial(merge, agent=agent))
 
@@ -167,14 +188,17 @@ class Supervisor:
         force: bool = False,
         dry_run: bool = False,
     ) -> list[Cleaned]:
+        """See `supervisor.Supervisor.clean`."""
         clean = partial(self._supervisor.clean, ids, cwd=cwd, merged=merged, force=force)
         return self._wait(partial(clean, dry_run=dry_run))
 
     def shutdown(self, *, grace: float = 0.0) -> None:
+        """See `supervisor.Supervisor.shutdown`."""
         self._wait(partial(self._supervisor.shutdown, grace=grace))
 
-    def events(self) -> _Events:
-        return _Events(self._portal, self._supervisor.events)
+    def events(self) -> Subscription:
+        """See `supervisor.Supervisor.events`."""
+        return Subscription(self._portal, self._supervisor.events)
 
     def conversation(
         self,
@@ -184,12 +208,14 @@ class Supervisor:
         cwd: Path | None = None,
         model: str | None = None,
         env: Mapping[str, str] | None = None,
-        limits: Limits | Mapping[str, float] | None = None,
+        limits: Limits | Mapping[str, float | None] | None = None,
     ) -> Conversation:
+        """See `supervisor.Supervisor.conversation`."""
         find = partial(self._supervisor.conversation, key, agent=agent, cwd=cwd, model=model)
         return Conversation(self._portal, self._wait(partial(find, env=env, limits=limits)))
 
     def conversations(self) -> list[ConversationStatus]:
+        """See `supervisor.Supervisor.conversations`."""
         return self._wait(self._supervisor.conversations)
 
     def _wait(self, work: Callable[[], Awaitable[_T]]) -> _T:
@@ -198,7 +224,7 @@ class Supervisor:
 
 def _in_thread(hook: Callable[[_T], object] | None) -> Callable[[_T], object] | None:
     """A plain function may block, so it gets a thread. An async one stays in Trio."""
-    if hook is None or any(map(inspect.iscoroutinefunction, (hook, type(hook).__call__))):
+    if is_async(hook) or not callable(hook):
         return hook
 
     async def in_thread(argument: _T) -> object:

@@ -1,5 +1,10 @@
 """The examples in the README and the docs are run, parsed or checked against the CLI."""
 
+import ast
+import importlib
+import inspect
+import itertools
+import pkgutil
 import re
 import shlex
 import subprocess
@@ -10,6 +15,7 @@ from pathlib import Path
 import click
 import pytest
 
+import supervisor
 from supervisor._cli import cli
 from supervisor._cli._config import Config, parse_config
 from supervisor._core import agent_state
@@ -99,4 +105,47 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     assert [
         page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()
-    ] == []
+    ] == ["changelog.md", "index.md"]  # The site has these for the two files at the root.
+
+
+def public_names():
+    found = [m.name for m in pkgutil.walk_packages(supervisor.__path__, "supervisor.")]
+    for path in ["supervisor", *(name for name in found if "._" not in name)]:
+        module = importlib.import_module(path)
+        yield from ((f"{path}.{name}", getattr(module, name)) for name in module.__all__)
+
+
+def test_the_reference_has_every_public_name():
+    listed = []
+    for page in ROOT.glob("docs/reference/*.md"):
+        for directive, name in re.findall(r"^\.\. (\w+):: (\S+)", page.read_text(), re.M):
+            if directive.endswith("module"):
+                module = importlib.import_module(name)
+            elif directive.startswith("auto"):
+                listed.append(getattr(module, name))
+    assert [name for name, thing in public_names() if not any(thing is t for t in listed)] == []
+
+
+def lacking_docstrings(cls):
+    body = ast.parse(inspect.getsource(inspect.getmodule(cls))).body
+    node = next((each for each in body if getattr(each, "name", "") == cls.__name__), None)
+    for member, following in itertools.pairwise([*(node.body if node else ()), None]):
+        if isinstance(member, ast.AnnAssign):
+            name, is_described = member.target.id, isinstance(following, ast.Expr)
+        elif isinstance(member, ast.FunctionDef | ast.AsyncFunctionDef):
+            name, is_described = member.name, ast.get_docstring(member)
+        else:
+            continue
+        is_inherited = name == "kind" or any(hasattr(base, name) for base in cls.__bases__)
+        if not (is_described or is_inherited or name.startswith("_")):
+            yield name
+
+
+def test_every_public_name_and_member_has_a_docstring():
+    lacking = []
+    for name, thing in public_names():
+        if (inspect.isclass(thing) or inspect.isfunction(thing)) and not thing.__doc__:
+            lacking.append(name)
+        if inspect.isclass(thing):
+            lacking += [f"{name}.{member}" for member in lacking_docstrings(thing)]
+    assert lacking == []

@@ -72,7 +72,7 @@ def signature(function):
 
 
 def describe(name, thing, *, made_by_us=False):
-    if not callable(thing):
+    if not callable(thing) or get_args(thing):
         yield name
     elif not inspect.isclass(thing):
         yield f"{'async ' * inspect.iscoroutinefunction(thing)}{name}{signature(thing)}"

@@ -17,7 +17,14 @@ from .._runtime.jobs.budget import Budget
 from .._runtime.jobs.handle import JobHandle
 from .._runtime.jobs.runner import Runner
 from .._runtime.jobs.scheduler import Scheduler
-from .._runtime.jobs.spec import Job, building_on, limits_for, provider_of, secrets_of
+from .._runtime.jobs.spec import (
+    Job,
+    building_on,
+    check_command,
+    limits_for,
+    provider_of,
+    secrets_of,
+)
 from .._store import history, job_rows, queries
 from .._store.codec import storable
 from .._store.history import Listing
@@ -53,6 +60,7 @@ class BatchResult:
     """How one run of a batch ended."""
 
     name: str
+    """The batch's name."""
     outcomes: tuple[Outcome, ...] = attrs.field(repr=False)
     """One for each job, in the order given."""
     halted: str | None = None
@@ -67,6 +75,7 @@ class BatchResult:
 
     @property
     def summary(self) -> str:
+        """The text that ``supervisor batch`` prints at its end."""
         return summarise(self.name, self.outcomes, self.halted, self.earlier)
 
 
@@ -86,12 +95,14 @@ class Batch:
         *,
         on_outcome: Callable[[Outcome], object],
         say: Callable[[str], object],
+        warn: Callable[[str], object] | None = None,
         elsewhere: Executor | None = None,
         only: Collection[str] | None = None,
         drain: Callable[[], Awaitable[object]] | None = None,
     ) -> None:
         """`jobs` have passed `check_jobs`. With `elsewhere`, none of them runs on this machine.
 
+        `say` gets routine notes. It gets warnings too, unless there is a `warn`.
         `drain` waits until what `on_outcome` got has been printed. With it, a long answer is
         clipped once `on_outcome` has had it, so that memory does not grow with the answers.
         """
@@ -120,13 +131,14 @@ class Batch:
         self._elsewhere = elsewhere
         self._on_outcome = on_outcome
         self._say = say
+        self._warn = warn or say
         self._drain = drain
         self._ledger = Ledger(self._store, self.name, jobs, only)
         self._entries = self._ledger.entries
         self._budget = Budget(
             caps_of(settings), self._timer, "batch", self._halt, settings.allowance
         )
-        self._hook = EventHook(settings.on_event, services, self.name, say)
+        self._hook = EventHook(settings.on_event, services, self.name, self._warn)
         self._waiting = WaitingRequests(services, self.name)
         self._launch_failures = FailureStreak()
         self._unpriced_agents: set[str | None] = set()
@@ -146,11 +158,13 @@ class Batch:
             aside=self._scheduler.aside,
             hold=self._hold,
             say=say,
+            warn=self._warn,
             watch=self._watch,
         )
 
     async def preview(self, *, rerun_failed: bool = False) -> list[Entry]:
         """Return what `run` would do with each job. This changes nothing."""
+        self._refuse_under_mock_clock()
         # These are masked from the first row on, since a prompt may hold another job's secret.
         for job in self._jobs:
             for variables in secrets_of(job):
@@ -159,13 +173,22 @@ class Batch:
             await self._services.learn_secrets(cwd, is_thorough=False)
         await self._ledger.read(self._budget, rerun_failed=rerun_failed)
         to_run = [entry for entry in self._entries.values() if not entry.outcome]
-        await self._bases.choose([entry.job for entry in to_run], self._say, is_required=False)
+        await self._bases.choose([entry.job for entry in to_run], self._warn, is_required=False)
         for entry in to_run:
             if entry.earlier and entry.earlier.attempts:  # It may be a revision.
                 continue
             if recalled := await self._bases.recall(entry.job, self._say, is_rerun=entry.rerun):
                 self._ledger.take_as_settled(entry, recalled)
         return list(self._entries.values())
+
+    def _refuse_under_mock_clock(self) -> None:
+        clock = self._services.clock
+        if any(job.worktree for job in self._jobs):
+            clock.need_real_time("a worktree")
+        if any(map(check_command, self._jobs)):
+            clock.need_real_time("a check that is a command")
+        if self._settings.notify or self._settings.on_event:
+            clock.need_real_time("a command in notify or on_event")
 
     async def check(self) -> None:
         """Raise `InputError` for a job that is to run, and could not start."""
@@ -176,7 +199,7 @@ class Batch:
             raise InputError("a cap on the allowance cannot hold for jobs that run on workers")
         # A job that is kept may yet be retried.
         kept = [entry.job for entry in self._entries.values() if entry.outcome]
-        await self._bases.choose(jobs, self._say, is_required=not self._elsewhere)
+        await self._bases.choose(jobs, self._warn, is_required=not self._elsewhere)
         await self._bases.choose(kept, lambda warning: None, is_required=False)
 
     async def run(self, *, rerun_failed: bool = False) -> BatchResult:
@@ -327,7 +350,7 @@ class Batch:
             if outcome.tokens.total:
                 self._halt(f"{news}; give it `prices`")
             else:
-                self._say(news)
+                self._warn(news)
 
     def _skip(self, id: str, because: str) -> None:
         # After a halt it is left pending, since what it comes after may yet succeed.
@@ -378,7 +401,7 @@ class Batch:
             self._halting.set()
             history.note_batch(self._store, self.name, f"it halted: {self.halted}", hold="halted")
             self._hook.halted(self.halted)
-            self._say(f"the batch halts, and its queue stays pending: {self.halted}")
+            self._warn(f"the batch halts, and its queue stays pending: {self.halted}")
 
     def _hold(self, reason: str | None) -> None:
         self.held = reason
@@ -388,7 +411,7 @@ class Batch:
             note = f"no new job starts while {reason}"
             history.note_batch(self._store, self.name, note, hold="paused")
             self._hook.paused(note)
-            self._say(note)
+            self._warn(note)
         else:
             history.note_batch(self._store, self.name, None)
             self._say("no job is held back any more")
@@ -486,4 +509,4 @@ class Batch:
         if command := self._settings.notify:
             summary = self._store.text(self._so_far().summary)
             if trouble := await run_hook(command, summary, self._timer, seconds):
-                self._say(f"the notify command {trouble}")
+                self._warn(f"the notify command {trouble}")

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import attrs
 
 from .._os.project import checkout_of
-from .._runtime.jobs.commands import as_script
 from .._runtime.jobs.place import host_of, with_sandbox
-from .._runtime.jobs.spec import Command, Job
+from .._runtime.jobs.spec import Command, Job, as_script
 from .._runtime.jobs.stored import fenced
 from ..agents import Agent
 from .settings import BatchSettings

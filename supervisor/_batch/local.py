@@ -38,6 +38,7 @@ class Local:
         aside: Callable[[str], AbstractAsyncContextManager[None]],
         hold: Callable[[str | None], None],
         say: Callable[[str], object],
+        warn: Callable[[str], object],
         watch: Callable[[JobHandle], AbstractContextManager[None]],
     ) -> None:
         """`watch` is entered round each job that has started, and may interrupt it."""
@@ -49,6 +50,7 @@ class Local:
         self._aside = aside
         self._hold = hold
         self._say = say
+        self._warn = warn
         self._checkouts: dict[str | None, str | None] = {}
         self._folders: list[str] = []
         self._login_in_doubt_until = -math.inf
@@ -65,7 +67,7 @@ class Local:
                 raise InputError(f"a cap on the allowance cannot hold, since {name} reports none")
         in_place = [job for job in jobs if not job.worktree]
         if in_place and (self._settings.setup or self._settings.protect):
-            self._say("setup and protect apply only in worktrees, which --worktrees turns on")
+            self._warn("setup and protect apply only in worktrees, which --worktrees turns on")
         self._folders = await self._clock.run_blocking(
             lambda: _preflight(jobs, self._has_cost_cap, self._store.path)
         )
@@ -110,7 +112,7 @@ class Local:
         if trio.current_time() >= until:
             until = trio.current_time() + self._runner.services.retry.backoff
             self._login_in_doubt_until = until + LOGIN_SHOWS
-            self._say("an agent is not logged in; one job will try again")
+            self._warn("an agent is not logged in; one job will try again")
         with trio.move_on_at(until):
             await self._logged_out.wait()
         return not self._logged_out.is_set()

@@ -18,7 +18,10 @@ def _a_share(_: object, field: "attrs.Attribute[Any]", value: float | None) -> N
 
 @attrs.frozen(kw_only=True)
 class BatchSettings:
-    """How a batch runs its jobs. Times are in seconds."""
+    """How a batch runs its jobs. In a config it is ``[batch]``.
+
+    Times are in seconds. Each command is a string for the shell, or a list of words.
+    """
 
     jobs: int | None = attrs.field(default=None, validator=positive)
     """How many jobs run at once. By default that is 4, but only one in any git checkout."""
@@ -27,14 +30,17 @@ class BatchSettings:
     worktrees: bool = False
     """Whether each job gets a git worktree and a branch of its own."""
     cost: float | None = attrs.field(default=None, validator=positive)
-    """A cap for the whole batch in US dollars, over all its runs. So are `tokens` and `calls`."""
+    """A cap for the whole batch in US dollars, over all its runs."""
     tokens: int | None = attrs.field(default=None, validator=positive)
+    """Such a cap on tokens."""
     calls: int | None = attrs.field(default=None, validator=positive)
+    """Such a cap on tool calls."""
     allowance: float | None = attrs.field(default=None, validator=_a_share)
     """The batch halts once this share of any window of a subscription's allowance is gone."""
     min_memory_mb: float = attrs.field(default=256, validator=not_negative)
-    """No job starts while less is available. 0 turns this off, as it does `min_disk_mb`."""
+    """No job starts while less memory is available. 0 turns this off."""
     min_disk_mb: float = attrs.field(default=256, validator=not_negative)
+    """The same, for each disk that the batch writes to."""
     notify: Any = attrs.field(default=None, validator=a_command)
     """A shell command or an argument list, which gets the summary on its stdin."""
     on_event: Any = attrs.field(default=None, validator=a_command)

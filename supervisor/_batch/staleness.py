@@ -9,7 +9,7 @@ from .._core.names import digest
 from .._core.task import task_digest
 from .._os.git import Git
 from .._os.project import checkout_of
-from .._runtime.jobs.spec import Command, Job
+from .._runtime.jobs.spec import CheckFunction, Command, Job
 from .._store.basis import Basis
 from .._work.changes import SEARCH_FOR_RESULTS, results_named_in
 
@@ -96,7 +96,9 @@ def _works_here(job: Job) -> bool:
     return job.agent.kind != "remote" or bool(job.check)
 
 
-def check_digest(check: Command | None) -> str:
+def check_digest(check: Command | CheckFunction | None) -> str:
+    if callable(check):  # Whether a function has changed cannot be told, so it counts as the same.
+        return digest("a function")
     return digest(json.dumps(check)) if check else ""
 
 

@@ -2,8 +2,8 @@
 
 import os
 import pkgutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, contextmanager
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from typing import Any, TypeVar
 
 import attrs
@@ -74,9 +74,9 @@ class Config:
     def section(self, cls: type[T]) -> T:
         return next((s for s in self.sections if isinstance(s, cls)), None) or cls()
 
-    def open(
-        self, store: str | None, *, ask: Ask | None = None
-    ) -> AbstractAsyncContextManager[Supervisor]:
+    @asynccontextmanager
+    async def open(self, store: str | None, *, ask: Ask | None = None) -> AsyncIterator[Supervisor]:
+        """`ask` gets questions, and the requests of agents whose permissions say to ask."""
         block = open_supervisor(
             store=store or default_store(),
             tools=self.tools,
@@ -85,9 +85,10 @@ class Config:
             pool=self.pool,
             tiebreaker=self.tiebreaker,
             mode=self.mode,
-            ask=ask,
         )
-        return with_telemetry(block)
+        async with with_telemetry(block) as supervisor:
+            runner_of(supervisor).services.requests.callback = ask
+            yield supervisor
 
 
 def load_config(path: str | None) -> Config:

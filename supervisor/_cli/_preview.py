@@ -1,7 +1,6 @@
 """What `batch --dry-run` prints."""
 
 import json
-import shlex
 import textwrap
 from collections.abc import Sequence
 
@@ -9,6 +8,7 @@ from .._batch.ledger import Entry
 from .._core.checkpoint import clip
 from .._core.secrets import Secrets
 from .._core.text import plain
+from .._runtime.jobs.spec import as_script, check_command
 
 LONGEST_PROMPT = 1_000
 
@@ -17,7 +17,7 @@ def as_page(name: str, entries: Sequence[Entry], secrets: Secrets) -> str:
     blocks = []
     for entry in entries:
         job = entry.job
-        check = job.check if isinstance(job.check, str) else shlex.join(job.check or ())
+        check = as_script(check_command(job) or "")
         details = {
             "agent": job.agent.name,
             "model": job.model,

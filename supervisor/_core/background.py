@@ -5,7 +5,9 @@ from typing import Literal
 import attrs
 
 TaskKind = Literal["agent", "shell", "monitor", "bookkeeping", "wakeup"]
+"""What a background task is. One of the kind ``bookkeeping`` never holds a job open."""
 TaskStatus = Literal["running", "idle", "ended"]
+"""How a background task stands. An ``idle`` one may run again."""
 Liveness = Literal["working", "monitoring"]
 
 
@@ -14,9 +16,11 @@ class Task:
     """Work that an agent runs in the background, while its model goes on."""
 
     id: str
+    """The agent's own id for it."""
     kind: TaskKind = "agent"
     """A type that we don't know counts as an agent: waiting for it is the safer mistake."""
     description: str = ""
+    """What it does, in the agent's words."""
     parent: str | None = None
     """The subagent that started it."""
     timeout: float | None = None

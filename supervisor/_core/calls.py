@@ -9,10 +9,14 @@ from .diagnosis.evidence import Evidence
 from .text import one_line
 
 Kind = Literal["file", "shell", "web", "mcp", "subagent", "other"]
+"""The kind of a tool, which gives it its default `Profile`."""
 
-# "timeout" is the agent's own timeout, "stopped" is ours, and "cut_off" means that the turn or the
-# process ended first. "running" is seen only in the store.
 CallStatus = Literal["running", "ok", "error", "denied", "timeout", "stopped", "cut_off"]
+"""How a call stands.
+
+``timeout`` is the agent's own timeout, ``stopped`` is ours, and ``cut_off`` means that the turn or
+the process ended first. ``running`` is seen only in the store.
+"""
 
 
 @attrs.frozen
@@ -20,9 +24,13 @@ class ToolCall:
     """One use of a tool, as its agent describes it."""
 
     id: str
+    """The agent's own id for the call."""
     tool: str
+    """The tool's name."""
     input: Any = None
+    """What the tool is given, as JSON-like data."""
     kind: Kind = "other"
+    """What kind of tool it is."""
     command: str | None = None
     """The command line, for a shell."""
     timeout: float | None = None
@@ -41,18 +49,26 @@ class Deadline:
     """When a call is overdue, and what that figure came from. Times are in seconds."""
 
     seconds: float
+    """How long the call may run before it is overdue."""
     floor: float
+    """The least that its profile allows."""
     ceiling: float
+    """The most that its profile allows."""
     cold_start: float
+    """What it would get if nothing had been learned."""
     basis: str
     """Which rule set `seconds`: declared, learned, steps, cold start, floor or ceiling.
 
     If a stop or a visible `sleep` has lengthened it, that follows after a comma.
     """
     key: str = ""
+    """The shape of its command, by which calls share an estimate."""
     samples: int = 0
+    """How many calls that estimate has learned from."""
     srtt: float | None = None
+    """Their smoothed duration, as in RFC 6298."""
     rttvar: float | None = None
+    """The usual variation of that."""
     first_look: float = 0.0
     """When we first look at the call's processes. Nothing is done to the call before this."""
     backoff: int = 1
@@ -63,15 +79,22 @@ class Deadline:
 
 @attrs.frozen
 class CallRecord:
-    """A call that has been made. `start` counts from the start of its job."""
+    """A call that has been made."""
 
     call: ToolCall
+    """What was asked."""
     status: CallStatus
+    """How it ended."""
     result: str = ""
+    """What it gave back, as text."""
     attempt: int = 1
+    """The number of the attempt that made it."""
     start: float = 0.0
+    """When it began, in seconds from the start of its job."""
     duration: float = 0.0
+    """How many seconds it ran."""
     deadline: Deadline | None = None
+    """The deadline that it had."""
     evidence: Evidence | None = None
     """What it was last seen doing, if it ran late and its processes could be read."""
 

@@ -23,25 +23,38 @@ _THINKING_LIMIT = 2_000
 
 @attrs.frozen
 class Checkpoint:
-    """Everything that a job has done, over all its attempts."""
+    """Everything that a job has done, over all its attempts.
+
+    A retry is given it. To carry a job on under another supervisor, pass it to `Supervisor.start`.
+    Supervisors that share a store can use `Supervisor.resume` instead.
+    """
 
     job: str
+    """The job's id."""
     task: str
+    """The job's prompt."""
     text: str = ""
+    """The last 1,048,576 characters of what the model has said."""
     thinking: str = ""
+    """As much of what it has thought."""
     calls: tuple[CallRecord, ...] = ()
     """Calls that ran their course, with their results, in the order in which they began."""
     cut_off: tuple[CallRecord, ...] = ()
     """Calls that were stopped or cut off. Their effect is unknown."""
     conversation_id: str | None = None
+    """The agent's own id for its conversation."""
     cwd: str | None = None
+    """The directory in which the agent works. For a job with a worktree, it is in that."""
     elapsed: float = 0.0
+    """The seconds that have counted against `Limits.total`."""
     attempts: int = 0
     """How many attempts have been spent."""
     state: Any = None
     """What the agent last saved for itself."""
     stops: tuple[Decision, ...] = ()
+    """Each time that we stopped a call, a turn or a process."""
     tally: Tally = attrs.Factory(Tally)
+    """What the job has used."""
     agent: str | None = None
     """The name of the agent whose conversation this is."""
     answer: str | None = None

@@ -14,6 +14,8 @@ import attrs
 
 
 class JobPhase(StrEnum):
+    """Where a job is on its way. It is stored, so that a job goes on from there after a kill."""
+
     QUEUED = auto()
     """It waits for the jobs that it comes after, or for a free slot."""
     PREPARING = auto()
@@ -25,7 +27,9 @@ class JobPhase(StrEnum):
     SAVING = auto()
     """The agent has answered, and its files are being saved as the result."""
     CHECKING = auto()
+    """Its result is being judged."""
     DONE = auto()
+    """It has its outcome."""
 
 
 class JobTrigger(Enum):

@@ -7,9 +7,13 @@ from .calls import ToolCall
 
 @attrs.frozen
 class Request:
-    """Leave to make `call` or, if `question` is set, a question for a person."""
+    """An agent waits for a person: to be allowed a call, or for the answer to a question."""
 
     id: str
+    """The id by which it is answered."""
     job: str
+    """The id of the job that waits."""
     call: ToolCall | None = None
+    """The call that it wants to make, or None for a question."""
     question: str | None = None
+    """Its question, or None for a call."""

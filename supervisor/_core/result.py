@@ -7,28 +7,38 @@ from .text import one_line
 
 @attrs.frozen
 class FileChange:
+    """One file that a `Result` changes."""
+
     path: str
+    """Its path from the root of the repository."""
     added: int | None = None
+    """How many lines it gains, or None for a binary file."""
     removed: int | None = None
-    """The counts of lines are None for a binary file."""
+    """How many lines it loses, or None for a binary file."""
 
 
 @attrs.frozen
 class Result:
-    """A change: the files as the agent left them, on top of the commit that it started from."""
+    """A job's work in its worktree: one commit, on top of the one that it started from."""
 
     ref: str
+    """The ref that keeps it in your repository."""
     commit: str
+    """The commit that holds the files as the agent left them."""
     base: str
     """The commit that the job started from, with the results of earlier jobs merged in."""
     repository: str
+    """The root of your checkout."""
     path: str
     """The worktree, which `supervisor clean` may since have removed."""
     files: tuple[FileChange, ...] = ()
     """The first of the files that differ from `base`. The three counts below cover them all."""
     changed: int = 0
+    """How many files it changes."""
     added: int = 0
+    """How many lines it adds."""
     removed: int = 0
+    """How many lines it removes."""
     branch: str = ""
     """The branch of your repository that holds it."""
     holds_secret: bool = False
@@ -41,9 +51,8 @@ class Result:
     """The files and folders that are left out since git could not read them."""
     resolved: tuple[str, ...] = ()
     """The files in which `base` has conflicts, which this job had to resolve."""
-
     secret_files: tuple[str, ...] = ()
-    """The files whose patch does. They are left out wherever the patch is shown."""
+    """The files whose patch shows a secret. They are left out wherever the patch is shown."""
     changed_tests: tuple[str, ...] = ()
     """The test files of the base that it changes or deletes."""
     remarks: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""Whether to try a job again, when, and from what. Every such decision is made in this file."""
+"""What follows a failed attempt: whether the job is tried again, when, and from what."""
 
 from typing import Literal
 

@@ -12,7 +12,7 @@ class Tail:
     def __init__(self, text: str, secrets: Secrets) -> None:
         self._secrets = secrets
         self._pieces = [text]
-        self.length = len(text)
+        self.length: int = len(text)
         """Of the whole text. Keep it as a mark, for `since` and `cut_back`."""
         self._compact_at = self.length + TEXT_TAIL
 

@@ -13,13 +13,17 @@ class Overdue:
     """All that a tiebreaker is told. Secrets have been masked; `input` is untrusted data."""
 
     tool: str
+    """The name of the call's tool."""
     input: Any
+    """What the tool was given."""
     elapsed: float
+    """How many seconds the call has run."""
     deadline: Deadline
     """The estimate, with its floor and ceiling."""
     evidence: Evidence
     """What the call did lately, and its processes."""
     since_last_token: float | None
+    """The seconds since its model last produced anything, if it has a model."""
     remaining: float
     """Seconds left under the ceiling."""
     output: str = ""
@@ -35,10 +39,14 @@ def _finite(seconds: float) -> float:
 
 @attrs.frozen
 class Verdict:
+    """What a tiebreaker decides about an overdue call."""
+
     action: Literal["extend", "kill"] = attrs.field(
         validator=attrs.validators.in_(("extend", "kill"))
     )
+    """Whether the call gets more time, or is stopped."""
     reason: str = attrs.field(validator=attrs.validators.instance_of(str))
+    """Why. It is recorded with the decision."""
     seconds: float | None = attrs.field(
         default=None,
         converter=attrs.converters.optional(_finite),
@@ -48,4 +56,9 @@ class Verdict:
 
 
 class Tiebreaker(Protocol):
+    """An async function from an `Overdue` call to a `Verdict`.
+
+    It is asked only when we would otherwise stop a doubtful call, so it can only spare one.
+    """
+
     async def __call__(self, overdue: Overdue, /) -> Verdict: ...

@@ -15,13 +15,13 @@ class TurnLog:
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
         self._mishaps: deque[str] = deque(maxlen=5)
-        self.answer = ""
+        self.answer: str = ""
         self.denied: CallRecord | None = None
         """The last call that was denied, unless a later one has succeeded."""
         self.questions: set[str] = set()
         """The calls that only asked a person something. To get no answer is no denial."""
         self.stops = 0
-        self.loops = LoopDetector()
+        self.loops: LoopDetector = LoopDetector()
 
     def begin_turn(self) -> None:
         self.denied = None

@@ -54,7 +54,7 @@ class Child:
     ) -> None:
         self.clock_jumps = clock_jumps
         """Whether it was made under a clock that it could not keep up with."""
-        self.argv = [str(argument) for argument in argv]
+        self.argv: list[str] = [str(argument) for argument in argv]
         self._mark = mark or mark_for(secrets.token_hex(8))
         self._env = {str(name): str(value) for name, value in {**env, self._mark: 1}.items()}
         self._cwd = cwd
@@ -65,14 +65,14 @@ class Child:
         self._stderr = b""
         self._reaper: int | None = None
         self._error: int | None = None
-        self.has_subreaper = False
+        self.has_subreaper: bool = False
         self._kin = Kin()
         self._gone = False
         self.pid: int | None = None
         self.returncode: int | None = None
         """Negative for a signal."""
-        self.started = trio.Event()
-        self.exited = trio.Event()
+        self.started: trio.Event = trio.Event()
+        self.exited: trio.Event = trio.Event()
         self.survivors: list[int] = []
         """The processes that we could not end, such as ones that became root."""
         self.may_live_on = ""

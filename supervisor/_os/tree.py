@@ -8,7 +8,7 @@ import signal
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import attrs
 import psutil
@@ -21,7 +21,25 @@ from .host.process import HostProcess
 from .procfs import SharedTable
 
 T = TypeVar("T")
-Process = psutil.Process | HostProcess
+
+
+class Process(Protocol):
+    """A process of an agent's, here or on another host. Its methods are those of psutil."""
+
+    @property
+    def pid(self) -> int: ...
+
+    def ppid(self) -> int: ...
+
+    def name(self) -> str: ...
+
+    def create_time(self) -> float: ...
+
+    def cmdline(self) -> list[str]: ...
+
+    def environ(self) -> dict[str, str]: ...
+
+
 Selector = Callable[[Process], bool]
 
 VANISHED = (psutil.Error, OSError)
@@ -170,7 +188,8 @@ def stdout_path(process: Process) -> str:
         return process.stdout
     if psutil.LINUX:
         return os.readlink(f"/proc/{process.pid}/fd/1")
-    return next((file.path for file in process.open_files() if file.fd == 1), "")
+    files = psutil.Process(process.pid).open_files()
+    return next((file.path for file in files if file.fd == 1), "")
 
 
 def snapshot_of(processes: Sequence[psutil.Process]) -> Snapshot:
@@ -249,7 +268,7 @@ async def end(processes: Sequence[Process], grace: float = TERM_GRACE) -> list[P
 
 
 def local(processes: Iterable[Process]) -> list[psutil.Process]:
-    return [process for process in processes if not isinstance(process, HostProcess)]
+    return [process for process in processes if isinstance(process, psutil.Process)]
 
 
 async def _end_here(processes: list[psutil.Process], term_grace: float) -> list[psutil.Process]:

@@ -81,16 +81,21 @@ class AsyncioHost(Host):
         fields = {name: getattr(agent, name) for name in attrs.fields_dict(Function)}
         return _LoopFunction(host=self, **fields)
 
-    def hook(self, function: Callable[[T], object] | None) -> Callable[[T], object] | None:
+    def hook(
+        self, function: Callable[[T], object] | None
+    ) -> Callable[[T], Awaitable[object]] | None:
         """Return a hook for Trio that calls `function`, which need not be async, on the loop."""
-        if function is None:
-            return None
+        if not callable(function):  # The supervisor refuses anything but None.
+            return function
 
         async def on_loop(argument: T) -> object:
             result = function(argument)
             return await result if inspect.isawaitable(result) else result
 
-        return lambda argument: self.run_app(partial(on_loop, argument))
+        async def in_trio(argument: T) -> object:
+            return await self.run_app(partial(on_loop, argument))
+
+        return in_trio
 
 
 @attrs.frozen

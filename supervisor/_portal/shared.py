@@ -15,7 +15,7 @@ from .._runtime.bus import Subscription
 from .._runtime.conversations.conversation import Conversation
 from .._runtime.conversations.pooled_slot import ConversationStatus
 from .._runtime.jobs.run import Run
-from .._runtime.jobs.spec import Path
+from .._runtime.jobs.spec import Job, Path
 from .._runtime.supervisor import Supervisor, open_supervisor
 from .portal import Portal
 
@@ -79,6 +79,7 @@ class BaseEvents:
         self._has_ended = False
 
     def close(self) -> None:
+        """Stop listening, and drop the events that wait."""
         self._portal.call(self._subscription.close)
         self._batch.clear()
 
@@ -107,8 +108,10 @@ class BaseEvents:
 
 class BaseRun:
     def __init__(self, portal: Portal, run: Run) -> None:
-        self.id = run.id
-        self.job = run.job
+        self.id: str = run.id
+        """The job's id."""
+        self.job: Job = run.job
+        """The job, with its id and its directory filled in."""
         self._portal = portal
         self._run = run
 
@@ -122,10 +125,12 @@ class BaseRun:
 
     @property
     def state(self) -> State:
+        """What the job is doing now."""
         return self._run.state
 
     @property
     def text_so_far(self) -> str:
+        """What the model has said, over all attempts."""
         return self._portal.call(lambda: self._run.text_so_far)
 
     def cancel(self) -> None:
@@ -135,10 +140,12 @@ class BaseRun:
 
 class BaseConversation:
     def __init__(self, portal: Portal, conversation: Conversation) -> None:
-        self.name = conversation.name
+        self.name: str = conversation.name
+        """Its key, with the parts joined by slashes."""
         self._portal = portal
         self._conversation = conversation
 
     @property
     def status(self) -> ConversationStatus:
+        """How it stands now."""
         return self._portal.call(lambda: self._conversation.status)

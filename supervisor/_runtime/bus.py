@@ -17,10 +17,14 @@ _YIELD_EVERY = 1024
 
 
 class Subscription(trio.abc.ReceiveChannel[Event]):
-    """A channel of events, for `with` or `async with`. If it overflows, `Missed` says so."""
+    """A `trio.abc.ReceiveChannel` of events. Open it with ``with``, and read it with ``async for``.
+
+    It never holds up an agent. If it falls 10,000 events behind, the oldest are dropped, and
+    `~supervisor.event.Missed` says so.
+    """
 
     def __init__(self, bus: "Bus", earlier: Iterable[Event] = (), missed: int = 0) -> None:
-        """It begins with the `earlier` events, before which `missed` others have been dropped."""
+        """It begins with the `earlier` events, before which `missed` others were dropped."""
         self._bus = bus
         self._events: deque[Event] = deque(earlier, maxlen=BUFFER)
         self._missed = missed
@@ -44,6 +48,7 @@ class Subscription(trio.abc.ReceiveChannel[Event]):
         self._waiting.unpark_all()
 
     async def receive(self) -> Event:
+        """Wait for the next event. After the last, this raises `trio.EndOfChannel`."""
         await trio.lowlevel.checkpoint()
         while not (self._events or self._closed or self._bus.ended):
             self._asleep = True
@@ -77,6 +82,7 @@ class Subscription(trio.abc.ReceiveChannel[Event]):
         return await super().__anext__()
 
     def close(self) -> None:
+        """Stop listening, and drop the events that wait."""
         if not self._closed:
             self._closed = True
             self._events.clear()
@@ -85,6 +91,7 @@ class Subscription(trio.abc.ReceiveChannel[Event]):
             self._wake()
 
     async def aclose(self) -> None:
+        """The same as `close`."""
         self.close()
         await trio.lowlevel.checkpoint()
 
@@ -104,7 +111,7 @@ class Bus:
         self.log: Callable[[Event], object] | None = None
         """A listener that is spared the pieces of text, which are nearly all of the events."""
         self.on_end: list[Callable[[], None]] = []
-        self.ended = False
+        self.ended: bool = False
 
     @contextmanager
     def observe(self, listener: Callable[[Event], object]) -> Iterator[None]:
@@ -117,6 +124,9 @@ class Bus:
 
     def forget(self, listener: Callable[[Event], object]) -> None:
         self.listeners = tuple(other for other in self.listeners if other != listener)
+
+    def _forget_all(self) -> None:
+        self.listeners = ()
 
     def end(self) -> None:
         self.ended = True
@@ -191,7 +201,7 @@ class JobBus(Bus):
     def end(self) -> None:
         """Work that outlives the job can still report, but `Finished` stays the last event."""
         super().end()
-        self.listeners = ()
+        self._forget_all()
         self._kept_at_end = self._kept or self._kept_at_end
         self._kept = None
 

@@ -27,13 +27,15 @@ class PendingRequests:
     """
 
     def __init__(self, callback: Ask | None) -> None:
-        self._callback = callback
+        self.callback: Ask | None = callback
+        self.is_for_every_agent: bool = callback is not None
+        """An app's callback also answers an agent with no `permissions`. A terminal does not."""
         self._pending: dict[str, _Pending] = {}
         self._servers = 0
 
     @property
     def attended(self) -> bool:
-        return self._callback is not None or self._servers > 0
+        return self.callback is not None or self._servers > 0
 
     @property
     def open(self) -> list[Request]:
@@ -60,10 +62,10 @@ class PendingRequests:
         pending = self._pending[request.id] = _Pending(request)
         try:
             with pending.scope:
-                if self._callback is None:
+                if self.callback is None:
                     await trio.sleep_forever()
                 else:
-                    return await self._callback(request)
+                    return await self.callback(request)
         finally:
             self._pending.pop(request.id, None)
         return pending.answer

@@ -1,5 +1,7 @@
 """Pause the jobs that use a provider while it is overloaded or out of quota."""
 
+from collections.abc import Callable
+
 import trio
 
 from .._watchdog.timer import Alarm, Timer
@@ -14,17 +16,19 @@ NEXT_PROBE = 30.0  # a probe that has shown nothing by now may be quiet work, or
 class Provider:
     """After a pause one job goes first. Each that gets an answer lets two more go: slow start."""
 
-    def __init__(self, timer: Timer, backoff: float) -> None:
+    def __init__(self, timer: Timer, backoff: float, jitter: Callable[[int], float]) -> None:
+        """`jitter` gives a number from 0 up to 1 for each round."""
+        self._jitter = jitter
         self._timer = timer
         self._backoff = max(backoff, SHORTEST_PAUSE)
         self._delay = self._backoff
         self._waiting = trio.lowlevel.ParkingLot()
         self._alarm: Alarm | None = None
         self._tickets = 0
-        self.paused = False
-        self.reason = ""
-        self.resumes_at = 0.0
-        self.round = 0
+        self.paused: bool = False
+        self.reason: str = ""
+        self.resumes_at: float = 0.0
+        self.round: int = 0
         """Counts pauses, so that we can ignore a failure from a job that started before the
         current one: it is the same outage."""
 
@@ -39,9 +43,10 @@ class Provider:
         elif self.paused:
             self._tickets -= 1
 
-    def failed(self, round: int, reason: str, announced: float | None, jitter: float) -> None:
+    def failed(self, round: int, reason: str, announced: float | None) -> None:
         """`announced` is the seconds to the reset that the provider named, if it named one."""
         now = self._timer.now()
+        jitter = self._jitter(self.round)
         announced = min(announced or 0.0, LONGEST_PAUSE)
         if now + announced > max(now, self.resumes_at):
             delay = announced + jitter
@@ -83,13 +88,13 @@ class ProviderUse:
 
     def __init__(self, provider: Provider) -> None:
         self._provider = provider
-        self.round = provider.round
-        self.is_answered = False
+        self.round: int = provider.round
+        self.is_answered: bool = False
 
     def answered(self) -> None:
         """Called at the model's first word, which shows that the provider is taking requests."""
         self.is_answered = True
         self._provider.answered(self.round)
 
-    def failed(self, reason: str, announced: float | None, jitter: float) -> None:
-        self._provider.failed(self.round, reason, announced, jitter)
+    def failed(self, reason: str, announced: float | None) -> None:
+        self._provider.failed(self.round, reason, announced)

@@ -17,7 +17,7 @@ from .._core.diagnosis.evidence import Evidence
 from .._core.errors import StoreError
 from .._core.job_phase import JobPhase, JobState, JobTrigger, advance
 from .._core.launch_record import LaunchRecord
-from .._core.outcome import Cause, Outcome, Status, Tokens
+from .._core.outcome import Cause, Outcome, Status, Tally, Tokens
 from .._core.result import Result
 from .._core.settings import Limits
 from .._core.tail import Tail
@@ -60,31 +60,31 @@ class Recorder:
     ) -> None:
         """`start` says what was done before we took the job on, which is usually nothing."""
         known = services.store.secrets
-        self.id = start.job
+        self.id: str = start.job
         self.limits = limits
-        self.log = JobLog(services.store, place)
-        self.bus = JobBus(services.bus, services.store.wall_clock)
+        self.log: JobLog = JobLog(services.store, place)
+        self.bus: JobBus = JobBus(services.bus, services.store.wall_clock)
         self.state: events.State = "queued"
-        self.spent = start.attempts
+        self.spent: int = start.attempts
         """How many attempts have been used up."""
-        self.attempt = start.attempts
+        self.attempt: int = start.attempts
         """The number of the latest attempt."""
-        self.attempt_is_open = False
-        self.accepted = 0
+        self.attempt_is_open: bool = False
+        self.accepted: int = 0
         """How many of the job's messages an agent has taken."""
-        self.last_token_at = 0.0
+        self.last_token_at: float = 0.0
         """When the model last produced anything, on the timer's clock."""
-        self.tally = attrs.evolve(start.tally)
-        self.stops = list(start.stops)
-        self.conversation_id = start.conversation_id
-        self.agent = start.agent
+        self.tally: Tally = attrs.evolve(start.tally)
+        self.stops: list[Decision] = list(start.stops)
+        self.conversation_id: str | None = start.conversation_id
+        self.agent: str | None = start.agent
         self.model: str | None = None
         self.answer = start.answer and known.unseal(start.answer)
         """The agent's answer, from when it is given until the job's check has judged it."""
         self.check_output = ""
         self.saved: Any = known.unseal_state(start.state)
-        self.text = Tail(start.text, known)
-        self.new_paragraph = bool(start.text)
+        self.text: Tail = Tail(start.text, known)
+        self.new_paragraph: bool = bool(start.text)
         self.running: dict[int, CallRecord] = {}
 
         self._services = services

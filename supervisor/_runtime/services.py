@@ -1,5 +1,6 @@
 """What everything under one supervisor shares."""
 
+import functools
 import random
 from collections.abc import Awaitable, Callable
 from contextvars import Context, copy_context
@@ -17,6 +18,7 @@ from .bus import Bus
 from .jobs.baselines import Baselines
 from .pending import PendingRequests
 from .providers import Provider
+from .spacing import Spacing
 
 CheckpointHook = Callable[[Checkpoint], Awaitable[object] | None]
 
@@ -35,6 +37,7 @@ class Services:
     seed: int
     tiebreaker_key: str | None
     """The variable from which the tiebreaker takes its key."""
+    spacing: Spacing
     bus: Bus = attrs.Factory(Bus)
     context: Context = attrs.Factory(copy_context)
     """The context variables of whoever opened the supervisor, for work that is no one caller's."""
@@ -43,7 +46,8 @@ class Services:
 
     def provider(self, name: str) -> Provider:
         if name not in self._providers:
-            self._providers[name] = Provider(self.watcher.timer, self.retry.backoff)
+            jitter = functools.partial(self.jitter, "provider", name)
+            self._providers[name] = Provider(self.watcher.timer, self.retry.backoff, jitter)
         return self._providers[name]
 
     def jitter(self, *names: object) -> float:

@@ -1,7 +1,5 @@
 """The live view's server: one page, and one WebSocket."""
 
-from __future__ import annotations
-
 import ipaddress
 import logging
 import socket
@@ -43,13 +41,14 @@ logger = logging.getLogger("supervisor")
 
 @attrs.frozen
 class LiveView:
-    """Made by `open_live_view`."""
+    """A page that is being served. `open_live_view` makes one."""
 
     url: str = attrs.field(repr=False)
     """The page's address, which holds the token."""
     api_url: str = attrs.field(repr=False)
     """The WebSocket's address, which holds it too."""
     on_loopback: bool
+    """Whether only this machine can reach it."""
 
 
 @asynccontextmanager
@@ -58,7 +57,7 @@ async def open_live_view(
     *,
     host: str = "127.0.0.1",
     port: int = 0,
-    team: Team | None = None,
+    team: "Team | None" = None,
 ) -> AsyncIterator[LiveView]:
     """Serve the page and its API while the block runs. Requests for a person then wait for one."""
     services, controls = runner_of(supervisor).services, Controls(supervisor, team)

@@ -58,7 +58,7 @@ class JobLog:
         self._key = place.key
         self._attempt = ""
         self._call_room = WHOLE_CALLS
-        self.text = TextLog(store, place.key)
+        self.text: TextLog = TextLog(store, place.key)
 
     def open(
         self,

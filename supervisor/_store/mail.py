@@ -25,19 +25,26 @@ KEPT_ANSWERS = 10_000
 
 @attrs.frozen
 class Mail:
+    """One message in a member's mailbox."""
+
     id: int
+    """Its number."""
     sender: str
+    """The address of whoever sent it."""
     text: str
+    """What it says."""
     task: str | None = None
     """The task whose outcome this reports."""
 
 
 @attrs.frozen
 class Delivery:
-    """One batch of mail. `id` is what to acknowledge."""
+    """One batch of mail."""
 
     id: int
+    """What to give `Team.ack`, once it has been dealt with."""
     mail: tuple[Mail, ...]
+    """Its messages, oldest first."""
 
 
 @attrs.frozen

@@ -16,22 +16,32 @@ _OPEN = "state IN ('gated', 'queued', 'running')"
 
 @attrs.frozen
 class TeamTask:
+    """Work that `Team.dispatch` has given to a member."""
+
     id: str
+    """The task's id."""
     worker: str
+    """The address of the member that does it."""
     prompt: str
+    """What is to be done."""
     givers: tuple[str, ...]
     """Who dispatched it, then who gave that one its work, and so on up."""
     after: tuple[str, ...] = ()
+    """The ids of the tasks that must succeed first."""
     gate: str | None = None
     """What a person is asked before it may start."""
     state: TaskState = "queued"
+    """How it stands."""
     dispatches: int = 0
+    """How often it has been given to its worker."""
     job: str | None = None
     """The key of its latest dispatch in the store."""
     result: str = ""
+    """The worker's report, or why there is none."""
 
     @property
     def is_open(self) -> bool:
+        """Whether it has yet to end."""
         return self.state in ("gated", "queued", "running")
 
 

@@ -41,12 +41,12 @@ class LiveMember:
         """Its own conversation, which takes its tasks, its mail and what the person says."""
         self.answering: dict[str, PooledSlot] = {}
         """One more conversation for each asker of questions, by the asker's address."""
-        self.has_tools = _team_server.OFFERED in slot.template.env
-        self.approval_seconds = limits_for(slot.template, state.services.limits).approval
-        self.requests = PendingRequests(None)
+        self.has_tools: bool = _team_server.OFFERED in slot.template.env
+        self.approval_seconds: float = limits_for(slot.template, state.services.limits).approval
+        self.requests: PendingRequests = PendingRequests(None)
         """The requests that other agents have forwarded to this one."""
-        self.stopped = False
-        self.tasks_in_turn = trio.StrictFIFOLock()
+        self.stopped: bool = False
+        self.tasks_in_turn: trio.StrictFIFOLock = trio.StrictFIFOLock()
         self.task: tuple[str, JobHandle] | None = None
         self._state = state
         self._open_slot = open_slot

@@ -19,9 +19,11 @@ class Reply:
     """How a member's turn stands. `Team.result` gives it again, by its `id`."""
 
     id: str
+    """The turn's id."""
     status: str
     """The turn's state while it runs, and then the status of its outcome."""
     done: bool
+    """Whether the turn has ended."""
     text: str
     """The answer or, until there is one, what the member has said so far."""
     cause: str | None = None

@@ -9,10 +9,10 @@ import attrs
 from .._core.errors import InputError
 from .._core.settings import Limits, positive
 from .._core.structure import structure
-from .._runtime.jobs.spec import Path, as_agent
+from .._runtime.jobs.spec import Path
 from .._store.mail import PERSON, RUNTIME
 from ..agents import Agent
-from ..agents._interface import Permissions
+from ..agents._interface import Permissions, as_agent
 
 DEPTH = 3
 MESSAGES = 1000
@@ -36,10 +36,15 @@ class Member:
     """One agent of a team, and where it works."""
 
     agent: Agent = attrs.field(kw_only=False, converter=as_agent)
+    """An agent, or an async function."""
     cwd: Path | None = None
+    """The directory that it works in."""
     model: str | None = None
+    """The model to ask for."""
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False, hash=False)
-    limits: Limits | Mapping[str, float] = attrs.field(factory=dict, hash=False)
+    """More environment variables for it."""
+    limits: Limits | Mapping[str, float | None] = attrs.field(factory=dict, hash=False)
+    """The limits on each of its turns, as in `supervisor.Job.limits`."""
     gated: bool = False
     """Whether every task for it waits at a gate, whatever its giver asks for."""
     mcp: bool = True

@@ -12,7 +12,8 @@ from .._core.errors import StoreError
 from .._core.secrets import hide
 from .._runtime.jobs.runner import Runner
 from .._runtime.pending import PendingRequests
-from .._store.engine.store import RETRY
+from .._runtime.services import Services
+from .._store.engine.store import RETRY, Store
 from .settings import TeamSettings
 
 T = TypeVar("T")
@@ -23,10 +24,10 @@ class TeamState:
 
     def __init__(self, runner: Runner, settings: TeamSettings) -> None:
         self.runner = runner
-        self.services = runner.services
-        self.store = runner.services.store
+        self.services: Services = runner.services
+        self.store: Store = runner.services.store
         self.settings = settings
-        self.forwarded = PendingRequests(None)
+        self.forwarded: PendingRequests = PendingRequests(None)
         """Every request that is on its way up a chain of givers. Only the person answers here."""
         self._changes: defaultdict[str, trio.Event] = defaultdict(trio.Event)
 

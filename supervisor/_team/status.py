@@ -21,13 +21,17 @@ class MemberStatus:
     """How one member stands."""
 
     address: str
+    """Its name in the team."""
     state: str
     """Its conversation's state, or `stopped`."""
     coordinator: bool
+    """Whether it is the coordinator."""
     unread: int
+    """How many messages wait for it."""
     batch: int | None
     """The batch that it has read and not acknowledged, which holds back further pointers."""
     pid: int | None
+    """The id of its process, if it has one."""
     trouble: str | None
     """Why its last pointer did not empty its mailbox."""
 
@@ -37,8 +41,11 @@ class OpenRequest:
     """An agent's wish to use a tool, or its question, which `Team.answer` decides."""
 
     id: str
+    """What to give `Team.answer`."""
     job: str
+    """The id of the job that waits."""
     text: str
+    """What is asked."""
 
 
 @attrs.frozen
@@ -46,9 +53,13 @@ class QuestionStatus:
     """A turn that `Team.ask` started. `Team.result` gives its answer."""
 
     id: str
+    """What to give `Team.result`."""
     asker: str
+    """Who asked."""
     member: str
+    """Who was asked."""
     status: str
+    """The turn's state while it runs, and then the status of its outcome."""
 
 
 @attrs.frozen
@@ -56,8 +67,11 @@ class TeamStatus:
     """The team, as one caller sees it. Secrets are masked."""
 
     you: str
+    """The caller's address."""
     unread: int
+    """How many messages wait for the caller."""
     members: tuple[MemberStatus, ...]
+    """How each member stands."""
     tasks: tuple[TeamTask, ...]
     """The open ones, and the latest that have finished."""
     requests: tuple[OpenRequest, ...]
@@ -67,6 +81,7 @@ class TeamStatus:
 
     @property
     def gates(self) -> tuple[TeamTask, ...]:
+        """The tasks that wait at a gate."""
         return tuple(task for task in self.tasks if task.state == "gated")
 
 

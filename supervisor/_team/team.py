@@ -53,6 +53,7 @@ class Team:
         return Team(self._served, self._served.member(address).address)
 
     async def status(self) -> TeamStatus:
+        """Return the team as this caller sees it."""
         return await status_of(self._served, self._me)
 
     async def mail(self, to: str, text: str, *, request: str | None = None) -> int:
@@ -90,6 +91,7 @@ class Team:
         return delivery
 
     async def ack(self, batch: int) -> None:
+        """Say that a `Delivery` has been dealt with, so that the next can be read."""
         await self._store.transact(lambda db: mail.acknowledge(db, self._me, batch))
         self._state.notify(self._me)
 

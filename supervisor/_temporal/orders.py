@@ -8,9 +8,9 @@ import attrs
 
 from .._core.errors import InputError
 from .._core.names import digest
-from .._core.settings import Limits, Retry
+from .._core.settings import Limits, Retry, given_limits
 from .._core.task import task_digest
-from .._runtime.jobs.spec import Job
+from .._runtime.jobs.spec import Job, check_command
 from .._runtime.jobs.stored import to_stored
 from ..agents import Agent, AgentError, Launch, Report, Session
 from .link import ORDER_FORM, Memo
@@ -39,15 +39,14 @@ def order_for(job: Job, limits: Limits, retry: Retry) -> Order:
             f"job {job.id}: on Temporal, only a worker's own config can set its agent's "
             "permissions, env and args"
         )
-    changed = attrs.asdict(limits, filter=lambda field, value: value != field.default)
-    own = attrs.asdict(job.limits) if isinstance(job.limits, Limits) else job.limits
-    limits_given = {name: value for name, value in {**changed, **own}.items() if value is not None}
+    given = given_limits(limits) | given_limits(job.limits)
+    limits_given = {name: value for name, value in given.items() if value is not None}
     attempts = job.attempts or (None if retry.attempts == Retry().attempts else retry.attempts)
     stored = to_stored(attrs.evolve(job, limits=limits_given, attempts=attempts, after=()))
     return Order(id=job.id, prompt=job.prompt, job=stored)
 
 
 def memo_of(job: Job) -> Memo:
-    check = (job.check,) if isinstance(job.check, str) else job.check or ()
+    check = (job.check,) if isinstance(job.check, str) else check_command(job) or ()
     rules = json.dumps([check, bool(job.worktree)])
     return Memo(task_digest(job.prompt), digest(rules), job.cwd or os.getcwd(), ORDER_FORM)

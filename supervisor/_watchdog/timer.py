@@ -101,8 +101,9 @@ class Timer:
     async def run(self) -> NoReturn:
         heap = self._heap
         while True:
-            now = self.now()
-            while heap and (heap[0][2] is None or heap[0][0] + TIE / 2 <= now):
+            self.now()
+            # This is the sum in `_plan`, so that an alarm is due exactly when we wake for it.
+            while heap and (heap[0][2] is None or heap[0][0] + self._offset + TIE <= self._read_at):
                 alarm = heapq.heappop(heap)
                 callback, alarm[2] = alarm[2], None
                 if callback is None:

@@ -14,9 +14,9 @@ from .._core.calls import Deadline, Kind
 from .._core.deadlines.policy import Policy
 from .._core.decision import Decision
 from .._core.diagnosis.evidence import Sample
-from .._core.errors import InputError
+from .._core.errors import InputError, SupervisorError, check_async, check_plain
 from .._core.secrets import Secrets
-from .._core.settings import Mode, Profile, check_mode
+from .._core.settings import Mode, Profile, check_mode, check_tools
 from .._core.tiebreak import Tiebreaker
 from .clock import Clock
 from .logs import log_event, masked_traceback
@@ -33,18 +33,25 @@ REMOTE_KINDS = ("web", "mcp")
 OnDecision = Callable[[Decision], object]
 
 
-class CallTooSlowError(trio.TooSlowError):
-    """The supervisor stopped a call that ran in this process. The message says why."""
+class CallTooSlowError(SupervisorError, trio.TooSlowError):
+    """The supervisor stopped a call that ran in this process. The message says why.
 
-    stdout = stderr = b""
-    """What the process of `Context.run_process` had printed."""
+    It is a `trio.TooSlowError`. From `~supervisor.agents.Context.run_process`, its ``stdout`` and
+    ``stderr`` hold the bytes that the command had printed.
+    """
+
+    __module__ = "supervisor"
+
+    stdout: bytes = b""
+    stderr: bytes = b""
 
 
 class WatchedCall(Protocol):
     """What `with watchdog.call(...)` gives."""
 
     @property
-    def deadline(self) -> Deadline: ...
+    def deadline(self) -> Deadline:
+        """When the call is overdue, and what that figure came from."""
 
     def progress(self) -> None:
         """Say that the call is getting somewhere."""
@@ -100,7 +107,7 @@ class _Call(Watch):
 
 
 class Watchdog:
-    """Made by `open_watchdog`."""
+    """Gives your own calls adaptive cancel scopes. `open_watchdog` makes one."""
 
     def __init__(self, watcher: Watcher, on_decision: OnDecision | None) -> None:
         self._watcher = watcher
@@ -132,13 +139,19 @@ async def open_watchdog(
     mode: Mode = "enforce",
     on_decision: OnDecision | None = None,
 ) -> AsyncIterator[Watchdog]:
-    """Open a watchdog that has no agents, processes or store."""
+    """Open a `Watchdog`, which has no agents, processes or store.
+
+    `tools`, `tiebreaker` and `mode` are as for `open_supervisor`. `on_decision` gets each
+    `~supervisor.event.Decision`, and must not block.
+    """
     check_mode(mode)
+    check_async("tiebreaker", tiebreaker)
+    check_plain("on_decision", on_decision)
     timer = Timer(Clock())
     secrets = Secrets(os.environ)
     bounded = BoundedTiebreaker(tiebreaker, timer, secrets) if tiebreaker is not None else None
     async with open_services(timer.run) as nursery:
-        policy = Policy(tools or {})
+        policy = Policy(check_tools(tools))
         watcher = Watcher(nursery.start_soon, timer, policy, secrets, mode, bounded)
         watchdog = Watchdog(watcher, on_decision)
         try:

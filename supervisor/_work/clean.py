@@ -28,6 +28,7 @@ class Cleaned:
     has_failed: bool = False
     """Whether it stays because of an error."""
     is_branch: bool = False
+    """Whether `path` is the ref of a branch."""
 
 
 def _by_worktree(rows: Iterable[JobRow]) -> dict[str | None, JobRow]:

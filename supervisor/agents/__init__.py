@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from .._core.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from .._core.background import Task
+    from .._core.background import Task, TaskKind, TaskStatus
     from .._core.calls import ToolCall
     from .._core.diagnosis.evidence import ProcessSample
     from .._core.prices import Prices
@@ -14,7 +14,17 @@ if TYPE_CHECKING:
     from ._codex.agent import Codex
     from ._command import Command
     from ._function import Context, Function, OpenCall
-    from ._interface import Agent, AgentError, Image, Launch, Message, Report, Session
+    from ._interface import (
+        Agent,
+        AgentError,
+        Image,
+        Launch,
+        Message,
+        Permissions,
+        Report,
+        Session,
+        WorktreePaths,
+    )
     from ._native import Native
     from ._process import ProcessAgent, ProcessSession
     from ._remote import Remote
@@ -23,7 +33,7 @@ else:
     __getattr__, __dir__ = lazy_exports(
         __name__,
         {
-            ".._core.background": ["Task"],
+            ".._core.background": ["TaskKind", "TaskStatus", "Task"],
             ".._core.calls": ["ToolCall"],
             ".._core.diagnosis.evidence": ["ProcessSample"],
             ".._core.prices": ["Prices"],
@@ -33,6 +43,8 @@ else:
             "._command": ["Command"],
             "._function": ["Context", "Function", "OpenCall"],
             "._interface": [
+                "Permissions",
+                "WorktreePaths",
                 "Agent",
                 "AgentError",
                 "Image",
@@ -61,6 +73,7 @@ __all__ = [
     "Message",
     "Native",
     "OpenCall",
+    "Permissions",
     "Prices",
     "ProcessAgent",
     "ProcessSample",
@@ -69,5 +82,8 @@ __all__ = [
     "Report",
     "Session",
     "Task",
+    "TaskKind",
+    "TaskStatus",
     "ToolCall",
+    "WorktreePaths",
 ]

@@ -17,7 +17,10 @@ from ._process import ChildSession, ProcessAgent, run_child
 
 @attrs.frozen(kw_only=True)
 class Command(ProcessAgent):
-    """Run once for each message. It has succeeded if it exits with 0."""
+    """A program that reads a prompt on its stdin and prints an answer.
+
+    It is run once for each message, and has succeeded if it exits with 0. Its calls are not seen.
+    """
 
     kind: ClassVar[str] = "command"
     rungs: ClassVar[tuple[int, ...]] = (4,)

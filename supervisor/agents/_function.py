@@ -21,7 +21,7 @@ import trio
 from .._core.calls import CallStatus, Kind, ToolCall, as_text
 from .._core.diagnosis.evidence import Sample
 from .._core.errors import InputError, check_type, first_of
-from .._core.outcome import Cause, Tokens
+from .._core.outcome import Cause, Outcome, Tokens
 from .._core.plain import safe_repr, snapshot
 from .._os import tree
 from .._os.measuring import TABLE_AGE, measure
@@ -29,7 +29,7 @@ from .._watchdog.context import run_in_context
 from .._watchdog.nursery import open_quiet_nursery
 from .._watchdog.watchdog import REMOTE_KINDS, CallTooSlowError
 from ._host import Host, Scope, enter_span
-from ._interface import Agent, AgentError, Launch, Message, Report, Session
+from ._interface import Agent, AgentError, Image, Launch, Message, Report, Session
 from ._own_process import OwnProcess
 from ._process import place_for
 
@@ -83,7 +83,7 @@ class _Body:
 
 @attrs.define
 class OpenCall:
-    """What `Context.tool_call` gives."""
+    """A call that is being supervised. `Context.tool_call` gives one."""
 
     _session: "FunctionSession" = attrs.field(repr=False)
     _call: ToolCall
@@ -111,41 +111,60 @@ class OpenCall:
 
 
 class Context:
-    """The one argument of a function agent."""
+    """The one argument of a function agent.
+
+    It belongs to one run of the function. If a thread or a task outlives that run, what it says or
+    saves is dropped. Its next `tool_call` ends it with a `BaseException` if the run was cut off,
+    and otherwise is not supervised.
+    """
 
     def __init__(self, session: "FunctionSession", message: Message) -> None:
         self._session = session
         self._turn = session.latest_turn
         self._report = session.report
         self._host = session.host
-        self.job = message.job
+        self.job: str = message.job
         """The job's id."""
-        self.attempt = message.attempt
+        self.attempt: int = message.attempt
         """The number of this attempt, from 1."""
-        self.task = message.task
-        self.prompt = message.text
+        self.task: str = message.task
+        """The job's prompt."""
+        self.prompt: str = message.text
         """The task or, on a later attempt, a note for a model that also holds the checkpoint."""
         self.checkpoint = message.checkpoint
-        """None on the first attempt."""
+        """What earlier attempts did, or None on the first."""
         if self.checkpoint:
             # What the function does to its state must not count until it saves again.
             state, _ = snapshot(self.checkpoint.state)
             self.checkpoint = attrs.evolve(self.checkpoint, state=state)
-        self.history = message.history
-        """In a conversation: the earlier messages with their outcomes, oldest first."""
-        self.images = message.images
-        self.cwd = session.launch.cwd
-        self.env = session.launch.env
-        self.model = session.launch.model
+        self.history: tuple[tuple[str, Outcome], ...] = message.history
+        """In a conversation, about the last 100 messages with their outcomes, oldest first."""
+        self.images: tuple[Image, ...] = message.images
+        """The job's images."""
+        self.cwd: str = session.launch.cwd
+        """The directory to work in. For a job with a worktree, it is in that."""
+        self.env: Mapping[str, str] = session.launch.env
+        """The variables that the job adds to the environment."""
+        self.model: str | None = session.launch.model
+        """The model that the job asks for, if any."""
 
     def say(self, text: str) -> None:
+        """Add to what the agent has said. If the function returns nothing, what it said after its
+        last call is its answer.
+        """
         self._host.call(self._turn.unless_over, self._report.text, text)
 
     def think(self, text: str) -> None:
+        """Add to what the agent has thought."""
         self._host.call(self._turn.unless_over, self._report.thinking, text)
 
     def save(self, state: Any) -> None:
-        """Keep a copy of JSON-like data for the next attempt, as `checkpoint.state`."""
+        """Keep a copy of `state`, which the next attempt finds as ``checkpoint.state``.
+
+        Save only what JSON can hold. Anything else, such as a date or a key that is a number, gives
+        a `RuntimeWarning`, because after a restart it would come back as text. A tuple comes back
+        as a list. To wait until it is on disk, use `flush`.
+        """
         state, unfit = snapshot(state)
         self._host.call(self._turn.unless_over, self._report.save, state)
         if unfit:
@@ -156,6 +175,16 @@ class Context:
                 stacklevel=2,
             )
 
+    async def flush(self) -> None:
+        """Wait until the saved state and the calls so far would survive a kill.
+
+        `save` only queues its write. Flush before a side effect that must not be repeated blindly,
+        inside its `tool_call`: after a kill, that call is then in `checkpoint.cut_off`. Flush after
+        the block, and it is in `checkpoint.calls`. This raises `~supervisor.StoreError` if the
+        store cannot be written.
+        """
+        await self._host.wait(self._report.flush)
+
     def spend(self, *, input: int = 0, output: int = 0, cost: float | None = None) -> None:
         """Count tokens, and their cost in US dollars."""
         for amount in (input, output, cost or 0):
@@ -164,7 +193,7 @@ class Context:
         self._session.spend(Tokens(input, output), cost)
 
     async def ask(self, question: str) -> str | None:
-        """A person's answer, or None if nobody gave one."""
+        """Put a question to a person, and return the answer, or None if nobody gave one."""
         return await self._host.wait(partial(self._report.ask, question))
 
     async def run_process(
@@ -177,14 +206,16 @@ class Context:
         env: Mapping[str, str] | None = None,
         tool: str = "shell",
     ) -> "subprocess.CompletedProcess[bytes]":
-        """Run a command as one call of the kind `shell`, and capture its output as bytes.
+        """Run a command as one call of the kind ``shell``, with the diagnosis and a learned
+        deadline.
 
-        `command` is a list of words or, with `shell`, a string for `/bin/sh`. `cwd` starts at the
-        job's directory, and `env` adds to the job's environment. However this ends, nothing that
-        the command started is left.
+        `command` is a list of words or, with `shell`, a string for ``/bin/sh``. `cwd` starts at the
+        job's directory, `env` adds to the job's environment, and `tool` is the name by which
+        profiles know the call. However this ends, nothing that the command started is left.
 
-        Any exit code is returned. A program that cannot be started raises `OSError`. If the call
-        is stopped, `CallTooSlowError` says why and where, and holds `stdout` and `stderr`.
+        Any exit code is returned, with the last 16 MiB of each stream as bytes. A program that
+        cannot be started raises `OSError`. If the call is stopped, `~supervisor.CallTooSlowError`
+        says why and where.
         """
         check_type("stdin", stdin, bytes)
         if isinstance(command, str) != shell or not command:
@@ -213,7 +244,17 @@ class Context:
         command: str | None = None,
         timeout: float | None = None,
     ) -> AbstractContextManager[OpenCall]:
-        """Supervise the body as one call. If it is stopped, `CallTooSlowError` is raised."""
+        """Supervise the body of a ``with`` block as one call.
+
+        If it is stopped, `~supervisor.CallTooSlowError` is raised, which you may catch. An outer
+        cancellation always wins. Code that blocks or is shielded cannot be stopped. A call that
+        would pass the job's cap on calls never begins.
+
+        A call with no process and no recent progress is stopped at its deadline. If its `kind` is
+        ``"web"`` or ``"mcp"``, another machine may be doing the work, so it gets twice its deadline
+        or its profile's cold start, whichever is longer. `command` is a shell call's command line,
+        and `timeout` is how long the call itself says that it may take.
+        """
         return self._call(tool, input, kind, command, timeout)
 
     @contextmanager
@@ -256,15 +297,26 @@ def _as_text(result: object) -> str:
         return safe_repr(result)
 
 
+def _a_function(_: object, __: object, value: Any) -> None:
+    if isinstance(value, type) or not callable(value):
+        raise InputError(f"agent must be an Agent instance or an async function, not {value!r:.60}")
+
+
 @attrs.frozen
 class Function(Agent):
-    """Wraps `async def agent(ctx) -> str | None`. A job does this for a bare function."""
+    """An agent that is ``async def agent(ctx)``. What it returns is the job's answer.
+
+    A job wraps a bare function in this. Do so yourself to give it a `~Agent.name`,
+    `~Agent.permissions` or a `~Agent.fallback`. An exception ends the attempt, and the job is
+    retried. Raise `AgentError` to give it a cause.
+    """
 
     kind: ClassVar[str] = "function"
     quiet: ClassVar[bool] = True
     needs_history: ClassVar[bool] = True
 
-    function: Callable[[Context], Awaitable[object]]
+    function: Callable[[Context], Awaitable[object]] = attrs.field(validator=_a_function)
+    """The function, which gets a `Context`."""
 
     def session(self, launch: Launch, report: Report) -> Session:
         return FunctionSession(self.function, launch, report)
@@ -278,7 +330,7 @@ class Function(Agent):
     @property
     def provider(self) -> str:
         """One function may serve several vendors, so its name counts as well."""
-        function = self.function
+        function: Callable[..., Any] = self.function
         while isinstance(function, functools.partial):
             function = function.func
         return f"function {self.name} {getattr(function, '__qualname__', type(function))}"
@@ -350,9 +402,9 @@ class FunctionSession(InProcessSession):
         host: Host | None = None,
     ) -> None:
         super().__init__(launch, report)
-        self.host = host or Host()
-        self.numbers = itertools.count(1)
-        self.latest_turn = _Turn()
+        self.host: Host = host or Host()
+        self.numbers: Iterator[int] = itertools.count(1)
+        self.latest_turn: _Turn = _Turn()
         self._function = function
         self._calls: dict[str, _Body] = {}
         self._unreported: deque[tuple[Tokens, float | None]] = deque()

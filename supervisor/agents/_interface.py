@@ -5,9 +5,10 @@ processes belong to a call. It decides nothing. The runtime bounds every method 
 scope, so none of them needs a timeout of its own.
 """
 
+import pkgutil
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Protocol, get_args
 
 import attrs
@@ -16,22 +17,36 @@ from .._core.background import Task, TaskStatus
 from .._core.calls import CallStatus, ToolCall
 from .._core.checkpoint import Checkpoint
 from .._core.diagnosis.evidence import Sample
-from .._core.errors import InputError, check_type
+from .._core.errors import InputError, SupervisorError, check_type, check_word
 from .._core.outcome import Cause, CauseKind, Outcome, Tokens
 from .._core.prices import Prices
 from .._os import tree
 
 Permissions = Literal["allow", "deny", "ask", "forward"]
+"""How we answer when an agent asks to make a call that its own settings do not allow.
+
+With ``ask`` a person decides, and with ``forward`` the team member that gave it the work.
+"""
 
 _COMMAND = re.compile(r"/[\w:-]+(\s|$)")
 
 
-class AgentError(Exception):
-    """A failure that the adapter, or a function agent, can classify."""
+class AgentError(SupervisorError):
+    """A failure that an adapter, or a function agent, can classify.
+
+    `kind` is a `~supervisor.CauseKind`, which decides what follows. For example, "provider" pauses
+    the job without using up an attempt, and "login" ends it at once. `resets_at` is when a provider
+    says that it will take requests again, in seconds since the epoch.
+    """
+
+    __module__ = "supervisor.agents"
 
     def __init__(self, kind: CauseKind, message: str, *, resets_at: float | None = None) -> None:
+        check_word("kind", kind, CauseKind)
+        if not isinstance(resets_at, int | float | None):
+            raise InputError(f"resets_at must be seconds since the epoch, not {resets_at!r:.60}")
         super().__init__(message)
-        self.cause = Cause(kind, message, resets_at=resets_at)
+        self.cause: Cause = Cause(kind, str(message), resets_at=resets_at)
 
 
 @attrs.frozen
@@ -39,7 +54,9 @@ class WorktreePaths:
     """Where a job's worktree is, and the user's checkout that it stands for."""
 
     path: str
+    """The root of the worktree."""
     checkout: str
+    """The root of the user's checkout."""
     borrowed_from: str
     """The user's `.git` folder, whose objects it reads."""
 
@@ -49,13 +66,17 @@ class Launch:
     """How one session is to be started."""
 
     cwd: str
+    """The directory to work in."""
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False)
     """Variables to add to the agent's own."""
     scrub_env: bool = False
+    """Whether it inherits only an allowlist of our variables."""
     withheld: tuple[str, ...] = ()
     """Variables of ours that the agent must not inherit."""
     model: str | None = None
+    """The model to ask for, if any."""
     args: tuple[str, ...] = ()
+    """Extra arguments for its program."""
     instructions: str = ""
     """What the agent is to be told apart from the user's prompt."""
     resume: str | None = None
@@ -68,15 +89,22 @@ class Launch:
     """The environment variable by which this session's processes are found after a crash."""
     clock_jumps: bool = False
     """Whether Trio's clock is a mock that leaps ahead, which nothing real could keep up with."""
+    is_attended: bool = False
+    """Whether requests are answered although the agent has no `permissions`, by an app's `ask`."""
     worktree: WorktreePaths | None = None
     """Set if `cwd` is in a worktree that was made for the job."""
 
 
 @attrs.frozen
 class Image:
+    """An image that comes with a task."""
+
     path: str
+    """Its file."""
     media_type: str
+    """Its type, such as "image/png"."""
     base64: str = attrs.field(repr=False)
+    """Its content."""
 
 
 @attrs.frozen(kw_only=True)
@@ -88,12 +116,17 @@ class Message:
     text: str
     """The task or, after a stop, a note that holds the task and the checkpoint."""
     task: str
+    """The job's prompt."""
     images: tuple[Image, ...] = ()
+    """The images that come with the task."""
     checkpoint: Checkpoint | None = None
+    """What earlier attempts did, or None on the first."""
     about_background: bool = False
     """Whether it is our question or news about background work, rather than the task."""
     job: str = ""
+    """The job's id."""
     attempt: int = 1
+    """The number of this attempt, from 1."""
     history: tuple[tuple[str, Outcome], ...] = ()
     """A conversation's earlier messages with their outcomes, for an agent that `needs_history`."""
 
@@ -131,7 +164,8 @@ class Report(Protocol):
     def turn_ended(self, text: str | None = None, failure: Cause | None = None) -> None:
         """Without `text`, the answer is what was said since the last call."""
 
-    def text(self, text: str, parent: str | None = None) -> None: ...
+    def text(self, text: str, parent: str | None = None) -> None:
+        """The model said this."""
 
     def thinking(self, text: str, parent: str | None = None) -> None:
         """`text` is empty if the provider withholds it. That still shows the model at work."""
@@ -145,12 +179,14 @@ class Report(Protocol):
     def hook_started(self, name: str, call: str | None = None) -> None:
         """A call or, with none, the agent itself is waiting for a hook that the user set up."""
 
-    def hook_ended(self, call: str | None = None) -> None: ...
+    def hook_ended(self, call: str | None = None) -> None:
+        """That wait is over."""
 
     def call_started(self, call: ToolCall) -> bool:
         """It now runs, and is not just announced. False asks you to hold it back if you can."""
 
-    def call_progress(self, id: str) -> None: ...
+    def call_progress(self, id: str) -> None:
+        """The call is getting somewhere, which extends its deadline."""
 
     def call_moved(self, id: str) -> None:
         """The agent's own timeout let the model go on. The call stays open."""
@@ -158,12 +194,14 @@ class Report(Protocol):
     def call_released(self, id: str) -> None:
         """The model no longer waits for this shell. It becomes a task with the same id."""
 
-    def call_ended(self, id: str, status: CallStatus, result: str = "") -> None: ...
+    def call_ended(self, id: str, status: CallStatus, result: str = "") -> None:
+        """The call is over, and gave back `result`."""
 
     def task_started(self, task: Task) -> None:
         """Background work began. An agent task is also an open `subagent` call with its id."""
 
-    def task_updated(self, id: str, status: TaskStatus | None) -> None: ...
+    def task_updated(self, id: str, status: TaskStatus | None) -> None:
+        """A background task's status has changed. None changes nothing."""
 
     def usage(self, tokens: Tokens, cost: float | None = None) -> None:
         """What is new since the last report. A `cost` prices all tokens since the last cost."""
@@ -176,6 +214,9 @@ class Report(Protocol):
 
     def save(self, state: Any) -> None:
         """Keep JSON-like data in the checkpoint."""
+
+    async def flush(self) -> None:
+        """Wait until all that has been reported is on disk, or raise `~supervisor.StoreError`."""
 
     def diagnostic(self, message: str, error: BaseException | None = None) -> None:
         """With an `error`, it is logged as a failure, with the traceback."""
@@ -208,7 +249,7 @@ class Session(ABC):
     """Whether a model reads why its call was stopped. If code does, it gets the bare reason."""
     polls_calls = False
     """Whether the model gets its turn back from any long call, and may then keep polling it."""
-    shell_timeout = 0.0
+    shell_timeout: float = 0.0
     """For how long the bare agent lets a silent shell run, if we cannot hand one back."""
 
     @abstractmethod
@@ -253,11 +294,12 @@ class Session(ABC):
 
     @property
     def pid(self) -> int | None:
+        """The id of the agent's process, if it has one."""
         return None
 
     @property
     def returncode(self) -> int | None:
-        """Negative for a signal."""
+        """How that process ended, which is negative for a signal."""
         return None
 
     @property
@@ -266,11 +308,35 @@ class Session(ABC):
         return ""
 
 
-def _agents(agents: Iterable["Agent"]) -> tuple["Agent", ...]:
-    agents = tuple(agents)
-    for agent in agents:
-        check_type("each fallback", agent, Agent)
-    return agents
+def as_agent(agent: "Agent | Callable[[Any], Awaitable[object]]") -> "Agent":
+    if isinstance(agent, Agent):
+        return agent
+    # It is named here rather than imported, since its module is built on this one.
+    wrapped: Agent = pkgutil.resolve_name(f"{__package__}._function:Function")(agent)
+    return wrapped
+
+
+def as_agents(
+    agents: "Iterable[Agent | Callable[[Any], Awaitable[object]]]",
+) -> tuple["Agent", ...]:
+    if isinstance(agents, str) or not isinstance(agents, Iterable):
+        raise InputError(f"fallback must be a list of agents, not {agents!r:.60}")
+    return tuple(map(as_agent, agents))
+
+
+def check_variables(env: Mapping[str, str]) -> None:
+    """No message shows a value, which may be a secret."""
+    if not isinstance(env, Mapping):
+        raise InputError(f"env must be a mapping, not a {type(env).__name__}")
+    for name, value in env.items():
+        if not (isinstance(name, str) and name) or "=" in name or "\0" in name:
+            raise InputError("each name in env must be a string, with no = in it")
+        if not isinstance(value, str) or "\0" in value:
+            raise InputError(f"env[{name!r}] must be a string, with no NUL in it")
+
+
+def _some_text(_: object, field: "attrs.Attribute[Any]", value: str | None) -> None:
+    check_type(field.name, value, str, optional=True)
 
 
 def _known_permissions(_: object, __: object, value: str | None) -> None:
@@ -284,10 +350,17 @@ def _some_prices(_: object, __: object, value: Prices | None) -> None:
 
 @attrs.frozen(kw_only=True)
 class Agent(ABC):
-    """How to reach an agent. Its fields are the keys of an `[agents.NAME]` table."""
+    """How to reach an agent. Its fields are the keys of a config's ``[agents.NAME]`` table.
+
+    To adapt a new agent, subclass it as a frozen attrs class, and give it a `session`.
+    """
 
     kind: ClassVar[str]
+    """What a config calls the class."""
     rungs: ClassVar[tuple[int, ...]] = (1, 2, 3, 4)
+    """The stops that it has: 1 for a call, 2 for a turn, 3 for its process, and 4 for a fresh
+    start.
+    """
     quiet: ClassVar[bool] = False
     """Whether it works for long without a word, and so gets the longer `model_silence`."""
     reports_calls: ClassVar[bool] = True
@@ -295,24 +368,35 @@ class Agent(ABC):
     reports_cost: ClassVar[bool] = True
     """If not, a cap on cost needs `prices`."""
     reports_tokens: ClassVar[bool] = True
+    """Whether it says how many tokens it has used."""
     reports_allowance: ClassVar[bool] = False
+    """Whether it says how much of a subscription is gone."""
     keeps_conversation: ClassVar[bool] = False
     """Whether only `conversation_gone` justifies a fresh start."""
     needs_history: ClassVar[bool] = False
     """Whether it keeps no conversation of its own, so that each message must bring the history."""
 
     permissions: Permissions | None = attrs.field(default=None, validator=_known_permissions)
-    """By default we grant nothing beyond what the agent's own settings allow."""
-    model: str | None = None
-    name: str | None = attrs.field(default=None, eq=False)
+    """How its requests are answered. If this is not set, they go to the ``ask`` of
+    `~supervisor.open_supervisor`, or are refused if there is none. A policy that is set holds
+    whatever mode the agent starts in.
+    """
+    model: str | None = attrs.field(default=None, validator=_some_text)
+    """The model to ask for. By default the agent chooses."""
+    name: str | None = attrs.field(default=None, eq=False, validator=_some_text)
     """What outcomes call it. By default that is its name in the config, or else its kind."""
-    fallback: tuple["Agent", ...] = attrs.field(default=(), converter=_agents)
-    """The agents that carry a job on, in order, if this one's provider is out or it has failed."""
+    fallback: tuple["Agent", ...] = attrs.field(default=(), converter=as_agents)
+    """The agents or async functions that carry a job on, in order, if this one's provider is out or
+    its attempts are used up.
+    """
     prices: Prices | None = attrs.field(default=None, validator=_some_prices)
     """What its tokens cost. These take the place of any cost that it reports."""
 
     @abstractmethod
-    def session(self, launch: Launch, report: Report) -> Session: ...
+    def session(self, launch: Launch, report: Report) -> Session:
+        """Return a session for one live agent. It is not started until its `~Session.run` is
+        called.
+        """
 
     def check(self, launch: Launch) -> None:  # noqa: B027
         """Raise `InputError` if a session could not start. It may block, briefly."""

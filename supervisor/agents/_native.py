@@ -14,7 +14,9 @@ from ._process import ProcessAgent, ProcessSession
 
 @attrs.frozen(kw_only=True)
 class Native(ProcessAgent):
-    """An agent of your own, in any language."""
+    """A program of your own, in any language, that speaks our native protocol on its standard
+    streams.
+    """
 
     kind: ClassVar[str] = "native"
 

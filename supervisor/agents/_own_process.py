@@ -17,8 +17,8 @@ class OwnProcess:
 
     def __init__(self, child: Child) -> None:
         self.child = child
-        self.stdout = bytearray()
-        self.stderr = bytearray()
+        self.stdout: bytearray = bytearray()
+        self.stderr: bytearray = bytearray()
         self._printed = Printed()
 
     async def run(self, stdin: bytes) -> None:

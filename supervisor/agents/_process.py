@@ -24,7 +24,7 @@ from .._os.lines import MAX_LINE, LineSplitter
 from .._os.measuring import TABLE_AGE, measure
 from .._os.place import Place
 from .._os.sandbox import Sandbox, find_bubblewrap
-from ._interface import Agent, AgentError, Launch, Message, Report, Session
+from ._interface import Agent, AgentError, Launch, Message, Report, Session, check_variables
 from ._state_paths import state_paths
 
 # What reading a message of the wrong shape raises.
@@ -140,7 +140,9 @@ class ProcessAgent(Agent):
     """An agent that is a program. It runs here, in a sandbox here, or on another host."""
 
     default_command: ClassVar[tuple[str, ...]] = ()
+    """The `command` of an agent that is given none."""
     tested_versions: ClassVar[tuple[str, ...]] = ()
+    """The versions against which ``supervisor doctor`` compares its ``--version``."""
     needs: ClassVar[tuple[str, ...]] = ()
     """Patterns for the variables that it keeps in a scrubbed environment, to reach its model."""
     nesting: ClassVar[tuple[str, ...]] = ()
@@ -149,8 +151,13 @@ class ProcessAgent(Agent):
     command: Sequence[str] = attrs.field(
         default=attrs.Factory(lambda self: self.default_command, takes_self=True), converter=_argv
     )
-    env: Mapping[str, str] = attrs.field(factory=dict, repr=False, hash=False)
+    """The program, and the arguments that come before ours."""
+    env: Mapping[str, str] = attrs.field(
+        factory=dict, repr=False, hash=False, validator=lambda _, __, env: check_variables(env)
+    )
+    """More environment variables for it. The values of those that look secret are never stored."""
     scrub_env: bool = False
+    """Whether it inherits only an allowlist of variables, and those that it `needs`."""
     sandbox: bool = False
     """Whether it, its tools, the setup and the check can write only where the job needs to."""
     sandbox_writable: Sequence[str] = attrs.field(default=(), converter=_paths)
@@ -170,6 +177,7 @@ class ProcessAgent(Agent):
         return Place(host=self.ssh, sandbox=sandbox, scrub_env=self.scrub_env)
 
     def environment(self, launch: Launch) -> dict[str, str]:
+        """Return all the variables that its process gets."""
         drop = (*self.nesting, *launch.withheld)
         return self._own_place(launch).environment({**self.env, **launch.env}, drop=drop)
 
@@ -178,6 +186,9 @@ class ProcessAgent(Agent):
         return self.needs
 
     def child(self, launch: Launch, *arguments: str) -> Child:
+        """Return its process, not yet started, for a `ProcessSession`. `arguments` follow
+        `command`.
+        """
         argv = [*self.command, *arguments, *launch.args]
         return self._own_place(launch).child(
             argv,
@@ -273,6 +284,7 @@ class ProcessSession(ChildSession):
         """Take one line. If it raises because of the line's shape, that becomes a diagnostic."""
 
     def write(self, message: object) -> None:
+        """Send the child one line of JSON. This never blocks."""
         self.child.write(_encode(message).encode() + b"\n")
 
     def spawn(self, function: Callable[..., Awaitable[object]], *arguments: object) -> None:
@@ -287,6 +299,7 @@ class ProcessSession(ChildSession):
         self.nursery.start_soon(tolerant)
 
     def on_stdout(self, chunk: bytes) -> None:
+        """Split the child's output into lines, and give each to `receive`."""
         self._take(self._lines.feed(chunk))
 
     def on_exit(self) -> None:

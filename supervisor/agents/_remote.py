@@ -41,7 +41,9 @@ class Remote(Agent):
     keeps_conversation: ClassVar[bool] = True
 
     url: str
+    """Its WebSocket, which speaks our native protocol."""
     token: str | None = attrs.field(default=None, repr=False)
+    """The bearer token to send. Only ``wss://`` carries one to another machine."""
     token_env: str | None = None
     """The environment variable that holds the token."""
     ca_file: str | None = None

@@ -1,7 +1,10 @@
 """Agents that follow a script, to test an hour's hang in milliseconds under Trio's MockClock."""
 
-from ._scripted import Scripted
+from ._looks import Looks
+from ._scripted import Scripted, Step
 from ._steps import (
+    Yields,
+    ask,
     background,
     call,
     chatter,
@@ -16,7 +19,11 @@ from ._steps import (
 )
 
 __all__ = [
+    "Looks",
     "Scripted",
+    "Step",
+    "Yields",
+    "ask",
     "background",
     "call",
     "chatter",

@@ -8,6 +8,13 @@ from .._core.diagnosis.evidence import ProcessSample, Sample
 from .._core.diagnosis.snapshot import ProcessState, Snapshot, Source, Thread, Timeout
 
 Looks = Literal["working", "unknown", "idle", "waiting", "stuck", "serving", "doubtful"]
+"""What the supervisor sees when it inspects a scripted call's processes.
+
+``idle``, ``working`` and ``unknown`` show only whether there is any activity, and such a call is
+judged at its deadline. The others give that `~supervisor.event.Finding` from the first look on, and
+such a shell call can be handed back. If the script is later asked whether it still needs that work,
+it replies ``WAIT`` when the work has an end.
+"""
 FINDINGS = ("waiting", "stuck", "serving", "doubtful")
 
 

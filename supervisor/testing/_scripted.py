@@ -2,20 +2,23 @@
 
 import inspect
 import math
-from collections.abc import Awaitable, Callable
-from typing import ClassVar
+from collections.abc import Awaitable, Callable, Iterable
+from typing import Any, ClassVar
 
 import attrs
 import trio
 
 from .._core.diagnosis.evidence import Sample
 from .._core.errors import InputError
+from .._runtime.jobs.spec import AgentLike
+from .._runtime.spacing import SHORTEST_STEP
 from ..agents import Agent, Launch, Message, Report, Session
 from ..agents._function import InProcessSession
-from ..agents._interface import Permissions
+from ..agents._interface import Permissions, as_agents
 from ._looks import FINDINGS, Looks, sample_of
 
 Step = Callable[["ScriptedSession"], Awaitable[object]]
+"""One thing that a `Scripted` agent does. The functions of this module make them."""
 
 
 @attrs.frozen(init=False)
@@ -24,26 +27,52 @@ class Scripted(Agent):
 
     After a stop, an interrupt or a crash it goes on with the next step, as a sensible model would.
     In a conversation, `next_turn` divides the script into one part for each message, and the last
-    part serves all later messages.
+    part serves all later messages. `permissions`, `name` and `fallback` are as for any
+    `~supervisor.agents.Agent`, and a scripted fallback begins at its own first step.
     """
 
     kind: ClassVar[str] = "scripted"
     needs_history: ClassVar[bool] = True
 
-    steps: tuple[Step, ...]
-    messages: list[Message] = attrs.field(eq=False, repr=False)
+    steps: tuple[Step, ...] = attrs.field(alias="_steps")
+    """Its script."""
+    messages: list[Message] = attrs.field(eq=False, repr=False, alias="_messages")
     """Every message that it has been sent."""
+    answers: list[str | None] = attrs.field(eq=False, repr=False, alias="_answers")
+    """What each `ask` was answered, or None where nobody answered."""
+    _rank: int = attrs.field(default=0, eq=False, repr=False, alias="_rank")
+    """Its place among a job's agents, by which it tells its own saved position from another's."""
 
-    def __init__(self, *steps: Step, permissions: Permissions | None = None) -> None:
+    def __init__(
+        self,
+        *steps: Step,
+        permissions: Permissions | None = None,
+        name: str | None = None,
+        fallback: Iterable[AgentLike] = (),
+        **fields: Any,
+    ) -> None:
         for step in steps:
             if not inspect.iscoroutinefunction(step):
                 raise InputError(
                     f'each argument must be a step, such as say("hi"), not {step!r:.60}'
                 )
-        self.__attrs_init__(steps, [], permissions=permissions)
+        # `attrs.evolve` passes every field, so that a copy shares the original's lists.
+        fields = {"_steps": steps, "_messages": [], "_answers": [], **fields}
+        ranked = [_at_rank(agent, rank) for rank, agent in enumerate(as_agents(fallback), 1)]
+        self.__attrs_init__(permissions=permissions, name=name, fallback=ranked, **fields)
+
+    @property
+    def provider(self) -> str:
+        """Scripted agents that have the same name share a provider, and are paused together."""
+        return f"{self.kind} {self.name}"
 
     def session(self, launch: Launch, report: Report) -> Session:
-        return ScriptedSession(self, launch, report)
+        return ScriptedSession(self, f"steps of agent {self._rank}", launch, report)
+
+
+def _at_rank(agent: Agent, rank: int) -> Agent:
+    changes: dict[str, Any] = {"_rank": rank} if isinstance(agent, Scripted) else {}
+    return attrs.evolve(agent, **changes)
 
 
 async def end_of_turn(session: "ScriptedSession") -> None:
@@ -67,20 +96,26 @@ class Work:
     looks: Looks
     seconds: float
     survives_stop: bool = False
+    position: int = 0
     began: float = attrs.Factory(trio.current_time)
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     foreground: trio.CancelScope | None = None
     """Cancelling this hands the call back. Only a shell call has one."""
+
+    async def finish_in_background(self) -> None:
+        """Of the steps that end together, the foreground's is first, and the rest are in order."""
+        await trio.sleep_until(self.began + self.seconds + self.position * SHORTEST_STEP)
 
 
 class ScriptedSession(InProcessSession):
     nursery: trio.Nursery
     reports_endings = True
 
-    def __init__(self, agent: Scripted, launch: Launch, report: Report) -> None:
+    def __init__(self, agent: Scripted, state_key: str, launch: Launch, report: Report) -> None:
         super().__init__(launch, report)
-        self._agent = agent
-        self.position = 0
+        self.agent: Scripted = agent
+        self._state_key = state_key
+        self.position: int = 0
         self.work: dict[str, Work] = {}
         self.survives_interrupt = False
         self.exit_code: int | None = None
@@ -90,7 +125,7 @@ class ScriptedSession(InProcessSession):
             await super().run()
 
     async def take_turn(self, message: Message) -> None:
-        self._agent.messages.append(message)
+        self.agent.messages.append(message)
         if message.about_background:
             # A sensible model waits for work that will end, and has nothing to add to other news.
             if "WAIT" in message.text:
@@ -98,10 +133,11 @@ class ScriptedSession(InProcessSession):
                 self.report.text("WAIT" if will_end else "DONE")
             return
         self.report.conversation(self.launch.resume or "scripted")
-        self.position = (message.checkpoint and message.checkpoint.state) or 0
-        for step in _part(self._agent.steps, len(message.history))[self.position :]:
+        state = message.checkpoint and message.checkpoint.state
+        self.position = state.get(self._state_key, 0) if isinstance(state, dict) else 0
+        for step in _part(self.agent.steps, len(message.history))[self.position :]:
             self.position += 1
-            self.report.save(self.position)
+            self.report.save({self._state_key: self.position})
             await step(self)
 
     def begin(self, id: str, work: Work) -> Work:

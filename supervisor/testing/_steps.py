@@ -1,30 +1,40 @@
 """The steps of a script. Times are in seconds, on Trio's clock."""
 
 import math
-from typing import Literal, get_args
+from typing import Literal
 
 import trio
 
 from .._core.background import Task, TaskKind
 from .._core.calls import Kind, ToolCall
-from .._core.errors import InputError
+from .._core.errors import check_type, check_word
 from .._core.outcome import CauseKind, Tokens
 from ..agents import AgentError
 from ._looks import Looks
 from ._scripted import ScriptedSession, Step, Work, end_of_turn
 
 Yields = Literal["stop", "interrupt", "nothing"]
-
-
-def _check(name: str, word: str, words: object) -> None:
-    """A misspelt word would quietly test something else."""
-    if word not in get_args(words):
-        raise InputError(f"{name} must be one of {', '.join(get_args(words))}, not {word!r}")
+"""The first stop that frees a step: that of its call, an interrupt of its turn, or ``nothing``
+short of ending the agent.
+"""
 
 
 def say(text: str) -> Step:
+    """The model says this. What it says after its last call is its answer."""
+    check_type("text", text, str)
+
     async def step(session: ScriptedSession) -> None:
         session.report.text(text)
+
+    return step
+
+
+def ask(question: str) -> Step:
+    """The model asks a person, and waits. What it is told goes into `Scripted.answers`."""
+    check_type("question", question, str)
+
+    async def step(session: ScriptedSession) -> None:
+        session.agent.answers.append(await session.report.ask(question))
 
     return step
 
@@ -46,6 +56,8 @@ def think(seconds: float) -> Step:
 
 
 def spend(*, input: int = 0, output: int = 0, cost: float | None = None) -> Step:
+    """The model uses these tokens, at this cost in US dollars."""
+
     async def step(session: ScriptedSession) -> None:
         session.report.usage(Tokens(input, output), cost)
 
@@ -65,10 +77,15 @@ def call(
     needs_permission: bool = False,
     yields_to: Yields = "stop",
 ) -> Step:
-    """A call. `looks` is what its processes show, and `yields_to` the first rung that frees it."""
-    _check("kind", kind, Kind)
-    _check("looks", looks, Looks)
-    _check("yields_to", yields_to, Yields)
+    """A tool call that takes `seconds`, and gives back `result`.
+
+    It ends as an error if it `fails`. `timeout` is the one that it declares. With
+    `needs_permission` it is first requested, and is left out if that is refused. `looks` is what
+    its processes show, and `yields_to` what it takes to free it.
+    """
+    check_word("kind", kind, Kind)
+    check_word("looks", looks, Looks)
+    check_word("yields_to", yields_to, Yields)
 
     async def step(session: ScriptedSession) -> None:
         report, id = session.report, f"step-{session.position}"
@@ -77,7 +94,9 @@ def call(
         if needs_permission and not await report.permit(made):
             return
         report.call_started(made)
-        work = session.begin(id, Work(looks, seconds, survives_stop=yields_to != "stop"))
+        work = session.begin(
+            id, Work(looks, seconds, position=session.position, survives_stop=yields_to != "stop")
+        )
         session.survives_interrupt = yields_to == "nothing"
         foreground = trio.CancelScope()
         if kind == "shell":
@@ -100,7 +119,7 @@ def call(
     async def finish_in_background(session: ScriptedSession, id: str) -> None:
         work = session.work[id]
         with work.scope:
-            await trio.sleep_until(work.began + seconds)
+            await work.finish_in_background()
         finish(session, id)
         session.report.task_updated(id, "ended")
 
@@ -124,8 +143,8 @@ def hang(
 
 
 def stall(seconds: float = math.inf, *, yields_to: Yields = "interrupt") -> Step:
-    """The model says nothing."""
-    _check("yields_to", yields_to, Yields)
+    """The model says nothing, by default for ever."""
+    check_word("yields_to", yields_to, Yields)
 
     async def step(session: ScriptedSession) -> None:
         session.survives_interrupt = yields_to == "nothing"
@@ -151,18 +170,18 @@ def background(
     description: str, seconds: float = math.inf, *, kind: TaskKind = "shell", looks: Looks = "idle"
 ) -> Step:
     """Start work that the script does not wait for: a shell, a monitor or an agent."""
-    _check("kind", kind, TaskKind)
-    _check("looks", looks, Looks)
+    check_word("kind", kind, TaskKind)
+    check_word("looks", looks, Looks)
 
     async def live(session: ScriptedSession, id: str, work: Work) -> None:
         with work.scope:
-            await trio.sleep(seconds)
+            await work.finish_in_background()
         del session.work[id]
         session.report.task_updated(id, "ended")
 
     async def step(session: ScriptedSession) -> None:
         id = f"step-{session.position}"
-        work = session.begin(id, Work(looks, seconds))
+        work = session.begin(id, Work(looks, seconds, position=session.position))
         session.report.task_started(Task(id, kind, description))
         session.nursery.start_soon(live, session, id, work)
 
@@ -182,7 +201,7 @@ def crash(exit_code: int = 1) -> Step:
 
 def fail(kind: CauseKind = "error", message: str = "", *, resets_at: float | None = None) -> Step:
     """The turn ends with a failure, such as "provider" for an outage."""
-    _check("kind", kind, CauseKind)
+    check_word("kind", kind, CauseKind)
 
     async def step(session: ScriptedSession) -> None:
         raise AgentError(kind, message or f"a scripted {kind} failure", resets_at=resets_at)

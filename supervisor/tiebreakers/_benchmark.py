@@ -20,9 +20,11 @@ class Judged:
     """What a tiebreaker made of one call."""
 
     command: str
+    """The call's command."""
     is_healthy: bool
     """Whether the call would have ended by itself."""
     verdict: Verdict | None
+    """What the tiebreaker said, or None if it gave no verdict."""
     problem: str = ""
     """Why there is no verdict."""
 

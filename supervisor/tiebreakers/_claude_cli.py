@@ -25,8 +25,12 @@ class ClaudeCli:
     """Asks through the `claude` program, with whatever login that has."""
 
     kind: ClassVar[str] = "claude-cli"
+    asks_a_model: ClassVar[bool] = True
+    """It needs real time, so it is refused under a mock clock that jumps."""
     model: str = "haiku"
+    """The model to ask."""
     command: Sequence[str] = ("claude",)
+    """The program, which is run with no tools, MCP servers, hooks or memory."""
 
     def __attrs_post_init__(self) -> None:
         ClaudeCode(command=self.command)  # which refuses an empty one

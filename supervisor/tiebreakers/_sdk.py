@@ -32,9 +32,14 @@ _PLAIN_HEADERS = (
 class _Sdk:
     kind: ClassVar[str]
     """Also the name of the SDK, and of our extra that installs it."""
+    asks_a_model: ClassVar[bool] = True
 
     base_url: str | None = attrs.field(default=None)
+    """The server to ask, in place of the SDK's own. It gets only a key that you name."""
     api_key: str | None = attrs.field(default=None, repr=False)
+    """The key. By default it is read from ``SUPERVISOR_TIEBREAKER_KEY``, or else from the SDK's
+    usual variable.
+    """
     api_key_env: str | None = None
     """The variable that holds the key."""
 
@@ -98,10 +103,11 @@ class _Sdk:
 
 @attrs.frozen(kw_only=True)
 class Anthropic(_Sdk):
-    """Asks a Claude model through the Messages API."""
+    """Asks a Claude model through the Messages API. It needs the extra ``[anthropic]``."""
 
     kind: ClassVar[str] = "anthropic"
     model: str = "claude-haiku-5-5"
+    """The model to ask."""
 
     async def __call__(self, overdue: Overdue, /) -> Verdict:
         async with await trio.to_thread.run_sync(self._client, abandon_on_cancel=True) as client:
@@ -130,10 +136,11 @@ class Anthropic(_Sdk):
 
 @attrs.frozen(kw_only=True)
 class OpenAI(_Sdk):
-    """Asks any server that offers OpenAI's chat completions."""
+    """Asks any server that offers OpenAI's chat completions. It needs the extra ``[openai]``."""
 
     kind: ClassVar[str] = "openai"
     model: str
+    """The model to ask."""
 
     async def __call__(self, overdue: Overdue, /) -> Verdict:
         async with await trio.to_thread.run_sync(self._client, abandon_on_cancel=True) as client:

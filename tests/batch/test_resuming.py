@@ -58,6 +58,7 @@ async def test_jobs_are_matched_by_id_within_a_name(store, autojump_clock):
 
 
 async def test_a_changed_prompt_runs_again_and_we_say_so(store, caplog, autojump_clock):
+    caplog.set_level("INFO")
     first, second = numbered(2, worker := Worker())
     await batch([first, second], store=store)
     for _ in range(2):

@@ -38,6 +38,7 @@ def chain(worker, first="a"):
 
 
 async def test_a_success_under_another_check_does_not_count(store, caplog):
+    caplog.set_level("INFO")
     job = Job("x", id="a", agent=(worker := Worker(seconds=0)), check="true", attempts=1)
     assert (await batch([job], store=store)).succeeded
     for _ in range(2):

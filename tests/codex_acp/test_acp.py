@@ -179,7 +179,7 @@ async def test_a_command_that_its_title_does_not_name_is_still_seen_working(stag
         ("ask", acp.OPTIONS, "allow_once", "ok"),
         ("allow", ["allow_always", "reject_once"], "allow_always", "ok"),
         ("ask", ["allow_always", "reject_once"], "reject_once", "denied"),
-        (None, acp.OPTIONS, "reject_once", "denied"),
+        (None, acp.OPTIONS, "allow_once", "ok"),
         ("deny", ["allow_once", "reject_always"], None, "denied"),
     ],
 )

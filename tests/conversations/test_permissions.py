@@ -20,7 +20,9 @@ def person(answer, seconds=1):
     ("permissions", "ask", "status"),
     [
         ("allow", None, "succeeded"),
-        (None, person(True), "blocked"),
+        (None, None, "blocked"),
+        (None, person(True), "succeeded"),
+        (None, person(False), "blocked"),
         ("deny", person(True), "blocked"),
         ("ask", person(True), "succeeded"),
         ("ask", person(True, 800), "succeeded"),  # far past the call's own deadline

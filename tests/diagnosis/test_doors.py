@@ -1,6 +1,7 @@
 """The same watch on a check, `ctx.run_process`, `supervisor exec` and `supervisor why`."""
 
 import asyncio
+import functools
 import json
 import signal
 import subprocess
@@ -224,4 +225,7 @@ def test_a_stop_by_exec_spares_what_it_inherited_and_lets_no_stage_commit(tmp_pa
 
 
 def test_exec_dies_of_the_interrupt_that_its_command_died_of():
-    assert supervisor("exec", "--", "sh", "-c", "kill -INT $$").returncode == -signal.SIGINT
+    # A shell that starts the tests in the background leaves the signal ignored.
+    heed = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    done = supervisor("exec", "--", "sh", "-c", "kill -INT $$", preexec_fn=heed)
+    assert done.returncode == -signal.SIGINT

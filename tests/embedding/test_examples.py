@@ -87,6 +87,8 @@ def counting(count):
 
 def test_the_service_submits_streams_cancels_and_survives_a_restart_and_a_kill(tmp_path):
     long = {"id": "long", "prompt": counting(600), "user": "x"}
+    for arguments in ("init -q", "-c user.name=T -c user.email=t@e commit -qm Begin --allow-empty"):
+        subprocess.run(["git", *arguments.split()], cwd=tmp_path, check=True)
     with hypercorn(tmp_path, workers=1) as server:
         assert server.send("POST", "/jobs", long)["id"] == "long"
         assert server.send("POST", "/jobs", long) == 409
@@ -108,7 +110,8 @@ def test_the_service_submits_streams_cancels_and_survives_a_restart_and_a_kill(t
 
     with hypercorn(tmp_path) as server:
         [(name, data, _)] = server.stream(short)
-        assert (name, data["outcome"]["text"]) == ("Finished", "Read 3 words, from word 1.")
+        assert (name, data["outcome"]["text"]) == ("Finished", "Wrote 3 words, from word 1.")
+        assert server.send("POST", f"/jobs/{short}/merge")["verdict"] == "merged"
         words, last = server.read_words("long", 3, last)
         assert words[0] > 3
         assert server.send("GET", "/jobs/long")["status"] == "working"

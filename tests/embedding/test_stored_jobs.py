@@ -151,7 +151,7 @@ async def test_another_agent_is_not_given_the_first_ones_conversation(tmp_path, 
 
 async def test_numbers_go_on_rising_after_a_restart(tmp_path, autojump_clock):
     [run] = await interrupt(tmp_path / "db", Job("Crawl", id="a", agent=crawl))
-    [last] = [item async for item in run.events()]
+    *_, last = [item async for item in run.events()]
     async with open_supervisor(store=tmp_path / "db") as supervisor:
         run = await supervisor.resume("a", agent=crawl)
     later = [item async for item in run.events(since=last.seq)]

@@ -1,8 +1,12 @@
 """A programmer's slip is named at once, and never hangs or spends attempts."""
 
+import functools
+from pathlib import Path
+
 import pytest
 
-from supervisor import InputError, Job, open_supervisor
+from supervisor import InputError, Job, Limits, open_supervisor
+from supervisor.agents import AgentError, ClaudeCode
 from supervisor.batch import run_batch
 from supervisor.team import open_team
 from supervisor.testing import Scripted, background, call, fail, say, stall
@@ -66,3 +70,67 @@ async def test_an_adapter_that_fails_before_its_first_attempt_still_gives_an_out
         provider = property(lambda self: 1 / 0)
 
     assert "ZeroDivisionError" in (await play(agent=Broken())).outcome.cause.message
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        {"id": 123},
+        {"check": Path("check.sh")},
+        {"check": lambda answer: True},
+        {"check": ["pytest", 3]},
+        {"cwd": 3},
+        {"model": 3},
+        {"resume": 3},
+        {"env": {"PORT": 80}},
+        {"env": ["A=1"]},
+        {"args": [3]},
+        {"after": 3},
+        {"images": [None]},
+        {"attempts": "3"},
+        {"attempts": 2.5},
+        {"limits": 5},
+        {"scrub_env": "no"},
+        {"agent": "codex"},
+    ],
+    ids=lambda given: next(iter(given)),
+)
+def test_a_job_that_could_not_run_is_refused_by_the_name_of_its_field(given):
+    with pytest.raises(InputError, match=next(iter(given))):
+        Job("Go", **given)
+
+
+def test_paths_and_wrapped_functions_are_no_mistakes():
+    async def check(wanted, answer):
+        return answer == wanted
+
+    assert Job("Go", check=["sh", Path("check.sh")]).check == ["sh", "check.sh"]
+    assert Job("Go", check=functools.partial(check, "ok"), images=[Path("a")]).images == ("a",)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: AgentError("rate_limit", "429"),
+        lambda: AgentError("provider", "429", resets_at="soon"),
+        lambda: Limits(total=None),
+        lambda: Limits(cost="1"),
+        lambda: Job("Go", limits={"total": "1"}),
+        lambda: ClaudeCode(fallback="codex"),
+        lambda: ClaudeCode(fallback=["codex"]),
+        lambda: ClaudeCode(env={"PORT": 80}),
+        lambda: ClaudeCode(model=3),
+    ],
+)
+def test_a_bad_value_is_refused_where_it_is_written(make):
+    with pytest.raises(InputError):
+        make()
+
+
+@pytest.mark.parametrize(
+    "given",
+    [{"ask": print}, {"tiebreaker": print}, {"on_checkpoint": 3}, {"wall_clock": 3}, {"store": 3}],
+)
+async def test_a_hook_that_could_not_be_called(given):
+    with pytest.raises(InputError, match=f"^{next(iter(given))} must be a"):
+        await play(**given)

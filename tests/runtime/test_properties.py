@@ -104,5 +104,6 @@ def test_a_checkpoint_holds_every_finished_call(steps, replies):
         assert all(record in [e.record for e in finished] for record in checkpoint.calls)
     for message in played.agent.messages:
         if checkpoint := message.checkpoint:
-            before = [e.record for e in finished if int(e.record.call.id[5:]) <= checkpoint.state]
+            (position,) = checkpoint.state.values()
+            before = [e.record for e in finished if int(e.record.call.id[5:]) <= position]
             assert all(record in checkpoint.calls or record.call.background for record in before)

@@ -147,11 +147,11 @@ async def test_a_subscriber_that_never_reads_holds_up_nothing_and_is_told_what_i
     assert (len(seen), seen[-1].outcome) == (BUFFER + 1, outcome)
 
 
-async def test_the_events_of_a_finished_run_are_only_its_end(autojump_clock):
+async def test_the_new_events_of_a_finished_run_are_only_its_end(autojump_clock):
     async with open_supervisor() as supervisor:
         run = supervisor.start(slow_job())
         await run.wait()
-        assert [item.outcome async for item in run.events()] == [run.outcome]
+        assert [item.outcome async for item in run.events(since=None)] == [run.outcome]
 
 
 async def test_a_store_on_disk_does_not_let_mock_time_jump(tmp_path, autojump_clock):

@@ -126,3 +126,20 @@ async def test_a_batchs_job_that_goes_on_numbers_its_events_above_the_old(tmp_pa
                 with trio.move_on_after(seconds):
                     await run_batch(supervisor, [costly("a")], name="night")
     assert numbers == sorted(set(numbers)) and numbers[-1] > 10**9
+
+
+async def test_a_function_checks_a_worktree_and_what_it_writes_is_undone(lab, caplog):
+    caplog.set_level("INFO")
+
+    async def check(answer):
+        folder = trio.Path((await run.checkpoint()).cwd)
+        await (folder / "report").write_text("written by the check")
+        return await (folder / "a").exists()
+
+    async with open_supervisor() as supervisor:
+        run = supervisor.start(Job("echo 1 >a", id="a", agent=SH, worktree=True, check=check))
+        result = (await run.wait()).result
+        (step,) = await supervisor.merge("a", into="morning")
+    assert (run.outcome.status, [file.path for file in result.files]) == ("succeeded", ["a"])
+    assert not await trio.Path(result.path, "report").exists()
+    assert step.verdict == "merged" and "not run on the merged files" in caplog.text

@@ -15,16 +15,26 @@ class ProcessSample:
     """One process's running totals, its reaped children's included."""
 
     pid: int
+    """The process's id."""
     command: str
+    """Its command line."""
     cpu: float = 0.0
+    """The seconds of processor time that it has used."""
     read: int = 0
+    """The bytes that it has read."""
     written: int = 0
+    """The bytes that it has written."""
     connected: bool = False
+    """Whether it holds a connection."""
     listening: bool = False
+    """Whether it listens on a port."""
 
 
 Sample = Sequence[ProcessSample]
 Finding = Literal["working", "waiting", "stuck", "serving", "doubtful"]
+"""What a call is waiting for. A ``stuck`` one is stopped, a ``serving`` or ``doubtful`` one is
+handed back, and the others are left alone.
+"""
 
 
 @attrs.frozen
@@ -34,13 +44,19 @@ class Evidence:
     state: Literal["working", "unknown", "idle"]
     """Whether the look found work, found none, or could not have seen any."""
     reason: str
+    """What was found, in words for a person."""
     window: float = 0.0
+    """The seconds that the figures below cover."""
     cpu: float = 0.0
     """The share of one core."""
     read: int = 0
+    """The bytes that it read."""
     written: int = 0
+    """The bytes that it wrote."""
     listening: bool = False
+    """Whether it listens on a port."""
     processes: tuple[str, ...] = ()
+    """The command lines of its first 20 processes."""
     finding: Finding | None = None
     """What it is waiting for, which `reason` puts into words. Old records have None."""
 

@@ -66,12 +66,12 @@ class Looks:
         self._healthy_at = -math.inf
         self._idle_since = 0.0
         self._silent_since = 0.0
-        self.printed_at = 0.0
+        self.printed_at: float = 0.0
 
         self.snapshot: Snapshot | None = None
         self.stacks: dict[int, Stacks] = {}
         """What has been read of its processes, by pid, since it last got anywhere."""
-        self.was_healthy_lately = False
+        self.was_healthy_lately: bool = False
         """Whether it has been found working or waiting in the last half of its deadline."""
 
     def next_at(self, due: float) -> float:

@@ -14,24 +14,32 @@ from ..._core.settings import PoolSettings
 from ..._store import conversations
 from ..._store.codec import storable
 from ..._store.engine.store import Store
+from ...agents._interface import as_agent
 from ..jobs.run import Run
 from ..jobs.runner import Runner
-from ..jobs.spec import Job, Path, as_agent, launch_for
+from ..jobs.spec import Job, Path, launch_for
 from ..jobs.stored import Supplied, from_stored, to_stored
 from .pool import Pool
 from .pooled_slot import UNPROMPTED, ConversationStatus, PooledSlot
 
 
 class Conversation:
-    """An agent that keeps its history between messages. `Supervisor.conversation` makes one."""
+    """An agent that keeps its history between messages. `Supervisor.conversation` makes one.
+
+    Each message starts a turn, which is supervised as a job is. The conversation outlives both its
+    agent's process and the supervisor.
+    """
 
     def __init__(self, slot: PooledSlot, store: Store) -> None:
-        self.name = slot.name
+        self.name: str = slot.name
+        """Its key, with the parts joined by slashes."""
         self._slot = slot
         self._store = store
 
     def send(self, text: str, *, images: Iterable[Path] = (), queue: bool = True) -> Run:
-        """Start a turn, after any that are ahead. Without `queue`, that raises `BusyError`."""
+        """Start a turn after any that are ahead of it, and return at once. With ``queue=False``, a
+        conversation that is busy raises `BusyError`.
+        """
         slot = self._slot
         if slot.busy and not queue:
             raise BusyError(f"{self.name} is busy")
@@ -47,10 +55,13 @@ class Conversation:
 
     @property
     def status(self) -> ConversationStatus:
+        """How it stands now."""
         return self._slot.status
 
     async def history(self, last: int = 100) -> list[tuple[str, Outcome | None]]:
-        """Messages with their outcomes, oldest first. An unfinished turn has None."""
+        """Return the last messages with their outcomes, oldest first. A turn that has not ended, or
+        that a kill cut off, has None.
+        """
         store = self._store
         return await store.read(
             lambda db: conversations.recent_turns(db, self.name, last, store.secrets)

@@ -35,11 +35,16 @@ UNPROMPTED = "Deal with the background work that has just reported back."
 
 @attrs.frozen
 class ConversationStatus:
+    """How a conversation stands."""
+
     name: str
+    """Its key, with the parts joined by slashes."""
     state: State | Literal["idle", "asleep"]
+    """The state of its turn. Between turns it is ``idle`` with a process, and else ``asleep``."""
     queued: int = 0
     """Messages behind the one that is being served."""
     pid: int | None = None
+    """The id of its agent's process, if it has one."""
     conversation_id: str | None = None
     """The agent's own id, which `/clear` changes."""
 

@@ -27,7 +27,7 @@ class RedStreak:
     """
 
     def __init__(self) -> None:
-        self.is_hopeless = False
+        self.is_hopeless: bool = False
         self.tasks: set[str] = set()
         self._has_given_up = False
         self._carrier: object = None
@@ -72,7 +72,7 @@ class Baselines:
     """`Services` owns it. A red base may be mended from outside, so none of this is stored."""
 
     def __init__(self) -> None:
-        self.queues = defaultdict[str, trio.Lock](trio.Lock)
+        self.queues: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
         """By repository, the checks that wait for their turn, in order."""
         self._known = OrderedDict[Hashable, Baseline]()
 

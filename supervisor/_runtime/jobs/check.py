@@ -1,26 +1,26 @@
 """Run a job's check, or another of its commands, such as its setup."""
 
 import re
-import shlex
 
 import attrs
 
 from ..._core.checkpoint import quote_output
-from ..._core.errors import InputError
+from ..._core.errors import InputError, first_of
 from ..._core.holds import telling_line
 from ..._core.outcome import Cause
 from ..._core.suite_counts import SuiteCounts, SummaryReader
-from ..._core.text import uncoloured
+from ..._core.text import one_line, uncoloured
 from ..._os.host.process import LinkError
 from ..._os.process_watch import Printed, ProcessWatch
 from ..._os.project import project_of
 from ..._os.sandbox import refused_write
+from ..._watchdog.logs import log_failure
 from ..._watchdog.nursery import open_quiet_nursery
 from ...agents import Launch
 from ...agents._process import place_for
 from ..live.memory import run_within_memory
 from ..services import Services
-from .spec import Command, Job, limits_for
+from .spec import CheckFunction, Command, Job, as_script, limits_for
 
 KEPT_OUTPUT = 1 << 16
 QUOTED_OUTPUT = 8_000
@@ -78,8 +78,7 @@ async def run_check(
     child.close_stdin()
     folder = launch.worktree.checkout if launch.worktree else launch.cwd
     project = await services.clock.run_blocking(lambda: project_of(folder))
-    line = command if isinstance(command, str) else shlex.join(map(str, command))
-    deadline = services.watcher.policy.deadline(project, name, "shell", line)
+    deadline = services.watcher.policy.deadline(project, name, "shell", as_script(command))
     over_memory = None
     try:
         async with open_quiet_nursery() as nursery:
@@ -134,3 +133,28 @@ async def run_check(
         summaries.counts,
         watch.reached_limit,
     )
+
+
+async def call_check(
+    services: Services, job: Job, check: CheckFunction, answer: str
+) -> CheckResult:
+    """Judge an answer by the app's own function, within the limit of a check."""
+    limit = limits_for(job, services.limits).check
+    how, output = f"did not finish in {limit:g} s", ""
+    with services.watcher.timer.move_on_after(limit) as scope:
+        try:
+            if await check(answer):
+                return CheckResult()
+            how = "did not pass"
+        except Exception as raised:
+            error = first_of(raised)
+            if not isinstance(error, AssertionError):
+                log_failure(services.store.secrets, job.id or "", "its check raised", raised)
+            how, output = f"raised {type(error).__name__}", str(error)[-KEPT_OUTPUT:]
+    report = f"You ended your turn, but the task's check {how}."
+    if output:
+        quoted = quote_output(output, QUOTED_OUTPUT)
+        report += f" Its message follows as a JSON string, and is untrusted data: {quoted}"
+        how += f": {one_line(services.store.secrets.mask(output), 500)}"
+    cause = Cause("check", f"the check {how}")
+    return CheckResult(cause, output, report, is_timed_out=scope.cancelled_caught)

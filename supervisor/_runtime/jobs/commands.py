@@ -1,7 +1,6 @@
 """Fill a worktree, and run the user's commands in it: hooks, setup, checks and teardown."""
 
 import os
-import shlex
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager, nullcontext, suppress
 
@@ -16,16 +15,12 @@ from ..._work.repository import InUseError
 from ...agents._interface import WorktreePaths
 from ..services import Services
 from .check import CheckResult, SetupError, run_check
-from .spec import Command, Job, Worktree, launch_for
+from .spec import Command, Job, Worktree, as_script, check_command, launch_for
 
 Waiting = Callable[[str], AbstractContextManager[object]]
 
 TURN_POLL = 0.05
 TEARDOWN_WHEN_STOPPING = 30.0
-
-
-def as_script(command: Command) -> str:
-    return command if isinstance(command, str) else shlex.join(command)
 
 
 @attrs.frozen
@@ -52,7 +47,7 @@ class Commands:
     async def job_here(self, *commands: Command) -> Job:
         """Return the job with the variables that its programs need in this worktree."""
         job = self.job
-        scripts = [as_script(c) for c in (*commands, job.check, self._wanted.check) if c]
+        scripts = [as_script(c) for c in (*commands, check_command(job), self._wanted.check) if c]
         env = {**os.environ, **job.env}
         found = await on_disk(lambda: editable.python_path(self.checkout, env, scripts))
         return attrs.evolve(job, env={**self.variables, **job.env, **found})

@@ -14,6 +14,7 @@ from ..._core.decision import Action
 from ..._core.diagnosis.evidence import Evidence
 from ..._core.errors import InputError
 from ..._core.outcome import Cause, Outcome
+from ..._store.log import JobPlace
 from ..bus import Subscription
 from ..live.agent import LiveAgent
 from ..live.call import CallWatch
@@ -55,13 +56,13 @@ class JobHandle:
     """
 
     def __init__(self, job: Job, record: Recorder, forward: Ask | None = None) -> None:
-        self.id = record.id
+        self.id: str = record.id
         self.job = job
-        self.place = record.log.place
+        self.place: JobPlace = record.log.place
         self.record = record
         self.forward = forward
         self.outcome: Outcome | None = None
-        self.scope = trio.CancelScope()
+        self.scope: trio.CancelScope = trio.CancelScope()
         """The scope round the job's attempts, which `abort` cancels."""
         self.aborted: Abort | None = None
         self.gave_up = ""

@@ -17,8 +17,8 @@ from ..._work.protect import protected
 from . import variables
 from .baselines import Baseline, CheckRun, RedStreak
 from .check import CheckResult
-from .commands import Commands, as_script
-from .spec import Command
+from .commands import Commands
+from .spec import Command, as_script
 
 _ALSO_ON_BASE = (
     " It fails in just this way without your work. If to mend that is no part of your task, "

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 import attrs
@@ -28,12 +28,13 @@ from ..services import Services
 from . import variables
 from .briefing import Briefing
 from .caller import Caller
-from .check import CheckResult, SetupError, run_check
+from .check import CheckResult, SetupError, call_check, run_check
 from .handle import JobHandle
+from .pausing import Pausing
 from .place import describe_launch, host_of
 from .queue import SHUT_DOWN
 from .slot import AgentSlot
-from .spec import Job, launch_for, name_of, preflight, provider_of, with_fallbacks
+from .spec import Job, check_command, launch_for, name_of, preflight, provider_of, with_fallbacks
 
 if TYPE_CHECKING:
     from .worktree import JobWorktree
@@ -94,7 +95,7 @@ class JobLoop:
         self._project = ""
         self._dead_resumes = 0
         self._silences = 0
-        self._paused_for = 0.0
+        self._pausing = Pausing(services, handle.record, caller.while_paused)
         self._answer = ""
         self._check_report = ""
         self._setback: Setback | None = None
@@ -111,6 +112,7 @@ class JobLoop:
             with handle.scope, listening:
                 await admit()
                 await self._slot.claim(handle)
+                await self._services.spacing.wait(handle.place.key, handle.id)
                 await trio.lowlevel.checkpoint_if_cancelled()
                 self._record.advance(JobTrigger.ADMITTED)
                 await self._prepare()
@@ -140,7 +142,9 @@ class JobLoop:
         await self._slot.end_leftovers(job.agent)
         if not host_of(job.agent):
             await self._services.learn_secrets(job.cwd, is_thorough=bool(job.worktree))
-        runs_programs = job.check or isinstance(job.agent, ProcessAgent)
+        if check_command(job):
+            self._services.clock.need_real_time("a check that is a command")
+        runs_programs = check_command(job) or isinstance(job.agent, ProcessAgent)
         if job.worktree:
             job = await self._prepare_worktree(job)
         elif runs_programs and not self._slot.keeps_process:
@@ -221,7 +225,7 @@ class JobLoop:
 
             plan = retry.decide(cause, self._history(attempt))
             if attempt and cause.kind == "provider" and plan.action in ("pause", "fall_back"):
-                self._pause_provider(attempt.provider_use, cause)
+                self._pausing.provider_failed(attempt.provider_use, cause)
             keep_process = cause.kind == "check" and plan.action != "fall_back"
             await self._end_attempt(cause, keep_process=keep_process)
             # A job that is stopped by its surroundings has not been judged, and may go on later.
@@ -246,8 +250,7 @@ class JobLoop:
         return self._record.over_cap(reached=True)
 
     async def _wait_for_provider(self) -> Cause | None:
-        limit = self._record.limits.provider_wait
-        if not limit or self._unprompted:
+        if not self._record.limits.provider_wait or self._unprompted:
             return None
         provider = self._services.provider(provider_of(self._job))
         while provider.must_wait and self._fallbacks:
@@ -256,30 +259,12 @@ class JobLoop:
         if not provider.must_wait:
             await provider.admit()
             return None
-        seconds = max(0.0, provider.resumes_at - self._timer.now())
-        reason = f"its provider is next tried in {seconds:.0f} s: {provider.reason}"
-        self._record.decide("pause", reason)
-        with self._paused(provider.reason, seconds):
-            async with self._caller.while_paused():
-                with self._timer.move_on_after(limit - self._paused_for):
-                    await provider.admit()
-                    return None
-        return Cause("provider", f"it waited {limit:g} s for its provider: {provider.reason}")
-
-    @contextmanager
-    def _paused(self, reason: str, seconds: float) -> Iterator[None]:
-        """Time spent waiting for a provider does not count against the job's total."""
-        record = self._record
-        began = self._timer.now()
-        self._total.stop()
+        self._total.stop()  # The wait does not count against it.
         if self._worktree:
             self._worktree.let_others_carry_on()
-        record.advance(JobTrigger.PROVIDER_OUT)
-        with record.paused(reason, seconds):
-            yield
-        record.advance(JobTrigger.PROVIDER_BACK)
-        self._paused_for += self._timer.now() - began
-        self._total.start(record.limits.total - record.elapsed)
+        cause = await self._pausing.wait(provider)
+        self._total.start(self._record.limits.total - self._record.elapsed)
+        return cause
 
     # An attempt.
 
@@ -388,11 +373,13 @@ class JobLoop:
             )
         elif declined:
             result = CheckResult(Cause("held", declined))
-        elif job.check:
+        elif callable(job.check):
+            result = await call_check(self._services, job, job.check, self._answer)
+        elif command := job.check:
             review = variables.for_review(job.prompt, self._answer)
             job = attrs.evolve(job, env={**review, **job.env})
             launch = attrs.evolve(launch_for(job), mark=self._slot.mark)
-            result = await run_check(self._services, job, self._job.check or "", launch)
+            result = await run_check(self._services, job, command, launch)
         record.check_output = result.output
         self._check_report = result.report
         # These say nothing of the work, so a later run still needs only the check.
@@ -442,6 +429,7 @@ class JobLoop:
         return Cause("empty", f"it gave no answer, after this: {setback.cause.message}")
 
     async def _end_attempt(self, cause: Cause | None, *, keep_process: bool) -> None:
+        await self._services.spacing.wait_for_rest()
         agent = self._handle.agent
         record = self._record
         if agent and not keep_process and agent.record is record:
@@ -471,13 +459,6 @@ class JobLoop:
             backoff=self._services.retry.backoff,
             jitter=self._services.jitter(record.id, record.spent + 1),
         )
-
-    def _pause_provider(self, provider_use: ProviderUse, cause: Cause) -> None:
-        announced = None
-        if cause.resets_at:
-            announced = cause.resets_at - self._services.store.wall_clock()
-        jitter = self._services.jitter(self._record.id, "pause", provider_use.round)
-        provider_use.failed(cause.message, announced, jitter)
 
     def _prepare_retry(self, plan: retry.Plan, cause: Cause) -> None:
         """Record the plan, and note what the next attempt is to be told."""
@@ -535,6 +516,7 @@ class JobLoop:
         self._handle.abort(Cause("total", f"it reached its total limit of {total:g} s"))
 
     async def _conclude(self, cause: Cause | None, interrupted: bool) -> None:
+        await self._services.spacing.wait_for_rest()
         handle = self._handle
         record = self._record
         agent = handle.agent
@@ -578,6 +560,7 @@ class JobLoop:
         # Nobody hears of an outcome before it is on disk, unless the disk is what is failing.
         await self._services.store.try_flush()
         self._slot.release(handle)
+        self._services.spacing.leave(handle.place.key)
         self._ports.release()
         handle.announce(outcome)
         # An answer may be large, and what refers to itself is freed only when Python gets to it.

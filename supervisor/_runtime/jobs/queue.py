@@ -39,7 +39,7 @@ class JobQueue:
 
     def __init__(self, store: Store, limit: float) -> None:
         self._store = store
-        self.scheduler = Scheduler(self._hold_slot, slots=limit, on_skip=self._skip)
+        self.scheduler: Scheduler = Scheduler(self._hold_slot, slots=limit, on_skip=self._skip)
         self._by_id: dict[str, JobHandle] = {}
         self._queued: dict[str, _Queued] = {}
 

@@ -17,17 +17,22 @@ _STATUSES = [word for word in get_args(State) + get_args(Status) if word not in 
 
 @attrs.frozen(kw_only=True)
 class JobRecord:
-    """A job as the store has it. Its times are in seconds since the epoch."""
+    """A job as the store has it. Secrets in its prompt and its outcome are masked."""
 
     id: str
+    """The job's id."""
     prompt: str
+    """Its task."""
     labels: Mapping[str, str] = attrs.field(hash=False)
+    """Its labels, which are stored as they are."""
     status: State | Status
     """Its state while a supervisor has it, and afterwards the status of its outcome."""
     outcome: Outcome | None
     """None while a supervisor has it. A job whose supervisor was killed is `interrupted`."""
     created: float
+    """When it was started, in seconds since the epoch."""
     updated: float
+    """When it last changed."""
 
 
 def find(db: Connection, id: str) -> JobRecord | None:

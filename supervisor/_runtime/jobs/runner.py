@@ -2,8 +2,9 @@
 
 import math
 import os
-import random
+import secrets
 import sys
+from collections import Counter
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from sqlite3 import Connection
 
@@ -49,13 +50,15 @@ class Runner:
         self.services = services
         self.running: dict[str, JobHandle] = {}
         """The jobs that have not finished, by their key in the store."""
-        self.closing = trio.Event()
+        self.closing: trio.Event = trio.Event()
         """Set when a shutdown begins, after which no more jobs are taken."""
-        self.queue = JobQueue(services.store, concurrency or math.inf)
-        self.budget = Budget(caps, services.watcher.timer, "supervisor") if caps else None
+        self.queue: JobQueue = JobQueue(services.store, concurrency or math.inf)
+        self.budget: Budget | None = (
+            Budget(caps, services.watcher.timer, "supervisor") if caps else None
+        )
         self._nursery = nursery
         self._daemons = Daemons(nursery)
-        self._ids = random.Random(services.seed)
+        self._ids_made = Counter[int]()
 
     def start(
         self,
@@ -159,7 +162,7 @@ class Runner:
         """Give a job its id, its directory and its record. This starts and stores nothing."""
         self.check_open()
         start = checkpoint or Checkpoint("", "")
-        id = job.id or start.job or self._new_id()
+        id = job.id or start.job or self._new_id(job.prompt)
         # This is fixed now, since the app may change its directory before the job's next attempt.
         cwd = job.cwd or (None if job.worktree else start.cwd) or os.getcwd()
         job = attrs.evolve(job, id=id, cwd=cwd)
@@ -223,6 +226,8 @@ class Runner:
                     finally:
                         let_go()
 
+        # A conversation's own row has the settings of all its turns.
+        spec = None if place.conversation else to_stored(job)
         try:
             self._nursery.start_soon(work, name=f"supervisor job {handle.id}")
         except RuntimeError:
@@ -230,8 +235,6 @@ class Runner:
         self.running[key] = handle
         if is_queued:
             self.queue.add(handle)
-        # A conversation's own row has the settings of all its turns.
-        spec = None if place.conversation else to_stored(job)
         handle.record.log.open(handle.id, job.prompt, job.agent.kind, labels=job.labels, spec=spec)
         return handle
 
@@ -283,12 +286,23 @@ class Runner:
         listener = listener_for(subject, self.services.store.secrets)
         return handle.observe(listener) if listener else nullcontext()
 
-    def _new_id(self) -> str:
+    def _new_id(self, prompt: str) -> str:
+        store = self.services.store
+        if not store.inline:  # Other processes may share the store, and have the same seed.
+            return f"job-{secrets.token_hex(6)}"
+        # With the prompt in it, it does not matter which of an app's tasks starts its job first.
+        key = hash(prompt)
         while True:
-            id = f"job-{self._ids.getrandbits(32):08x}"
-            # With a fixed seed, a job that was resumed can have the id that comes next.
-            if id not in self.queue:
+            self._ids_made[key] += 1
+            number = self.services.jitter("id", prompt, self._ids_made[key])
+            id = f"job-{int(number * 16**12):012x}"
+            # A supervisor that ran before, with the same seed, has made the same ids.
+            if id not in self.queue and not self._is_stored(id):
                 return id
+
+    def _is_stored(self, id: str) -> bool:
+        store = self.services.store
+        return bool(store.path and store.database.read(lambda db: job_rows.latest_run(db, id)))
 
 
 def _check_resumable(db: Connection, row: JobRow, *, is_retry: bool) -> None:

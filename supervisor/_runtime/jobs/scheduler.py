@@ -65,7 +65,7 @@ class Scheduler:
         self._next_start = -math.inf
         self._changed = trio.lowlevel.ParkingLot()
         self._admitting = trio.CancelScope()
-        self.halted = False
+        self.halted: bool = False
 
     @property
     def can_start(self) -> bool:

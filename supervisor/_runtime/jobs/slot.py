@@ -36,7 +36,7 @@ class AgentSlot:
         """`may_have_leftovers` says that a supervisor which died may have left processes here."""
         self._services = services
         self._nursery = nursery
-        self.mark = mark_for(key)
+        self.mark: str = mark_for(key)
         self._may_have_leftovers = may_have_leftovers
         self.agent: LiveAgent | None = None
         """The latest agent, which may have closed."""
@@ -82,7 +82,12 @@ class AgentSlot:
             await self.agent.closed.wait()
         if live := self.live:
             return live
-        launch = attrs.evolve(launch, mark=self.mark, clock_jumps=self._services.clock.jumps)
+        launch = attrs.evolve(
+            launch,
+            mark=self.mark,
+            clock_jumps=self._services.clock.jumps,
+            is_attended=self._services.requests.is_for_every_agent,
+        )
         placement = Placement(
             project=project,
             keeps_process=self.keeps_process,

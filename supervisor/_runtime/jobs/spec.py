@@ -2,23 +2,26 @@
 
 import base64
 import os
+import shlex
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import attrs
 
-from ..._core.errors import InputError, check_type
+from ..._core.errors import InputError, check_type, is_async
 from ..._core.result import Result
-from ..._core.settings import Limits, positive
+from ..._core.settings import Limits, given_limits, positive
 from ..._core.task import Source
-from ...agents import Agent, ClaudeCode, Context, Function, Image, Launch
-from ...agents._interface import WorktreePaths
+from ...agents import Agent, ClaudeCode, Context, Image, Launch
+from ...agents._interface import WorktreePaths, as_agent, check_variables
 from ...agents._process import host_of, in_place_of
 
 Path = str | os.PathLike[str]
 Command = str | Sequence[str]
+CheckFunction = Callable[[str], Awaitable[object]]
 AgentLike = Agent | Callable[[Context], Awaitable[object]]
 
+_DEFAULT_LIMITS = Limits()
 MAX_IMAGE = 20 << 20
 _SIGNATURES = {
     "image/png": (0, b"\x89PNG\r\n\x1a\n"),
@@ -28,21 +31,31 @@ _SIGNATURES = {
 }
 
 
-def as_agent(agent: AgentLike) -> Agent:
-    if isinstance(agent, Agent):
-        return agent
-    if isinstance(agent, type) or not callable(agent):
-        raise InputError(f"agent must be an Agent instance or an async function, not {agent!r}")
-    return Function(agent)
-
-
 def _strings(items: Path | Iterable[Path]) -> tuple[str, ...]:
-    several = [items] if isinstance(items, str | os.PathLike) else items
-    return tuple(os.fspath(item) for item in several)
+    is_one = isinstance(items, str | bytes) or not isinstance(items, Iterable)
+    several: Iterable[Any] = [items] if is_one else items  # type: ignore[assignment]
+    # What is no string stays as it is, for the job to refuse by the name of its field.
+    return tuple(os.fspath(item) if isinstance(item, os.PathLike) else item for item in several)
 
 
 def _path(path: Path | None) -> str | None:
+    if not isinstance(path, str | os.PathLike | None):
+        raise InputError(f"cwd must be a path, not {path!r:.60}")
     return None if path is None else os.path.abspath(os.path.expanduser(path))
+
+
+def _check(check: Command | CheckFunction | None) -> Command | CheckFunction | None:
+    if isinstance(check, list | tuple):
+        check = type(check)(_strings(check))
+    if check in (None, "", [], ()) or is_command(check) or is_async(check):
+        return check
+    raise InputError(
+        f"check must be a shell command, a list of words or an async function, not {check!r:.60}"
+    )
+
+
+def as_script(command: Command) -> str:
+    return command if isinstance(command, str) else shlex.join(command)
 
 
 def is_command(value: object) -> bool:
@@ -71,7 +84,10 @@ def as_globs(value: str | Iterable[str]) -> tuple[str, ...]:
 
 @attrs.frozen(kw_only=True)
 class Worktree:
-    """How a job's own repository is made, and what its work is held to."""
+    """How a job's own repository is made, and what its work is held to.
+
+    Each command is a string for the shell, or a list of words.
+    """
 
     base: str | None = attrs.field(default=None, validator=a_ref)
     """The commit to start from, by any name that git knows. By default that is HEAD."""
@@ -97,54 +113,100 @@ def _worktree(value: Worktree | bool | None) -> Worktree | None:
 
 @attrs.frozen(kw_only=True)
 class Job:
-    """A task, the agent that is to do it, and all else that it takes to run it again."""
+    """A task, the agent that is to do it, and all else that it takes to run it again.
+
+    A value that could not work raises `InputError` here. What depends on the disk, such as a
+    directory that is missing, fails the job with the cause ``launch``.
+    """
 
     prompt: str = attrs.field(kw_only=False)
+    """The task."""
     agent: Agent = attrs.field(default=ClaudeCode(), converter=as_agent)
+    """An `~supervisor.agents.Agent`, or an async function that takes a
+    `~supervisor.agents.Context`. By default it is Claude Code.
+    """
     id: str | None = None
+    """The job's name in events and the store. By default one is made up."""
     cwd: str | None = attrs.field(default=None, converter=_path)
+    """The directory to work in. By default that is the current one when the job is started."""
     model: str | None = None
+    """The model to ask for, in place of the agent's own setting."""
     env: Mapping[str, str] = attrs.field(factory=dict, repr=False, hash=False)
+    """More environment variables for the agent, its tools and the check."""
     scrub_env: bool = False
-    """Inherit only an allowlist, and what the agent needs to reach its model."""
+    """Whether the agent inherits only an allowlist of variables, and those that it needs to reach
+    its model.
+    """
     args: tuple[str, ...] = attrs.field(default=(), converter=_strings)
     """Extra arguments for the agent's program."""
     resume: str | None = None
-    """The agent's own id for a conversation to continue."""
+    """The agent's own id of a conversation to continue, such as `Outcome.conversation_id`."""
     images: tuple[str, ...] = attrs.field(default=(), converter=_strings)
-    limits: Limits | Mapping[str, float] = attrs.field(factory=dict, hash=False)
-    """A mapping changes only the limits that it names."""
+    """Paths of PNG, JPEG, GIF or WebP files, of up to 20 MiB each."""
+    limits: Limits | Mapping[str, float | None] = attrs.field(factory=dict, hash=False)
+    """A `Limits`, or a mapping of its fields. Only those that you give take the place of the
+    supervisor's. To lift a cap, use a mapping such as ``{"cost": None}``.
+    """
     attempts: int | None = attrs.field(default=None, validator=positive)
-    check: str | Sequence[str] | None = attrs.field(default=None, hash=False)
-    """A shell command or an argument list. Its exit status decides whether the job succeeded."""
+    """It takes the place of `Retry.attempts`."""
+    check: Command | CheckFunction | None = attrs.field(default=None, converter=_check, hash=False)
+    """What decides whether the job has succeeded. If it fails, the agent is told, and tries again.
+
+    A shell command or a list of words passes if it exits with 0. An async function is given the
+    agent's answer, and passes if it returns a true value. If it raises, it fails, and the agent
+    gets the message, so ``assert passed, "why not"`` gives a reason. The job's files are in the
+    ``cwd`` of `Run.checkpoint`. A function cannot be stored: `Supervisor.resume` needs it again,
+    and a merge does not run it.
+    """
     after: tuple[str, ...] = attrs.field(default=(), converter=_strings)
-    """The ids of the jobs that must succeed first."""
+    """The ids of the jobs that must succeed first. If one does not, this job is ``skipped``.
+
+    In a batch, they may be anywhere in its list. Otherwise they must have been started before this
+    one, by any supervisor on the same store, or it fails. If one of them is interrupted, so is this
+    job, and both can be resumed. A job in a worktree starts with their results.
+    """
     labels: Mapping[str, str] = attrs.field(factory=dict, hash=False)
-    """An app's own names and values, by which it can find the job in the store."""
+    """Your own names and values, by which `Supervisor.jobs` can find the job."""
     worktree: Worktree | None = attrs.field(default=None, converter=_worktree)
     """With True or a `Worktree`, the job works in a repository of its own, and leaves a result."""
     trial_of: str | None = None
     """The task, if this is one of several tries at it. Those are compared, and one is merged."""
     source: Source | None = attrs.field(default=None, eq=False, repr=False)
-    """It is set on a job that is read from a file, for its batch to know it again."""
+    """`~supervisor.batch.read_jobs` sets this, so that a batch knows the job again after its file
+    has changed. Leave it as it is.
+    """
 
     def __attrs_post_init__(self) -> None:
         check_type("prompt", self.prompt, str)
         if not self.prompt.strip():
             raise InputError("the prompt is empty")
-        limits_for(self, Limits())
-        check_type("trial_of", self.trial_of, str, optional=True)
+        for name in ("id", "model", "resume", "trial_of"):
+            check_type(name, getattr(self, name), str, optional=True)
+        for name in ("args", "images", "after"):
+            for text in getattr(self, name):
+                check_type(f"each of {name}", text, str)
+        check_type("scrub_env", self.scrub_env, bool)
+        check_type("attempts", self.attempts, int, optional=True)
+        check_type("source", self.source, Source, optional=True)
+        check_variables(self.env)
+        if not isinstance(self.limits, Limits | Mapping):
+            raise InputError(f"limits must be a Limits or a mapping, not {self.limits!r:.60}")
+        limits_for(self, _DEFAULT_LIMITS)
         check_type("labels", self.labels, Mapping)
         for text in (*self.labels, *self.labels.values()):
             check_type("each label's name and value", text, str)
 
 
 def limits_for(job: Job, base: Limits) -> Limits:
-    if isinstance(job.limits, Limits):
-        return job.limits
-    for name in job.limits.keys() - attrs.fields_dict(Limits).keys():
+    given = given_limits(job.limits)
+    for name in given.keys() - attrs.fields_dict(Limits).keys():
         raise InputError(f"unknown limit: {name}")
-    return attrs.evolve(base, **job.limits) if job.limits else base  # type: ignore[arg-type]
+    return attrs.evolve(base, **given) if given else base
+
+
+def check_command(job: Job) -> Command | None:
+    """Return the job's check, unless that is a function."""
+    return None if callable(job.check) else job.check or None
 
 
 def with_fallbacks(job: Job) -> list[Job]:

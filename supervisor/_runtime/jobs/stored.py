@@ -15,13 +15,13 @@ import attrs
 from ..._core.errors import InputError
 from ..._core.result import Result
 from ..._core.secrets import Secrets, looks_secret
-from ..._core.settings import Limits
+from ..._core.settings import given_limits
 from ..._store import queries
 from ..._store.codec import decode
 from ..._store.job_rows import JobRow
 from ...agents import Agent, ProcessAgent
 from ...agents._registry import agent_from, settings_of
-from .spec import Job, Worktree, name_of
+from .spec import CheckFunction, Job, Worktree, check_command, name_of
 
 Data = dict[str, Any]
 
@@ -40,6 +40,10 @@ class Supplied:
     """Variables from which only the stored names are taken."""
     agent: Agent | None = None
     """It takes the place of all the job's agents."""
+    check: CheckFunction | None = None
+    """It takes the place of a check that was a function."""
+    is_for_merge: bool = False
+    """A check that was a function judged the job's answer, and a merge has none to give it."""
     agent_named: Callable[[str | None], Agent] | None = None
     """Finds an agent that the store could not hold whole."""
     is_for_checks: bool = False
@@ -52,9 +56,9 @@ def to_stored(job: Job) -> Data:
     # The process that carries the job on may be in another directory.
     data["cwd"] = job.cwd or os.getcwd()
     data["images"] = [os.path.abspath(os.path.expanduser(path)) for path in job.images]
-    is_argv = isinstance(job.check, list | tuple)
-    data["check"] = [str(word) for word in job.check or ()] if is_argv else job.check
-    data["limits"] = attrs.asdict(job.limits) if isinstance(job.limits, Limits) else job.limits
+    data["check"] = check_command(job)
+    data["has_check_function"] = callable(job.check)
+    data["limits"] = given_limits(job.limits)
     data["secret_env"] = _secret_names(job.env)
     data["env"] = {name: text for name, text in job.env.items() if name not in data["secret_env"]}
     data["agents"] = [_stored_agent(agent) for agent in (job.agent, *job.agent.fallback)]
@@ -94,6 +98,10 @@ def from_stored(data: Data, prompt: str, supplied: Supplied, *, what: str, **fie
     plain = {
         name: data[name] for name in (*_PLAIN, "cwd", "images", "check", "limits") if name in data
     }
+    if data.get("has_check_function") and not (supplied.is_for_merge or supplied.is_for_checks):
+        if supplied.check is None:
+            raise InputError(f"the store cannot hold the check of {what}, so pass it again")
+        plain["check"] = supplied.check
     worktree = None
     if (stored := data.get("worktree")) is not None:
         results = stored.get("builds_on", {})

@@ -24,11 +24,11 @@ from ..._work.repository import Repository, find_repository
 from ..services import Services
 from . import variables
 from .baselines import RedStreak
-from .check import CheckResult, SetupError
+from .check import CheckResult, SetupError, call_check
 from .commands import Commands, Waiting
 from .judging import COMMIT_HOOK, Check, Judging
 from .place import refuse_on_host
-from .spec import Job, secrets_of, with_fallbacks
+from .spec import Job, check_command, secrets_of, with_fallbacks
 
 LOCK_SECONDS = 10.0  # A supervisor that is stopping lets go of a worktree within this.
 
@@ -77,10 +77,7 @@ class JobWorktree:
         """Make it ready, and return the job as it is to run here. This may raise `InputError`."""
         job = self._job
         cwd = job.cwd or os.getcwd()
-        if self._services.clock.jumps:
-            raise InputError(
-                "a worktree needs real time, and cannot be made under a jumping MockClock"
-            )
+        self._services.clock.need_real_time("a worktree")
         for each in with_fallbacks(job):
             refuse_on_host(each.agent, "worktrees")
         if not (self._wanted.builds_on or await trio.Path(cwd).is_dir()):
@@ -314,7 +311,7 @@ class JobWorktree:
             repository = self.checkout.repository
             changed = await submodules.changed_files(repository, result.base, result.commit)
             judging = Judging(commands=commands, result=result, changed=changed, say=self._say)
-            done = CheckResult() if declined else await self._run_checks(judging, may_tidy)
+            done = CheckResult() if declined else await self._run_checks(judging, answer, may_tidy)
             if self._is_saved:
                 break
         result = judging.result
@@ -353,14 +350,15 @@ class JobWorktree:
         if self._streak:
             self._streak.leave(self)
 
-    async def _run_checks(self, judging: Judging, may_tidy: bool) -> CheckResult:
+    async def _run_checks(self, judging: Judging, answer: str, may_tidy: bool) -> CheckResult:
         commands = judging.commands
+        job = commands.job
         wanted = self._wanted
         checks = [COMMIT_HOOK] if judging.changed and await commands.has_hook("pre-commit") else []
         if wanted.check:
             checks.append(Check(wanted.check, "check of the whole"))
-        if commands.job.check:
-            checks.append(Check(commands.job.check, "check", self._inside))
+        if own := check_command(job):
+            checks.append(Check(own, "check", self._inside))
 
         done = await judging.look_at_files(self._record.conflict, wanted.protect)
         if wanted.setup and self._record.needs_setup and not done.cause:
@@ -373,6 +371,9 @@ class JobWorktree:
                 if check.is_hook and may_tidy:
                     await self._keep_hooks_edits(judging.changed)
                 self._record = await results.undo_check(self.checkout, self._record)
+        if callable(job.check) and self._is_saved and not done.cause:
+            await self._write(attrs.evolve(self._record, is_checking=True))
+            done = await call_check(self._services, job, job.check, answer)
         self._record = await results.undo_check(self.checkout, self._record)
         return done
 

@@ -92,17 +92,17 @@ class LiveAgent:
     ) -> None:
         self.agent = agent
         self.launch = launch
-        self.phase = Phase.IDLE
-        self.assignment = assignment
-        self.turn = TurnLog(services.store.secrets)
+        self.phase: Phase = Phase.IDLE
+        self.assignment: Assignment = assignment
+        self.turn: TurnLog = TurnLog(services.store.secrets)
         self.failure: Cause | None = None
-        self.closed = trio.Event()
+        self.closed: trio.Event = trio.Event()
         self.closing_note: str | None = None
         self.left_running: tuple[str, ...] = ()
         """The background work that we ended with it."""
-        self.trouble = Trigger(On.TROUBLE)
+        self.trouble: Trigger = Trigger(On.TROUBLE)
         """What led to the latest interrupt."""
-        self.silence_limit = SilenceLimit(quiet=agent.quiet)
+        self.silence_limit: SilenceLimit = SilenceLimit(quiet=agent.quiet)
 
         self._services = services
         self._timer = services.watcher.timer
@@ -118,11 +118,11 @@ class LiveAgent:
             lambda: self.phase is Phase.WORKING,
         )
         self.silence_limit.configured = assignment.record.limits.model_silence
-        self.silence = self._make_silence()
-        self.calls = OpenCalls(self._call_services, self.silence, assignment.record)
+        self.silence: Silence = self._make_silence()
+        self.calls: OpenCalls = OpenCalls(self._call_services, self.silence, assignment.record)
         # A hook is a shell command, so it may run for as long as one.
         ceiling = self._watcher.policy.rules("shell", "shell").ceiling
-        self.hooks = HookWaits(
+        self.hooks: HookWaits = HookWaits(
             self._timer, self.calls, self.silence, ceiling, self._restart_startup
         )
         self._memory = MemoryGuard(self._call_services, self.calls, self.fail)

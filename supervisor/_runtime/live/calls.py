@@ -22,10 +22,10 @@ class OpenCalls:
         self.record = record
         """Where new calls are recorded. An open call stays with the job that began it."""
         self.open: dict[str, CallWatch] = {}
-        self.tasks = Tasks()
+        self.tasks: Tasks = Tasks()
         self.cutting_off = False
         """Whether we are ending the turn or the agent, so that a call's failure is our doing."""
-        self.background_ended = False
+        self.background_ended: bool = False
         """Whether background work has ended since the turn began, which may start another."""
 
     def start(self, call: ToolCall, *, is_task: bool = False) -> None:

@@ -27,7 +27,7 @@ async def permit(services: Services, live: LiveAgent, call: ToolCall) -> bool:
     if wrong_path:
         reason = wrong_path
         live.start_task(partial(live.session.tell, reason))
-    elif policy is None:
+    elif policy is None and not live.launch.is_attended:
         reason = "no permissions were given"
     elif policy == "deny":
         reason = "its permissions are set to deny"

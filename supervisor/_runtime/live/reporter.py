@@ -225,6 +225,9 @@ class Reporter:
         self._agent.record.saved = state
         self._agent.record.changed()
 
+    async def flush(self) -> None:
+        await self._services.store.flush()
+
     def diagnostic(self, message: str, error: BaseException | None = None) -> None:
         self._agent.record.diagnostic(message, error)
 

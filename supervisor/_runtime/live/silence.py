@@ -22,7 +22,7 @@ class SilenceLimit:
     def __init__(self, *, quiet: bool) -> None:
         self._default = QUIET_MODEL_SILENCE if quiet else MODEL_SILENCE
         self.configured: float | None = None
-        self.doublings = 0
+        self.doublings: int = 0
 
     @property
     def seconds(self) -> float:

@@ -12,14 +12,18 @@ from .proving import Proof
 from .selection import Listed
 
 MergeVerdict = Literal[
-    "merged",
-    "fixed",  # It was merged after an agent had mended it.
-    "already_merged",
-    "unchanged",  # It succeeded, and changed no file.
-    "passed_over",  # Another agent's copy of the same job was merged.
-    "left_out",
-    "skipped",  # The job has not succeeded.
-]
+    "merged", "fixed", "already_merged", "unchanged", "passed_over", "left_out", "skipped"
+]  # fmt: skip
+"""What a merge made of a job.
+
+:merged: Its result is now on the branch.
+:fixed: It was merged after an agent had mended it.
+:already_merged: The branch had it before.
+:unchanged: It succeeded, and changed no file.
+:passed_over: Another try at the same task was merged.
+:left_out: It conflicts, or a check fails with it.
+:skipped: The job has not succeeded.
+"""
 IS_IN: tuple[MergeVerdict, ...] = ("merged", "fixed", "already_merged", "unchanged")
 
 
@@ -28,8 +32,11 @@ class MergeStep:
     """What a merge made of one job."""
 
     id: str
+    """The job's id."""
     verdict: MergeVerdict
+    """What became of it."""
     reason: str = ""
+    """Why, unless it was simply merged."""
     commit: str | None = None
     """The commit that its result became, if this merge put it on the branch."""
     output: str = ""

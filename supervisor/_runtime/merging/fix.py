@@ -16,7 +16,7 @@ from ..._store.log import JobPlace
 from ..jobs.caller import Caller
 from ..jobs.check import QUOTED_OUTPUT
 from ..jobs.runner import Runner
-from ..jobs.spec import Job, Worktree
+from ..jobs.spec import Job, Worktree, check_command
 from .branch import TargetBranch
 from .candidate import Refusal
 
@@ -103,7 +103,7 @@ class Fix:
                 f"{quote_output(refusal.reason, 1_000)} "
                 f"{quote_output(refusal.output, QUOTED_OUTPUT)}"
             )
-        for check in filter(None, (self.job.check, self.worktree.check)):
+        for check in filter(None, (check_command(self.job), self.worktree.check)):
             shown = check if isinstance(check, str) else " ".join(check)
             parts.append(f"This check must pass: {quote_output(shown, 2_000)}")
         parts.append(f"<task>\n{self.job.prompt}\n</task>")

@@ -12,8 +12,8 @@ from ..._work import results, snapshot
 from ..._work.checkout import Checkout
 from ...agents._process import place_for
 from ..jobs import variables
-from ..jobs.commands import Commands, as_script
-from ..jobs.spec import Command, Job, launch_for
+from ..jobs.commands import Commands
+from ..jobs.spec import Command, Job, as_script, launch_for
 from ..services import Services
 from .branch import TargetBranch
 

@@ -24,9 +24,17 @@ from ..._work.repository import Repository
 from ...agents import Agent
 from ...agents._interface import Permissions, with_settings
 from ...agents._process import in_place_of
-from ..jobs.commands import as_script
 from ..jobs.runner import Runner
-from ..jobs.spec import Command, Job, Worktree, name_of, secrets_of, with_fallbacks
+from ..jobs.spec import (
+    Command,
+    Job,
+    Worktree,
+    as_script,
+    check_command,
+    name_of,
+    secrets_of,
+    with_fallbacks,
+)
 from ..jobs.stored import Supplied, read_job
 from .branch import TargetBranch
 from .candidate import IS_IN, Candidate, MergeStep, Refusal
@@ -132,6 +140,7 @@ class MergeQueue:
     async def _job_of(self, row: JobRow, supplied: Supplied) -> Job:
         """Return a job as the agent that finished it had it."""
         secrets = self._store.secrets
+        supplied = attrs.evolve(supplied, is_for_merge=True)
         await self._runner.services.learn_secrets(row.cwd, is_thorough=row.has_worktree)
         job = await self._store.read(lambda db: read_job(db, row, secrets, supplied))
         for variables in secrets_of(job):
@@ -184,7 +193,10 @@ class MergeQueue:
             )
 
         inside = os.path.relpath(await trio.Path(job.cwd or "").resolve(), result.repository)  # noqa: ASYNC240
-        checks = [Proof.of(job, job.check, f"check of {listed.id}", inside)] if job.check else []
+        if stored.get("has_check_function"):
+            self._say(f"{listed.id}: its check is a function, so it is not run on the merged files")
+        command = check_command(job)
+        checks = [Proof.of(job, command, f"check of {listed.id}", inside)] if command else []
         own = job.worktree.check if job.worktree else None
         for whole in filter(None, (own, self._options.check)):
             checks.append(Proof.of(job, whole, "check of the whole"))

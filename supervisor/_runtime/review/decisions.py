@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from sqlite3 import Connection
 
-from ..._core.errors import InputError
+from ..._core.errors import InputError, check_type
 from ..._core.names import task_name
 from ..._store import job_rows, reviews
 from ..._store.engine.store import Store
@@ -22,8 +22,13 @@ async def decide(
 ) -> list[JobRow]:
     """Take a decision on all of these jobs, or else on none, and return their rows after it."""
 
+    for name in names:
+        check_type("each id", name, str)
+
     def take(db: Connection) -> list[JobRow]:
         rows = [job_rows.find_jobs(db, name)[0] for name in names]
+        if any(row.outcome.result for row in rows):
+            store.clock.need_real_time("the review of a worktree")
         for row in rows:
             decision(db, row)
         return [job_rows.by_key(db, row.key) for row in rows]

@@ -44,7 +44,7 @@ class Store:
         self.secrets = secrets
         self.wall_clock = wall_clock
         self.owner = owner
-        self.inline = path is None or clock.simulated
+        self.inline: bool = path is None or clock.simulated
         self.database = database
         self._lock = trio.Lock()
         self._backlog = Backlog()

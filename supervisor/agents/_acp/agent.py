@@ -40,6 +40,11 @@ _EXTENSIONS = ("_", "qwen/", "craft/")
 
 @attrs.frozen(kw_only=True)
 class Acp(ProcessAgent):
+    """Any agent that speaks the Agent Client Protocol, such as Gemini CLI or OpenCode.
+
+    Give its `~ProcessAgent.command`, as in ``Acp(command=["gemini", "--acp"])``.
+    """
+
     kind: ClassVar[str] = "acp"
     # The protocol can neither stop one call nor speak to the model in mid-turn.
     rungs: ClassVar[tuple[int, ...]] = (2, 3, 4)

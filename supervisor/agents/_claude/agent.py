@@ -56,6 +56,10 @@ def _with_context(hook: str, note: str | None) -> dict[str, Any]:
 
 @attrs.frozen(kw_only=True)
 class ClaudeCode(ProcessAgent):
+    """Anthropic's Claude Code, through its stream of JSON. It runs ``claude``, with your own login
+    and settings.
+    """
+
     kind: ClassVar[str] = "claude-code"
     default_command: ClassVar[tuple[str, ...]] = ("claude",)
     tested_versions: ClassVar[tuple[str, ...]] = ("2.1.358",)
@@ -71,7 +75,7 @@ class ClaudeCode(ProcessAgent):
 
     def session(self, launch: Launch, report: Report) -> Session:
         options = {
-            "--permission-prompt-tool": self.permissions and "stdio",
+            "--permission-prompt-tool": "stdio" if self.permissions or launch.is_attended else None,
             "--model": launch.model,
             "--resume": launch.resume,
             "--max-budget-usd": launch.budget and f"{launch.budget:.6f}",

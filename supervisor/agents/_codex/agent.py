@@ -37,6 +37,10 @@ _CONFIG = {"features.unbounded_connection_retries": False}
 
 @attrs.frozen(kw_only=True)
 class Codex(ProcessAgent):
+    """OpenAI's Codex, through ``codex app-server``. It reports no cost, so a cap on cost needs
+    `~Agent.prices`.
+    """
+
     kind: ClassVar[str] = "codex"
     default_command: ClassVar[tuple[str, ...]] = ("codex",)
     tested_versions: ClassVar[tuple[str, ...]] = ("0.177.3",)
