@@ -1,5 +1,6 @@
 """Sphinx builds the manual from these pages, the docstrings and the commands' own help."""
 
+import re
 import sys
 from importlib import metadata
 from typing import Any
@@ -19,8 +20,14 @@ add_module_names = False
 python_maximum_signature_line_length = 88
 autodoc_member_order = "bysource"
 autodoc_inherit_docstrings = False
-autodoc_preserve_defaults = True
 autodoc_default_options = {"members": True}
+
+_DEFAULTS = {
+    r"= NOTHING\b": "= ...",
+    r"<built-in function time>": "time.time",
+    r"= ClaudeCode\(.*?ssh=None\)": "= ClaudeCode()",
+    r", \*\*fields: [~\w.]+": "",
+}
 
 
 def describe_alias(
@@ -38,7 +45,17 @@ def describe_alias(
                 return
 
 
+def tidy_defaults(
+    app: Sphinx, what: str, name: str, thing: Any, options: Any, signature: str, returns: str
+) -> tuple[str, str]:
+    """Some defaults have a `repr` that says nothing, or that is not Python."""
+    for shown, meant in _DEFAULTS.items():
+        signature = signature and re.sub(shown, meant, signature)
+    return signature, returns
+
+
 def setup(app: Sphinx) -> None:
     app.connect("autodoc-process-docstring", describe_alias)
+    app.connect("autodoc-process-signature", tidy_defaults)
     for language, lexer in (("jsonl", JsonLexer), ("csv", TextLexer), ("crontab", TextLexer)):
         app.add_lexer(language, lexer)
