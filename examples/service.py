@@ -121,6 +121,8 @@ async def submit(request: Request) -> Response:
         body = None
     if not isinstance(body, dict):
         raise HTTPException(400, "send a JSON object")
+    if "/" in str(body.get("id")):
+        raise HTTPException(400, "an id is part of an address, so it cannot hold a slash")
     job = Job(
         body.get("prompt", ""),
         id=body.get("id"),

@@ -55,18 +55,20 @@ async def run_batch(
     have failed start again. Notes go to the logger ``supervisor`` as ``INFO``, and a halt or other
     trouble as ``WARNING``.
     """
+    runner = runner_of(supervisor)
     await trio.lowlevel.checkpoint_if_cancelled()
+    check_type("jobs", jobs, Iterable)
     check_type("settings", settings, BatchSettings, optional=True)
     check_type("name", name, str)
     check_plain("on_outcome", on_outcome)
     jobs = list(jobs)
     reading.check_jobs(jobs)
     if any(job.source for job in jobs):
-        jobs = await runner_of(supervisor).services.store.read(
+        jobs = await runner.services.store.read(
             lambda db: recognition.recognise(db, name, jobs, rerun_failed=rerun_failed)
         )
     batch = Batch(
-        runner_of(supervisor),
+        runner,
         name,
         jobs,
         settings or BatchSettings(),

@@ -14,7 +14,7 @@ from typing import Self, TypeVar, Unpack
 import trio
 
 from ._core.checkpoint import Checkpoint
-from ._core.errors import is_async
+from ._core.errors import InputError, check_takes_one, is_async
 from ._core.events import Event, State
 from ._core.outcome import Outcome, Status
 from ._core.requests import Request
@@ -64,6 +64,8 @@ class Run(BaseRun):
 
     def wait(self, timeout: float | None = None) -> Outcome:
         """Wait for the outcome, or raise `TimeoutError` and leave the job running."""
+        if not isinstance(timeout, int | float | None):
+            raise InputError(f"timeout must be a number of seconds, not {timeout!r:.60}")
         if self.outcome:  # A timeout of 0 leaves no time to ask Trio.
             return self.outcome
         return _finish(self._portal.start(self._run.wait), timeout)
@@ -226,6 +228,7 @@ def _in_thread(hook: Callable[[_T], object] | None) -> Callable[[_T], object] | 
     """A plain function may block, so it gets a thread. An async one stays in Trio."""
     if is_async(hook) or not callable(hook):
         return hook
+    check_takes_one("a hook", hook)
 
     async def in_thread(argument: _T) -> object:
         # A lambda may give a coroutine, which Trio would refuse as a thread's bare result.

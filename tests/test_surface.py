@@ -22,8 +22,9 @@ import supervisor
 from supervisor._cli import _config, cli
 from supervisor._core import calls, decision, events, outcome, result
 from supervisor._runtime.conversations.pooled_slot import ConversationStatus
-from supervisor._server import messages
-from supervisor._store import history, job_rows, mail, tasks, view
+from supervisor._server import job_pages, messages, overview, plots
+from supervisor._server.board import Board
+from supervisor._store import history, job_rows, mail, tasks
 from supervisor._team import status
 from supervisor._team.settings import MemberSettings
 from supervisor._watchdog.watchdog import WatchedCall
@@ -159,10 +160,15 @@ def output():
             yield from shapes(name, [json.loads(line) for line in text.splitlines()])
         with history.open_history(store) as db:
             key = job_rows.find_jobs(db, "mended")[0].key
-            yield from shapes("< status", view.status(db, []))
-            yield from shapes("< jobs", view.jobs(db, 0))
-            yield from shapes("< job", view.job(db, key, view.Cursor(), first=True)[0])
-            yield from shapes("< tools.calls", view.recent_calls(db))
+            board = Board()
+            board.take(board.read(db), 0)
+            texts, going_on = board.changes(0)
+            page = job_pages.job(db, key, job_pages.Cursor(), first=True)[0]
+            calls = plots.calls_of(db, page["calls"][0]["deadline"]["key"])
+            yield from shapes("< status", overview.with_sums(overview.read(db), board, 0))
+            yield from shapes("< jobs", {"jobs": list(map(json.loads, texts)), **going_on})
+            yield from shapes("< job", page)
+            yield from shapes("< tools.calls", calls)
     yield from (f"> {name}: {keys(cls)}".strip() for name, cls in messages.TYPES.items())
 
 

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 import attrs
 import trio
 
+from .._core.checkpoint import clip
 from .._core.outcome import Outcome
 from .._core.text import one_line
 from .._os.child import run_briefly
@@ -28,6 +29,7 @@ HEAD_START = 0.5  # Quick hooks get their events in order, and a slow one delays
 LAST_EVENTS = 10.0
 WHEN_STOPPING = 2.0
 MOST_COMPLAINTS = 3
+LONGEST_REQUEST = 20_000
 
 
 async def run_hook(command: Command, text: str, timer: Timer, seconds: float) -> str | None:
@@ -99,13 +101,14 @@ class EventHook:
 
     def request(self, request: Waiting) -> None:
         wish = f"asks to use {request.tool}" if request.tool else "asks"
+        text = clip(request.text, LONGEST_REQUEST)
         self._tell(
             "request",
-            f"{request.job_id} {wish}: {request.text}",
+            f"{request.job_id} {wish}: {text}",
             job=request.job_id,
             request=request.id,
             tool=request.tool,
-            text=request.text,
+            text=text,
             command=request.command,
         )
 

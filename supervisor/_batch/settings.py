@@ -4,11 +4,12 @@ from typing import Any, Literal
 
 import attrs
 
-from .._core.errors import InputError
-from .._core.settings import Caps, not_negative, positive
+from .._core.errors import InputError, check_word
+from .._core.settings import Caps, check_kinds, not_negative, positive
 from .._runtime.jobs.spec import Job, Worktree, a_command, a_ref, as_globs
 
 AT_ONCE = 4
+_Permissions = Literal["allow", "deny", "ask"]
 
 
 def _a_share(_: object, field: "attrs.Attribute[Any]", value: float | None) -> None:
@@ -59,12 +60,17 @@ class BatchSettings:
     """The commit that worktrees start from, by any name that git knows. By default that is HEAD."""
     check: Any = attrs.field(default=None, validator=a_command)
     """The check of each job that has none. It runs at the top of the job's checkout."""
-    permissions: Literal["allow", "deny", "ask"] | None = None
+    permissions: _Permissions | None = None
     """The permissions of each job whose agent has none set."""
     sandbox: bool = False
     """Whether every job runs in the sandbox."""
     sandbox_writable: tuple[str, ...] = ()
     """More paths that each job in the sandbox may write to."""
+
+    def __attrs_post_init__(self) -> None:
+        check_kinds(self)
+        if self.permissions is not None:
+            check_word("permissions", self.permissions, _Permissions)
 
 
 def caps_of(settings: BatchSettings) -> Caps:

@@ -5,14 +5,10 @@ import shlex
 import sys
 from contextlib import suppress
 
-from .._core.calls import as_text
-from .._core.checkpoint import clip
 from .._core.errors import StoreError
-from .._core.requests import Request
+from .._core.requests import Request, in_words
 from .._runtime.services import Services
 from .._store import requests
-
-LONGEST_TEXT = 20_000
 
 
 class WaitingRequests:
@@ -26,13 +22,15 @@ class WaitingRequests:
 
     def post(self, request: Request, job_key: str) -> requests.Waiting:
         mask = self._store.secrets.mask
+        text, options = in_words(request, self._store.secrets)
         waiting = requests.Waiting(
             id=request.id,
             job=job_key,
             job_id=request.job,
             batch=self._batch,
             tool=mask(request.call.tool) if request.call else None,
-            text=clip(self._describe(request), LONGEST_TEXT),
+            text=text,
+            options=options,
             command=self._command(request),
             asked=self._store.wall_clock(),
         )
@@ -56,12 +54,6 @@ class WaitingRequests:
         for id in self._posted.difference(request.id for request in self._pending.open):
             self._posted.remove(id)
             requests.close(self._store, id, took_answer=False)
-
-    def _describe(self, request: Request) -> str:
-        secrets = self._store.secrets
-        if request.call is None:
-            return secrets.mask(request.question or "")
-        return secrets.mask(request.call.command or as_text(secrets.mask_data(request.call.input)))
 
     def _command(self, request: Request) -> str:
         # The other terminal may have neither our virtual environment nor our default store.

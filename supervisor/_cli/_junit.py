@@ -8,7 +8,7 @@ from xml.sax.saxutils import quoteattr
 
 from .._batch.summary import changed_nothing, comparison
 from .._core.result import remarks_on
-from .._core.text import plain
+from .._core.text import plain, uncoloured
 from .._store.job_rows import JobRow
 from ._output import file_lines
 from ._overview import Overview, heading
@@ -90,4 +90,4 @@ def _serialised(element: ElementTree.Element) -> str:
 
 
 def _legal(text: str) -> str:
-    return _NOT_IN_XML.sub("\ufffd", plain(text))
+    return _NOT_IN_XML.sub("\ufffd", plain(uncoloured(text)))

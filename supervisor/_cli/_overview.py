@@ -8,24 +8,17 @@ from sqlite3 import Connection
 import attrs
 
 from .._batch import summary
-from .._core.calls import CallRecord
 from .._core.figures import clock, columns, counted
-from .._core.job_phase import JobPhase
 from .._core.outcome import Outcome
-from .._core.text import one_line
+from .._core.text import one_line, uncoloured
 from .._store import job_rows, requests
-from .._store.activity import Activity, activity
+from .._store.activity import activity
 from .._store.history import BatchRow
 from .._store.job_rows import JobRow
 from .._store.requests import Waiting
 from ._output import result_lines
 
 FILES_IN_STATUS = 5
-_IN_WORDS = {
-    JobPhase.PREPARING: "its worktree is being made ready",
-    JobPhase.SAVING: "the agent has answered, and its work is being saved",
-    JobPhase.CHECKING: "the agent has answered, and the check is running",
-}
 
 
 @attrs.frozen
@@ -68,37 +61,20 @@ def read_jobs(db: Connection, batch: BatchRow | None, rows: Iterable[JobRow]) ->
 
 def doing_now(db: Connection, row: JobRow) -> str:
     """Say in one line what a job that is under way is doing, or why it waits."""
+    now = time.time()
+    doing = activity(db, row)
     if row.note:
         return row.note + _until(row.note_until)
-    now = activity(db, row.key)
-    if now.calls:
-        return _open_calls(now.calls)
-    return _between_calls(row, now)
-
-
-def _open_calls(calls: Sequence[CallRecord]) -> str:
-    # A call that has been diagnosed is late, and so is the one that a person asks about.
-    shown = next((call for call in reversed(calls) if call.evidence), calls[-1])
-    line = f"in {shown.call} for {clock(shown.duration)}"
-    if len(calls) > 1:
-        line += f", and in {counted(len(calls) - 1, 'other call')}"
-    if seen := shown.evidence:
-        line += f"; {seen.finding or seen.state}: {seen.reason}"
-    return line
-
-
-def _between_calls(row: JobRow, now: Activity) -> str:
-    if row.phase in _IN_WORDS:
-        return _IN_WORDS[row.phase]
-    if now.pause:
-        return now.pause
-    if row.state == "waiting":
-        return "waiting for an answer"
-    if row.state == "monitoring":
-        return "waiting for its background work"
-    if row.state == "paused":
-        return "waiting for its provider"
-    return f"it last said: {now.last_words}" if now.last_words else ""
+    if call := doing.current:
+        line = f"in {call.record.call} for {clock(call.elapsed(row.time_at(now)))}"
+        if len(doing.calls) > 1:
+            line += f", and in {counted(len(doing.calls) - 1, 'other call')}"
+        if seen := call.record.evidence:
+            line += f"; {seen.finding or seen.state}: {seen.reason}"
+        return line
+    silence = doing.silence(now)
+    parts = (silence and f"silent for {clock(silence)}", uncoloured(doing.news))
+    return "; ".join(part for part in parts if part)
 
 
 def _until(moment: float | None) -> str:
@@ -145,7 +121,8 @@ def table(rows: Sequence[JobRow], doing: Mapping[str, str]) -> str:
         if row.key in doing:
             detail = one_line(doing[row.key], 500)
         else:
-            detail = one_line(outcome.cause.message if outcome.cause else outcome.text, 100)
+            detail = outcome.cause.message if outcome.cause else outcome.text
+            detail = one_line(uncoloured(detail), 100)
         if row.fate and row.fate != "rejected":
             detail = f"{row.fate}: {row.pull_request or detail}".rstrip(": ")
         who = [row.id, row.standing, summary.agent_and_model(outcome)]

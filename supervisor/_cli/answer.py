@@ -26,12 +26,12 @@ def command(request: str, answer: str, store: str | None) -> int:
             found = requests.find(db, request)
             requests.answer(db, request, _interpret(found, answer))
         until = time.monotonic() + PATIENCE
-        while (fate := requests.fate(db, request)) == "unread" and time.monotonic() < until:
+        while requests.fate(db, request) == "unread" and time.monotonic() < until:
             time.sleep(0.1)
-    if fate == "taken":
+        why = requests.why_not_taken(db, request)
+    if why is None:
         click.echo(plain(f"{found.job_id} has your answer"))
         return 0
-    why = "the request had closed" if fate == "too late" else "its batch has not read it yet"
     click.echo(plain(f"{found.job_id} does not have your answer: {why}"), err=True)
     return 1
 

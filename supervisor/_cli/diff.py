@@ -10,7 +10,7 @@ from .._core.checkpoint import clip
 from .._core.errors import InputError
 from .._core.result import Result, remarks_on
 from .._core.secrets import Secrets
-from .._core.text import plain
+from .._core.text import plain, uncoloured
 from .._store import history, job_rows, queries
 from .._store.job_rows import JobRow
 from .._work.conflicts import quote_names
@@ -77,7 +77,7 @@ def _page(row: JobRow, task: str, stat: bool) -> Iterator[str]:
     outcome = row.outcome
     yield f"=== {row.id}: {', '.join(filter(None, (row.standing, row.fate)))}\n"
     why = outcome.cause.message if outcome.cause else ""
-    for title, text in (("Why", why), ("Task", task), ("Answer", outcome.text)):
+    for title, text in (("Why", why), ("Task", task), ("Answer", uncoloured(outcome.text))):
         # With this margin, nothing that an agent said can pass for a line of the patch.
         quoted = textwrap.indent(clip(text.strip(), LONGEST_TEXT), "  | ", lambda line: True)
         yield f"{title}:\n{quoted}\n" if text.strip() else ""

@@ -11,7 +11,7 @@ import click
 from .._core.errors import InputError
 from .._core.result import remarks_on
 from .._core.secrets import Secrets
-from .._core.text import plain
+from .._core.text import plain, uncoloured
 from .._store import history, job_rows
 from .._store.codec import to_data
 from .._store.history import BatchRow
@@ -35,12 +35,15 @@ _COLUMNS = (
 @click.command("report")
 @click.argument("name", metavar="[BATCH]", required=False)
 @_options.store
+@_options.config
 @click.option("--json", "form", flag_value="json", help="One outcome a line.")
 @click.option("--csv", "form", flag_value="csv", help="For a spreadsheet.")
 @click.option("--junit", "form", flag_value="junit", help="JUnit XML, for a CI service.")
 @click.option("--html", "form", flag_value="html", help="The live view, as one offline file.")
 @click.option("-o", "--output", metavar="FILE", help="[stdout]")
-def command(name: str | None, store: str | None, form: str | None, output: str | None) -> int:
+def command(
+    name: str | None, store: str | None, config: str | None, form: str | None, output: str | None
+) -> int:
     """List a batch's outcomes, by default as a table.
 
     BATCH is a name or a job file. Without it, the report is on the latest batch or, if the store
@@ -49,7 +52,7 @@ def command(name: str | None, store: str | None, form: str | None, output: str |
     with look_back(store) as db:
         db.execute("BEGIN")  # One snapshot of a batch that runs.
         batch = history.find_batch(db, name) if name else [None, *history.batches(db)][-1]
-        pieces = _report(db, batch, form)
+        pieces = _report(db, batch, form, config)
         if output is None or output == "-":
             for piece in pieces:
                 click.echo(piece.encode(), nl=False)
@@ -59,7 +62,9 @@ def command(name: str | None, store: str | None, form: str | None, output: str |
     return 0
 
 
-def _report(db: Connection, batch: BatchRow | None, form: str | None) -> Iterable[str]:
+def _report(
+    db: Connection, batch: BatchRow | None, form: str | None, config: str | None
+) -> Iterable[str]:
     """Return a report in pieces, which are made as they are read: one answer is held at a time."""
     name = batch.name if batch else None
     rows = job_rows.jobs_of(db, name, held_first=True)
@@ -72,9 +77,11 @@ def _report(db: Connection, batch: BatchRow | None, form: str | None) -> Iterabl
 
         return junit(read_batch(db, batch), rows)
     if form == "html":
-        from .._server.page import report_html
+        from .._server.report import report_html
+        from ._config import load_config
 
-        return [report_html(db, batch=name)]
+        # The config's floors and ceilings set the deadlines that the plots show.
+        return [report_html(db, batch=name, tools=load_config(config).tools)]
     return [_page(read_batch(db, batch))]
 
 
@@ -102,7 +109,8 @@ def _page(overview: Overview) -> str:
     for row in rows:
         if row.outcome.check_output and row.standing != "succeeded":
             lines += ["", f"The check of {row.id} ended with:"]
-            lines += [f"  {line}" for line in row.outcome.check_output.split("\n")[-CHECK_LINES:]]
+            printed = uncoloured(row.outcome.check_output).split("\n")
+            lines += [f"  {line}" for line in printed[-CHECK_LINES:]]
     if rest := "\n".join(findings(overview, brief=False)).lstrip("\n"):
         lines += ["", rest]
     return plain("\n".join(lines)) + "\n"
@@ -147,7 +155,7 @@ def _csv_values(row: JobRow) -> dict[str, object]:
 def _cell(value: object) -> object:
     if not isinstance(value, str):
         return value
-    return _FORMULA.sub("'", plain(value[:CELL_LIMIT]))[:CELL_LIMIT]
+    return _FORMULA.sub("'", plain(uncoloured(value[:CELL_LIMIT])))[:CELL_LIMIT]
 
 
 def _csv_line(cells: Iterable[object]) -> str:

@@ -16,7 +16,7 @@ from .._core.decision import Decision
 from .._core.figures import clock
 from .._core.launch_record import LaunchRecord
 from .._core.secrets import Secrets
-from .._core.text import one_line, plain
+from .._core.text import one_line, plain, uncoloured
 from .._store import history, job_rows, queries
 from .._store.codec import to_data
 from .._store.history import AttemptRow
@@ -106,9 +106,9 @@ def _page(story: _Story) -> str:
         "\n".join(_heading(story)),
         _section("Prompt", story.prompt),
         "\n".join(timeline),
-        _section("It said", story.text),
+        _section("It said", uncoloured(story.text)),
         _section("Denied or unanswered", "\n".join(outcome.refusals)),
-        _section("The check printed", outcome.check_output),
+        _section("The check printed", uncoloured(outcome.check_output)),
         _section("Result", "\n".join(result_lines(outcome))),
     ]
     return "\n\n".join(part for part in parts if part)
@@ -192,8 +192,9 @@ def _call(record: CallRecord) -> _Moment:
     if seen := record.evidence:
         when = "now" if is_open else "when last seen"
         lines.append(f"{when} {seen.finding or seen.state}: {seen.reason}")
+        lines += seen.places
     if record.result.strip():
-        lines.append(one_line(record.result, 160))
+        lines.append(one_line(uncoloured(record.result), 160))
     return _Moment(record.start, "call", "\n".join(lines))
 
 

@@ -104,6 +104,22 @@ class CallRecord:
         return self.status in ("ok", "error", "denied")
 
 
+@attrs.frozen(kw_only=True)
+class CallClock:
+    """What has happened to an open call's time since it began. All are in seconds."""
+
+    began: float | None = None
+    """From when, in its job's time, its clock counts. That is later than its start after a wait."""
+    stopped_at: float | None = None
+    """What its clock reads, if that stands still because the call waits for an answer."""
+    due: float | None = None
+    """What its clock will read when it is next overdue, if it has been given more time."""
+    granted: float = 0.0
+    """Up to when a person has said that it may run."""
+    is_moved: bool = False
+    """Whether its model has gone on without it."""
+
+
 def as_text(value: Any) -> str:
     """Anything but a string becomes JSON."""
     if value is None or isinstance(value, str):

@@ -15,21 +15,21 @@ Action = Literal[
 ]  # fmt: skip
 """What a `Decision` did.
 
-:extend: A call got more time.
-:release: A call turned out to be a server, and was left running with no deadline.
-:hand_back: A call was moved to the background, alive, and the model got its turn.
-:stop: One call was ended.
-:interrupt: The turn was ended.
-:end_process: The agent's process was ended.
-:retry: The job gets another attempt.
-:start_fresh: The conversation could not be resumed, so a new one began.
-:pause: The job waits for its model's provider.
-:fall_back: Another agent carries the job on.
-:allow: A request for permission was granted.
-:deny: One was refused, or a question got no answer.
-:end_background: Work that outlived the job's answer was ended.
-:warn: We would have acted, the model is in a loop, or a setting needs your attention.
-:give_up: The job has failed.
+- ``extend``: A call got more time.
+- ``release``: A call turned out to be a server, and was left running with no deadline.
+- ``hand_back``: A call was moved to the background, alive, and the model got its turn.
+- ``stop``: One call was ended.
+- ``interrupt``: The turn was ended.
+- ``end_process``: The agent's process was ended.
+- ``retry``: The job gets another attempt.
+- ``start_fresh``: The conversation could not be resumed, so a new one began.
+- ``pause``: The job waits for its model's provider.
+- ``fall_back``: Another agent carries the job on.
+- ``allow``: A request for permission was granted.
+- ``deny``: One was refused, or a question got no answer.
+- ``end_background``: Work that outlived the job's answer was ended.
+- ``warn``: We would have acted, the model is in a loop, or a setting needs your attention.
+- ``give_up``: The job has failed.
 """
 STOPS = ("stop", "interrupt", "end_process")
 

@@ -1,6 +1,7 @@
 """Errors, by whose fault they are."""
 
 import inspect
+from collections.abc import Iterable
 from typing import Any, get_args
 
 
@@ -40,7 +41,8 @@ class BusyError(SupervisorError):
 def check_type(name: str, value: object, cls: type, *, optional: bool = False) -> None:
     """For an argument that would otherwise fail far from the call, inside a job."""
     if not (isinstance(value, cls) or (optional and value is None)):
-        raise InputError(f"{name} must be a {cls.__name__}, not {value!r:.60}")
+        article = "an" if cls.__name__[0] in "aeiouAEIOU" else "a"
+        raise InputError(f"{name} must be {article} {cls.__name__}, not {value!r:.60}")
 
 
 def check_word(name: str, word: object, words: Any) -> None:
@@ -62,6 +64,29 @@ def check_async(name: str, function: object) -> None:
     """For an optional hook, which is first called when nobody is watching."""
     if function is not None and not is_async(function):
         raise InputError(f"{name} must be an async function, not {function!r:.60}")
+    check_takes_one(name, function)
+
+
+def check_takes_one(name: str, function: object) -> None:
+    if function is None:
+        return
+    try:
+        inspect.signature(function, follow_wrapped=False).bind(None)  # type: ignore[arg-type]
+    except TypeError:
+        raise InputError(
+            f"{name} must be a function of one argument, not {function!r:.60}"
+        ) from None
+    except ValueError:  # Some built-in functions have no signature.
+        pass
+
+
+def check_strings(name: str, values: Any) -> list[str]:
+    """For an argument that is one string or several."""
+    is_several = isinstance(values, Iterable) and not isinstance(values, str)
+    found: list[str] = list(values) if is_several else [values]
+    for value in found:
+        check_type(f"each of {name}", value, str)
+    return found
 
 
 def check_plain(name: str, function: object) -> None:

@@ -14,12 +14,12 @@ from .stamped import Stamped
 State = Literal["queued", "working", "monitoring", "waiting", "paused", "done"]
 """What a job is doing.
 
-:queued: It waits for a slot, or for the jobs that it comes after.
-:working: An agent has it, or its worktree or its check is being seen to.
-:monitoring: Its agent has answered, and background work holds it open.
-:waiting: It waits for the answer of a person or another agent.
-:paused: It waits for its provider.
-:done: It has its outcome.
+- ``queued``: It waits for a slot, or for the jobs that it comes after.
+- ``working``: An agent has it, or its worktree or its check is being seen to.
+- ``monitoring``: Its agent has answered, and background work holds it open.
+- ``waiting``: It waits for the answer of a person or another agent.
+- ``paused``: It waits for its provider.
+- ``done``: It has its outcome.
 """
 
 

@@ -31,6 +31,7 @@ _SCRIPT = re.compile(r"(^|/)([Mm]akefile|[Jj]ustfile)$|\.sh$")
 _NAMES_A_FAILURE = re.compile(
     r"\b(FAILED|FAIL|ERROR)\b|^\s*(not ok|panic|E |[●✗✖]|\d+\) )|[Ee]rror[:\[]|: error\b"
 )
+_HEADS_THE_FAILURES = re.compile(r"^=+ (FAILURES|ERRORS) =+$|^failures:$|^Traceback ")
 _TELLS = re.compile(r"fail|error|not found|denied", re.IGNORECASE)
 # Times, counts, line numbers, addresses and temporary names differ between two runs of one fault.
 _VARIES = re.compile(r"(\d+ \w+,? ?)+|0x[0-9a-f]+|/tmp/\S+|[\d\s=.]+")
@@ -78,6 +79,16 @@ def fault_of(output: str, folder: str) -> Counter[str]:
     lines = output.replace(folder, "").splitlines()
     named = [line for line in lines if _NAMES_A_FAILURE.search(line)]
     return Counter(_VARIES.sub("", line) for line in named or lines)
+
+
+def first_failure(output: str) -> int:
+    """Return the number of the line at which a person should begin to read a failed check."""
+    lines = output.split("\n")
+    for sign in (_HEADS_THE_FAILURES, _NAMES_A_FAILURE):
+        for number, line in enumerate(lines):
+            if sign.search(line):
+                return number
+    return len(lines) - 1
 
 
 def telling_line(output: str) -> str:

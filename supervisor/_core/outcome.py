@@ -12,13 +12,15 @@ Status = Literal[
 ]  # fmt: skip
 """How a job ended.
 
-:succeeded: The agent answered, and the check passed if there is one.
-:failed: It did not succeed, for the reason in its `Cause`.
-:blocked: It is held for a person, or a call in its last turn was denied and no later one succeeded.
-:cancelled: Someone cancelled this job.
-:interrupted: Its supervisor was shut down or killed, or a shared cap was passed. It can be resumed.
-:skipped: A job that it comes after did not succeed.
-:pending: Its batch ended before it began.
+- ``succeeded``: The agent answered, and the check passed if there is one.
+- ``failed``: It did not succeed, for the reason in its `Cause`.
+- ``blocked``: It is held for a person, or a call in its last turn was denied and no later one
+  succeeded.
+- ``cancelled``: Someone cancelled this job.
+- ``interrupted``: Its supervisor was shut down or killed, or a shared cap was passed. It can be
+  resumed.
+- ``skipped``: A job that it comes after did not succeed.
+- ``pending``: Its batch ended before it began.
 """
 
 CauseKind = Literal[
@@ -28,32 +30,33 @@ CauseKind = Literal[
 ]  # fmt: skip
 """Why an attempt failed, which decides what follows. These are tried again:
 
-:crash: The process ended in mid-turn.
-:hang: Neither a stop nor an interrupt freed it, or there were too many stops.
-:startup: It exited or timed out before it took the prompt.
-:empty: The turn ended with no answer, after failures or on a resume, or an ACP agent did nothing.
-:check: The check failed. Its output goes back to the agent.
-:error: Anything else.
-:provider: The model's provider is overloaded, unreachable or out of quota. The job is paused, and
-    uses up no attempt.
-:conversation_gone: There is nothing to resume, so a new conversation starts.
-:context: The conversation no longer fits the model.
+- ``crash``: The process ended in mid-turn.
+- ``hang``: Neither a stop nor an interrupt freed it, or there were too many stops.
+- ``startup``: It exited or timed out before it took the prompt.
+- ``empty``: The turn ended with no answer, after failures or on a resume, or an ACP agent did
+  nothing.
+- ``check``: The check failed. Its output goes back to the agent.
+- ``error``: Anything else.
+- ``provider``: The model's provider is overloaded, unreachable or out of quota. The job is paused,
+  and uses up no attempt.
+- ``conversation_gone``: There is nothing to resume, so a new conversation starts.
+- ``context``: The conversation no longer fits the model.
 
 These end the job:
 
-:launch: There is no such program, model, directory or image, or the check cannot start.
-:login: The agent is not logged in, or its account has no credit.
-:rejected: The request itself was refused, by the provider or by one of your hooks.
-:denied: A call was denied, and no later one succeeded. The job is ``blocked``.
-:held: Its success is in doubt, and it is ``blocked`` until a person accepts it.
-:base: Its check fails just as it does without its work, and so do those of other jobs.
-:gave_up: A team's worker said that its task cannot be done.
-:total: It ran out of time.
-:cap: It reached a cap on cost, tokens or calls.
-:loop: It kept repeating the same calls.
-:cancelled: It was cancelled or interrupted.
-:turned_down: A person has rejected its result.
-:dependency: A job that it comes after did not succeed.
+- ``launch``: There is no such program, model, directory or image, or the check cannot start.
+- ``login``: The agent is not logged in, or its account has no credit.
+- ``rejected``: The request itself was refused, by the provider or by one of your hooks.
+- ``denied``: A call was denied, and no later one succeeded. The job is ``blocked``.
+- ``held``: Its success is in doubt, and it is ``blocked`` until a person accepts it.
+- ``base``: Its check fails just as it does without its work, and so do those of other jobs.
+- ``gave_up``: A team's worker said that its task cannot be done.
+- ``total``: It ran out of time.
+- ``cap``: It reached a cap on cost, tokens or calls.
+- ``loop``: It kept repeating the same calls.
+- ``cancelled``: It was cancelled or interrupted.
+- ``turned_down``: A person has rejected its result.
+- ``dependency``: A job that it comes after did not succeed.
 """
 
 _FINAL = (

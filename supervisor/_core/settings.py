@@ -42,6 +42,16 @@ def not_negative(_: object, field: "attrs.Attribute[Any]", value: float) -> None
         raise InputError(f"{field.name} must be a finite number of 0 or more, not {value!r:.30}")
 
 
+def check_kinds(settings: Any) -> None:
+    """Refuse a flag that is no bool, such as "no", and a count that is not whole."""
+    for field in attrs.fields(type(settings)):
+        value = getattr(settings, field.name)
+        if field.type in (bool, bool | None):
+            check_type(field.name, value, bool, optional=field.default is None)
+        elif field.type in (int, int | None) and value is not None and value % 1:
+            raise InputError(f"{field.name} must be a whole number, not {value!r:.30}")
+
+
 class _Default(float):
     """A limit that was left out, as opposed to one that was given and has the same value."""
 
@@ -69,6 +79,7 @@ class Profile:
     """With False, repeating these calls does not count as a loop."""
 
     def __attrs_post_init__(self) -> None:
+        check_kinds(self)
         if self.floor and self.ceiling and self.floor > self.ceiling:
             raise InputError(f"floor ({self.floor:g}) is above its ceiling ({self.ceiling:g})")
 
@@ -135,6 +146,9 @@ class Retry:
     """
     stops: int = attrs.field(default=5, validator=not_negative)
     """How many stopped calls and interrupts an attempt may have before its process is ended."""
+
+    def __attrs_post_init__(self) -> None:
+        check_kinds(self)
 
 
 @attrs.frozen(kw_only=True)

@@ -12,6 +12,8 @@ from collections.abc import Callable
 
 import attrs
 
+from .text import uncoloured
+
 
 @attrs.frozen
 class SuiteCounts:
@@ -127,7 +129,6 @@ _VOIDED_BY = {
 
 _LONGEST_LINE = 1000
 _CURSOR_BACK = re.compile(rb"\x1b\[\d*D")
-_COLOUR = re.compile(rb"\x1b(?:\[[0-9;?]*[A-Za-z]|\(B)")
 # This finds "3 passed", "skipped=3", "expected failures=3", "Skipped: 3" and "pass 3".
 _NUMBER = re.compile(r"(\d+) ([a-z]+)|\b([A-Za-z]+)(?: \w+=|=|: | )(\d+)(?=[,)]|$)")
 # Maven, pnpm, turbo, concurrently and docker compose put a level or a name before each line.
@@ -153,7 +154,7 @@ class SummaryReader:
         self._unfinished = rest[:_LONGEST_LINE]
         for line in lines:
             if 0 < len(line) < _LONGEST_LINE:
-                self._read(_COLOUR.sub(b"", line).decode(errors="replace"))
+                self._read(uncoloured(line.decode(errors="replace").replace("\r", "")))
 
     @property
     def counts(self) -> SuiteCounts | None:

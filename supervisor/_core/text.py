@@ -4,6 +4,13 @@ import re
 
 # Escape sequences, the overrides that reverse text, and halves of surrogate pairs.
 _UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Colours and moves, titles and links, character sets, bells and backspaces, and a return that ends
+# a line. The page uses this too, so it must mean the same in JavaScript.
+TERMINAL_CODES = (
+    r"\x1b(?:\[[0-?]*[ -/]*[@-~]|[\]PX^_][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])"
+    r"|[\x07\x08\x0e\x0f]|\r+(?=\n)"
+)
+_TERMINAL_CODES = re.compile(TERMINAL_CODES)
 
 
 def plain(text: str) -> str:
@@ -20,4 +27,8 @@ def one_line(text: str, limit: int) -> str:
 
 
 def uncoloured(text: str) -> str:
-    return re.sub(r"\x1b(\[[0-9;?]*[A-Za-z]|\(B)", "", text)
+    """Return what a program has printed, without the codes that were meant for a terminal.
+
+    A command is never put through this, since part of it could hide in such a code.
+    """
+    return _TERMINAL_CODES.sub("", text).replace("\r", "\n")

@@ -6,6 +6,7 @@ import attrs
 
 from .calls import Deadline
 from .diagnosis.evidence import Evidence
+from .errors import check_word
 
 
 @attrs.frozen
@@ -37,13 +38,18 @@ def _finite(seconds: float) -> float:
     return min(seconds, 1e9)
 
 
+_Action = Literal["extend", "kill"]
+
+
+def _an_action(_: object, __: object, action: str) -> None:
+    check_word("action", action, _Action)
+
+
 @attrs.frozen
 class Verdict:
     """What a tiebreaker decides about an overdue call."""
 
-    action: Literal["extend", "kill"] = attrs.field(
-        validator=attrs.validators.in_(("extend", "kill"))
-    )
+    action: _Action = attrs.field(validator=_an_action)
     """Whether the call gets more time, or is stopped."""
     reason: str = attrs.field(validator=attrs.validators.instance_of(str))
     """Why. It is recorded with the decision."""

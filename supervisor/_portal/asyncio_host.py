@@ -12,6 +12,7 @@ import anyio
 import attrs
 import trio
 
+from .._core.errors import check_takes_one
 from ..agents import Agent, Function, Launch, Report, Session
 from ..agents._function import FunctionSession
 from ..agents._host import Host, Scope
@@ -87,6 +88,7 @@ class AsyncioHost(Host):
         """Return a hook for Trio that calls `function`, which need not be async, on the loop."""
         if not callable(function):  # The supervisor refuses anything but None.
             return function
+        check_takes_one("a hook", function)
 
         async def on_loop(argument: T) -> object:
             result = function(argument)

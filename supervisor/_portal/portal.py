@@ -85,7 +85,7 @@ async def _settle(
         future.set_exception(trio.ClosedResourceError("this supervisor's block has ended"))
         raise
     except BaseException as error:
-        # Even an agent's `SystemExit` is the caller's to raise. Here it would end the loop.
+        # Even a `KeyboardInterrupt` is the caller's to raise. Here it would end the loop.
         future.set_exception(error)
     else:
         future.set_result(cast(T, result))

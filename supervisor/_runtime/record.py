@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from .._core import events
-from .._core.calls import CallRecord, CallStatus, Deadline, ToolCall
+from .._core.calls import CallClock, CallRecord, CallStatus, Deadline, ToolCall
 from .._core.checkpoint import Checkpoint, with_calls
 from .._core.decision import STOPS, Action, Decision
 from .._core.diagnosis.evidence import Evidence
@@ -24,6 +24,7 @@ from .._core.tail import Tail
 from .._core.text import one_line
 from .._store import queries
 from .._store.log import JobLog, JobPlace
+from .._watchdog.containing import containing
 from .._watchdog.logs import masked_traceback
 from .._watchdog.timer import Alarm
 from .bus import JobBus
@@ -102,6 +103,7 @@ class Recorder:
         self._refusals = list(start.refusals)
         self._attempt_began = 0.0, 0, 0
         self._launch = LaunchRecord()
+        self._heard_at = self._timer.now()
         self._awaiting_price = False
         self._diagnostics = 0
         self._save_alarm: Alarm | None = None
@@ -119,6 +121,7 @@ class Recorder:
     def advance(self, trigger: JobTrigger) -> None:
         """Only the job's own loop calls this."""
         self._job_state = advance(self._job_state, trigger)
+        self._heard_at = self._timer.now()
         if self._job_state.goes_on_in is JobPhase.ATTEMPT:
             self.answer = None
         self.changed()
@@ -136,6 +139,11 @@ class Recorder:
         """The agent itself waits to try its provider again, which is not charged to `total`."""
         self.decide("pause", one_line(self._store.secrets.mask(reason), 500))
         self._clock.excuse(seconds, self.limits.provider_wait)
+
+    def heard(self) -> None:
+        """Note a sign of life that leaves no other trace, such as a check's output."""
+        self._heard_at = self._timer.now()
+        self._save_later()
 
     def begin(self) -> None:
         self._clock.begin()
@@ -160,6 +168,12 @@ class Recorder:
                 yield
             finally:
                 self.log.note(None)
+                self.heard()
+
+    async def back_off(self, reason: str, seconds: float) -> None:
+        self.log.note(reason, seconds)
+        await self._timer.sleep(seconds)
+        self.log.note(None)
 
     @property
     def start(self) -> Checkpoint:
@@ -190,6 +204,7 @@ class Recorder:
     def set_state(self, state: events.State) -> None:
         if self.state not in (state, "done"):
             self.state = state
+            self._heard_at = self._timer.now()
             self.emit(events.StateChanged(self.id, self.at, state))
             self.changed()
 
@@ -243,12 +258,17 @@ class Recorder:
         # Leaving a call alone is no decision, but whoever watches a silent job wants to know why.
         if evidence.finding == "waiting" and (before is None or before.finding != "waiting"):
             self.diagnostic(f"{known.call} is left alone, since {evidence.reason}")
-        if before is None or before.reason != evidence.reason:
+        if before is None or (before.reason, before.places) != (evidence.reason, evidence.places):
             self.running[seq] = attrs.evolve(known, evidence=evidence)
             self.log.call(seq, self.running[seq])
             self.changed()
 
+    def call_clock(self, seq: int, clock: CallClock) -> None:
+        self.log.call_clock(seq, clock)
+        self.changed()
+
     def call_ended(self, seq: int, status: CallStatus, result: str, duration: float) -> CallRecord:
+        self._heard_at = self._timer.now()
         began = self.running.pop(seq)
         record = CallRecord(
             began.call,
@@ -306,6 +326,7 @@ class Recorder:
     def attempt_started(self, resumed: str | None) -> None:
         self.attempt = self.spent + 1
         self.attempt_is_open = True
+        self._heard_at = self._timer.now()
         self.new_paragraph = True
         self._attempt_began = self.at, self.text.length, self._thinking.length
         self.log.attempt_started(self.at, self.attempt, resumed, self.agent)
@@ -390,12 +411,13 @@ class Recorder:
         if hook is None:
             return
         checkpoint = await self.checkpoint()
-        with self._timer.move_on_after(HOOK_SECONDS) as scope:
-            try:
-                if inspect.isawaitable(result := hook(checkpoint)):
-                    await result
-            except Exception as error:
-                self.diagnostic(f"on_checkpoint failed: {error!r}", error)
+
+        def failed(error: BaseException) -> None:
+            self.diagnostic(f"on_checkpoint failed: {error!r}", error)
+
+        with self._timer.move_on_after(HOOK_SECONDS) as scope, containing(failed):
+            if inspect.isawaitable(result := hook(checkpoint)):
+                await result
         if scope.cancelled_caught:
             self.diagnostic(f"on_checkpoint did not return in {HOOK_SECONDS:g} s")
 
@@ -462,7 +484,8 @@ class Recorder:
             self._timer.cancel(self._save_alarm)
             self._save_alarm = None
             self.log.text.save(self.at)
-            self.log.progress(self.at, self.state, self.phase, self.head())
+            silence = self._timer.now() - max(self._heard_at, self.last_token_at)
+            self.log.progress(self.at, self.state, self.phase, self.head(), silence)
             self._plan_heartbeat()
 
     def _plan_heartbeat(self) -> None:

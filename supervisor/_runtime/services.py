@@ -50,6 +50,10 @@ class Services:
             self._providers[name] = Provider(self.watcher.timer, self.retry.backoff, jitter)
         return self._providers[name]
 
+    @property
+    def paused_providers(self) -> list[Provider]:
+        return [provider for provider in self._providers.values() if provider.paused]
+
     def jitter(self, *names: object) -> float:
         """A number in [0, 1) that depends on the seed and `names`, not on the order of tasks."""
         return random.Random(repr((self.seed, *names))).random()

@@ -15,7 +15,15 @@ import trio
 
 from .._core.checkpoint import Checkpoint
 from .._core.deadlines.policy import MAX_KEYS, Policy
-from .._core.errors import InputError, StoreError, check_async, check_plain, check_type
+from .._core.errors import (
+    InputError,
+    StoreError,
+    check_async,
+    check_plain,
+    check_strings,
+    check_takes_one,
+    check_type,
+)
 from .._core.events import State
 from .._core.outcome import Outcome, Status
 from .._core.secrets import Secrets
@@ -209,9 +217,7 @@ class Supervisor:
         `InputError` is raised.
         """
         await trio.lowlevel.checkpoint()
-        names = [ids] if isinstance(ids, str) else list(ids)
-        for name in names:
-            check_type("each id", name, str)
+        names = check_strings("ids", ids)
         check_type("into", into, str)
         check_type("env", env, Mapping, optional=True)
         if not names:
@@ -253,7 +259,7 @@ class Supervisor:
         self._services.clock.need_real_time("cleaning")
         from .._work.clean import Cleaning
 
-        names = [ids] if isinstance(ids, str) else ids
+        names = None if ids is None else check_strings("ids", ids)
         seen: list[Cleaned] = []
 
         def read(db: Connection) -> tuple[list[JobRow], list[JobRow] | None]:
@@ -407,8 +413,9 @@ async def open_supervisor(
     check_async("ask", ask)
     check_async("tiebreaker", tiebreaker)
     check_plain("wall_clock", wall_clock)
-    if not (on_checkpoint is None or callable(on_checkpoint)):
-        raise InputError(f"on_checkpoint must be a function, not {on_checkpoint!r:.60}")
+    if not isinstance(now := wall_clock(), int | float):
+        raise InputError(f"wall_clock must give seconds since the epoch, not {now!r:.60}")
+    check_takes_one("on_checkpoint", on_checkpoint)
     clock = Clock()
     if check := getattr(tiebreaker, "check", None):
         check()  # This comes now, and not at the first hang, when nobody is watching.

@@ -1,7 +1,7 @@
 """One WebSocket client.
 
-Nothing is queued for it. It has cursors into the store, and is sent the next page when it has taken
-the last. So a slow client costs no memory, and one that reconnects has missed nothing.
+Nothing is queued for it. It has cursors, and is sent the next page when it has taken the last. So a
+slow client costs no memory, and one that reconnects has missed nothing.
 """
 
 import json
@@ -12,9 +12,9 @@ import trio
 from trio_websocket import ConnectionClosed, WebSocketConnection
 
 from .._core.errors import BusyError, InputError, StoreError
-from .._store import view
-from .._store.view import Cursor, Data
-from . import messages
+from . import changes, job_pages, messages
+from .clipping import Data
+from .job_pages import Cursor
 from .messages import Id
 from .source import ViewSource
 
@@ -23,6 +23,7 @@ PATIENCE = 20.0  # for a client to take one message, or to answer a ping
 PING_EVERY = 10.0
 HEARTBEAT = 2.0  # A browser cannot see pings, and must learn quickly that we are gone.
 REQUEST_GAP = 0.01
+SEEN_JOBS = 20  # A browser keeps the pages of so many jobs after it has left them.
 
 logger = logging.getLogger("supervisor")
 
@@ -32,6 +33,7 @@ class _Following:
     id: Id
     cursor: int
     total: int | None = None
+    has_more: bool = True
 
 
 @attrs.define
@@ -50,6 +52,7 @@ class Client:
         self._source = source
         self._following: _Following | None = None
         self._watching: _Watching | None = None
+        self._seen: dict[str, _Watching] = {}
         self._status: Data = {}
         self._wake = trio.Event()
         self._dismissed = False
@@ -75,8 +78,11 @@ class Client:
             self.gone.set()
 
     async def _send(self, type: str, data: Data) -> None:
+        await self._send_text(json.dumps({"type": type, **data}))
+
+    async def _send_text(self, text: str) -> None:
         with trio.fail_after(PATIENCE):
-            await self._socket.send_message(json.dumps({"type": type, **data}))
+            await self._socket.send_message(text)
 
     async def _ping(self) -> None:
         while True:
@@ -112,14 +118,26 @@ class Client:
                 self._watching = None
             case messages.Watch(key, since):
                 cursor = messages.read_cursor(since)
-                if await self._source.read(lambda db: view.revision(db, key)) is None:
+                if await self._source.read(lambda db: job_pages.revision(db, key)) is None:
                     raise InputError("the store has no such job")
-                self._watching = _Watching(id, key, cursor)
-            case messages.Tools():
-                await self._send("tools", {"id": id, **await self._source.tools()})
+                self._seen.pop(key, None)
+                self._watching = self._seen[key] = _Watching(id, key, cursor)
+                if len(self._seen) > SEEN_JOBS:
+                    del self._seen[next(iter(self._seen))]
+            case messages.Tools(command):
+                await self._send("tools", {"id": id, **await self._source.tools(command)})
             case messages.Compare(batch):
-                scores = await self._source.read(lambda db: view.comparison(db, batch))
-                await self._send("comparison", {"id": id, **scores})
+                await self._source.status()
+                while not self._source.board.is_loaded:
+                    await self._source.status()
+                scores = self._source.board.scores(batch)
+                await self._send("comparison", {"id": id, "batch": batch, "agents": scores})
+            case messages.Whole(ref):
+                text = await self._source.whole(ref)
+                await self._send("whole", {"id": id, "ref": ref, "text": text})
+            case messages.Patch(key, number, whole):
+                patch = await self._source.patch(key, number, whole=whole)
+                await self._send("patch", {"id": id, **patch})
             case _:
                 await self._source.act(message)
 
@@ -131,7 +149,10 @@ class Client:
             try:
                 await self._push_status()
                 # A page of each in turn, so that a long list does not hold up the job in view.
-                more = await self._push_job() | await self._push_jobs()
+                more = await self._push_job(self._watching) | await self._push_jobs()
+                # After the last word, a page that the client has kept could never be mended.
+                for seen in list(self._seen.values()) if last else ():
+                    more |= await self._push_job(seen)
             except StoreError as error:
                 logger.debug("the live view will read again: %s", error)
                 more = False
@@ -146,43 +167,40 @@ class Client:
         if self._watching:
             status = {**status, "job_requests": self._source.requests_of(self._watching.key)}
         changed = {name: part for name, part in status.items() if part != self._status.get(name)}
-        if self._status and "gone" in changed:
-            await self._read_unfinished_again()
+        if "gone" in changed:  # A job's calls are cut off when its supervisor dies.
+            for watching in self._seen.values():
+                watching.rev = None
         if changed:
             self._status = status
             await self._send("status", {**changed, "now": self._source.now()})
 
-    async def _read_unfinished_again(self) -> None:
-        """How a job stands changes when its supervisor dies, although its row does not."""
-        if following := self._following:
-            first = await self._source.read(view.first_unfinished)
-            following.cursor = min(following.cursor, first)
-        if self._watching:
-            self._watching.rev = None
-
     async def _push_jobs(self) -> bool:
         if (following := self._following) is None:
             return False
-        page = await self._source.read(lambda db: view.jobs(db, following.cursor))
-        if page["jobs"] or page["total"] != following.total:
-            await self._send("jobs", {"id": following.id, **page})
-        following.cursor, following.total = page["cursor"], page["total"]
-        return bool(page["more"])
+        texts, going_on = self._source.board.changes(following.cursor)
+        has_finished = following.has_more and not going_on["more"]
+        if texts or has_finished or going_on["total"] != following.total:
+            head = json.dumps({"type": "jobs", "id": following.id, **going_on})
+            await self._send_text(f'{head[:-1]}, "jobs": [{",".join(texts)}]}}')
+        following.cursor, following.total = going_on["cursor"], going_on["total"]
+        following.has_more = going_on["more"]
+        return bool(going_on["more"])
 
-    async def _push_job(self) -> bool:
-        if (watching := self._watching) is None:
+    async def _push_job(self, watching: _Watching | None) -> bool:
+        if watching is None:
             return False
         key = watching.key
-        if await self._source.read(lambda db: view.revision(db, key)) == watching.rev:
+        if await self._source.read(lambda db: job_pages.revision(db, key)) == watching.rev:
             return False
         found = await self._source.read(
-            lambda db: view.job(db, key, watching.cursor, first=watching.first)
+            lambda db: job_pages.job(db, key, watching.cursor, first=watching.first)
         )
-        if found is None:  # it has been pruned
+        if found is None:  # It has been pruned.
             return False
-        page, watching.cursor = found
-        await self._source.add_diff(page)
-        watching.first, watching.rev = False, None if page["more"] else page["job"]["rev"]
+        page, watching.cursor, row = found
+        if changes.has_changes(row) and not page["more"]:
+            page["diff"] = await self._source.diff(row)
+        watching.first, watching.rev = False, None if page["more"] else row.rev
         cursor = messages.write_cursor(watching.cursor)
         await self._send("job", {"id": watching.id, **page, "cursor": cursor})
         return bool(page["more"])

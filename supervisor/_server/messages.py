@@ -9,7 +9,7 @@ from .._core.errors import InputError
 from .._core.settings import positive
 from .._core.structure import structure
 from .._store.codec import storable
-from .._store.view import Cursor
+from .job_pages import Cursor
 
 Id = int | str | None
 
@@ -34,7 +34,19 @@ class Watch:
 
 @attrs.frozen
 class Tools:
-    pass
+    command: str = ""
+
+
+@attrs.frozen
+class Whole:
+    ref: str
+
+
+@attrs.frozen
+class Patch:
+    job: str
+    file: int
+    whole: bool = False
 
 
 @attrs.frozen
@@ -103,10 +115,27 @@ class Send:
     text: str
 
 
-Action = (
-    Approve | Deny | Answer | OpenGate | RefuseGate | Extend | Stop | Cancel | Retry | Tell | Send
-)
-Message = Follow | Watch | Tools | Compare | Action
+@attrs.frozen
+class Accept:
+    job: str
+
+
+@attrs.frozen
+class Reject:
+    job: str
+
+
+@attrs.frozen
+class Revise:
+    job: str
+    text: str
+
+
+Answering = Approve | Deny | Answer
+Steering = OpenGate | RefuseGate | Extend | Stop | Cancel | Retry | Tell | Send
+Reviewing = Accept | Reject | Revise
+Action = Answering | Steering | Reviewing
+Message = Follow | Watch | Tools | Compare | Whole | Patch | Action
 
 TYPES: dict[str, type[Message]] = {
     re.sub(r"\B([A-Z])", r"_\1", cls.__name__).lower(): cls for cls in Message.__args__

@@ -19,10 +19,10 @@ from .._runtime.supervisor import Supervisor, runner_of
 from .._store.engine.store import Store, open_store
 from .._watchdog.nursery import open_services
 from . import page
-from .actions import Controls
+from .actions import Controls, controlling
 from .admission import Admission
 from .client import Client
-from .source import ViewSource
+from .source import OpenControls, ViewSource
 
 if TYPE_CHECKING:
     from .._team.team import Team
@@ -60,14 +60,15 @@ async def open_live_view(
     team: "Team | None" = None,
 ) -> AsyncIterator[LiveView]:
     """Serve the page and its API while the block runs. Requests for a person then wait for one."""
-    services, controls = runner_of(supervisor).services, Controls(supervisor, team)
+    services = runner_of(supervisor).services
     async with AsyncExitStack() as stack:
+        controls = stack.enter_context(controlling(supervisor, team))
         store = services.store
         if not store.inline:
             # A connection of its own, so that no reader can keep a job's outcome from the disk.
-            store = await stack.enter_async_context(open_store(store.path, clock=store.clock))
-        stack.enter_context(services.bus.observe(controls.remember))
-        stack.enter_context(services.requests.attend())
+            store = await stack.enter_async_context(
+                open_store(store.path, store.secrets, store.wall_clock, store.clock)
+            )
         yield await stack.enter_async_context(
             open_view(store, host, port, controls, services.watcher.policy)
         )
@@ -80,6 +81,7 @@ async def open_view(
     port: int,
     controls: Controls | None = None,
     policy: Policy | None = None,
+    open_controls: OpenControls | None = None,
 ) -> AsyncIterator[LiveView]:
     try:
         listeners = await trio.open_tcp_listeners(port, host=host)
@@ -92,9 +94,8 @@ async def open_view(
         names = {"localhost", host.lower()}
         if not bound.is_loopback:
             names |= {machine, f"{machine}.local"}
-        server = _Server(
-            Admission(frozenset(names)), ViewSource(store, controls, policy or Policy({}))
-        )
+        source = ViewSource(store, controls, policy or Policy({}), open_controls)
+        server = _Server(Admission(frozenset(names)), source)
         name = machine if bound.is_unspecified else f"[{bound}]" if bound.version == 6 else bound
         query = f"?token={server.admission.token}"
         urls = f"http://{name}:{port}/{query}", f"ws://{name}:{port}/api{query}"

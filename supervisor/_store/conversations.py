@@ -11,6 +11,8 @@ from .codec import decode_mapping, storable
 from .engine.owners import is_alive
 from .engine.store import Store
 
+TEAM = "team/"  # A member's conversation is named this, and then its address.
+
 
 def load(db: Connection, name: str) -> dict[str, Any] | None:
     row = db.execute("SELECT record FROM conversations WHERE name = ?", (name,)).fetchone()

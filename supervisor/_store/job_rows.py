@@ -26,7 +26,8 @@ UNFINISHED = ("pending", "interrupted")
 _SELECT = """
     SELECT key, id, batch, conversation, started_by, digest, agent, state, phase, status, head,
         outcome, at, owner_pid, owner_started, created, started, updated, finished, note,
-        note_until, replaced, cancel_requested, resumes, verdict, review, pull_request, rev,
+        note_until, replaced, cancel_requested, resumes, verdict, review, pull_request, rev, heard,
+        (SELECT batch FROM jobs mended WHERE mended.key = jobs.started_by) mends_batch,
         EXISTS (SELECT 1 FROM attempts WHERE job = key) began,
         iif(
             json_valid(spec),
@@ -44,6 +45,8 @@ class JobRow:
     """One run of a job. Its times are in seconds since the epoch, except for `at`."""
 
     place: JobPlace
+    mends_batch: str | None
+    """The batch of the job whose merge it is to fix, if it is such a fix."""
     digest: str
     agent: str
     """The kind of its agent."""
@@ -74,6 +77,8 @@ class JobRow:
     created: float
     started: float | None
     updated: float
+    heard: float
+    """When it last showed a sign of life. Our own heartbeat is none."""
     finished: float | None
     replaced: bool
     cancel_requested: bool
@@ -110,6 +115,11 @@ class JobRow:
             return "in a pull request"
         return self.verdict.replace("_", " ") if self.verdict else self.review
 
+    def time_at(self, now: float) -> float:
+        """Return how many seconds from its start the job has come by a moment."""
+        has_begun = self.state and self.phase not in (JobPhase.QUEUED, JobPhase.PREPARING)
+        return self.at + max(0.0, now - self.updated) if has_begun else self.at
+
     @property
     def is_merged(self) -> bool:
         return self.verdict in ("merged", "fixed", "already_merged")
@@ -138,6 +148,10 @@ def brief(outcome: Outcome) -> Outcome:
     return attrs.evolve(outcome, text=clip(outcome.text, BRIEF_ANSWER))
 
 
+def briefly(row: JobRow) -> JobRow:
+    return attrs.evolve(row, outcome=brief(row.outcome))
+
+
 def select(db: Connection, where: str, *values: object, answers: bool = True) -> Iterator[JobRow]:
     """The rows that meet a condition in SQL. Without `answers`, each outcome is `brief`."""
     alive: dict[owners.Owner, bool] = {}
@@ -156,6 +170,7 @@ def select(db: Connection, where: str, *values: object, answers: bool = True) ->
             outcome = queries.with_whole_answer(db, row["key"], outcome)
         yield JobRow(
             place=JobPlace(row["key"], row["batch"], row["conversation"], row["started_by"]),
+            mends_batch=row["mends_batch"],
             digest=row["digest"],
             agent=row["agent"],
             asked_agent=asked_agent,
@@ -175,6 +190,7 @@ def select(db: Connection, where: str, *values: object, answers: bool = True) ->
             created=row["created"],
             started=row["started"],
             updated=row["updated"],
+            heard=row["heard"] or row["updated"],
             finished=row["finished"],
             replaced=bool(row["replaced"]),
             cancel_requested=bool(row["cancel_requested"]),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import attrs
 
-from .._core.calls import CallRecord, as_text
+from .._core.calls import CallClock, CallRecord, as_text
 from .._core.checkpoint import Checkpoint, clip
 from .._core.decision import Decision
 from .._core.events import State
@@ -31,8 +31,6 @@ _LARGE_CALL = 12_000
 
 # Readers follow `rev` to learn which jobs have changed.
 NEXT_REV = "(SELECT coalesce(max(rev), 0) + 1 FROM jobs)"
-# The test of a row of `calls`. One damaged record must not fail the statement.
-IS_RUNNING = "iif(json_valid(record), json_extract(record, '$.status') = 'running', 0)"
 
 KILLED = Cause("cancelled", "its supervisor ended without warning")
 
@@ -46,7 +44,6 @@ class JobPlace:
     conversation: str | None = None
     started_by: str | None = None
     """This is "mcp" for a client's job. For a fix, it is the key of the job that it mends."""
-    """Who may find it again, besides the user."""
 
 
 class JobLog:
@@ -109,9 +106,10 @@ class JobLog:
         """End the calls and the attempt that a kill left open, when the job was last heard of."""
         last_heard = "(SELECT at FROM jobs WHERE key = job)"
         self._store.write(
-            "UPDATE calls SET record = json_set(record, '$.status', 'cut_off', '$.duration',"
+            "UPDATE calls SET clock = NULL,"
+            " record = json_set(record, '$.status', 'cut_off', '$.duration',"
             f" max(0, round({last_heard} - json_extract(record, '$.start'), 3)))"
-            f" WHERE job = ? AND {IS_RUNNING}",
+            " WHERE job = ? AND clock IS NOT NULL AND json_valid(record)",
             self._key,
         )
         self._store.write(
@@ -121,12 +119,18 @@ class JobLog:
             *(self._store.encode(KILLED), self._key),
         )
 
-    def progress(self, at: float, state: State, phase: JobPhase, head: Checkpoint) -> None:
-        """`head` is a checkpoint without the task, text, calls and stops, which have rows."""
+    def progress(
+        self, at: float, state: State, phase: JobPhase, head: Checkpoint, silence: float = 0.0
+    ) -> None:
+        """`head` is a checkpoint without the task, text, calls and stops, which have rows.
+
+        `silence` is the seconds since the job last showed a sign of life.
+        """
+        now = self._store.wall_clock()
         self._store.write(
-            "UPDATE jobs SET at = ?, state = ?, phase = ?, head = ?, updated = ?,"
+            "UPDATE jobs SET at = ?, state = ?, phase = ?, head = ?, updated = ?, heard = ?,"
             f" rev = {NEXT_REV} WHERE key = ? AND status IS NULL",
-            *(at, state, phase.value, self._encode_head(head), self._store.wall_clock(), self._key),
+            *(at, state, phase.value, self._encode_head(head), now, now - silence, self._key),
             expendable=phase not in (JobPhase.SAVING, JobPhase.DONE),
         )
 
@@ -209,9 +213,11 @@ class JobLog:
         if len(whole) > _LARGE_CALL:
             stored = store.encode(_brief_call(record, store.secrets))
         store.write(
-            "INSERT INTO calls VALUES (?, ?, ?, ?)"
-            " ON CONFLICT (job, seq) DO UPDATE SET record = excluded.record",
+            "INSERT INTO calls (job, seq, started, record, estimate, clock)"
+            " VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (job, seq) DO UPDATE"
+            " SET record = excluded.record, clock = iif(excluded.clock IS NULL, NULL, clock)",
             *(self._key, seq, store.wall_clock(), stored),
+            *(record.deadline and store.text(record.deadline.key), "{}" if is_running else None),
             expendable=is_running,
         )
         if stored is not whole and len(whole) <= self._call_room:
@@ -223,6 +229,13 @@ class JobLog:
                 expendable=is_running,
                 bulky=True,
             )
+
+    def call_clock(self, seq: int, clock: CallClock) -> None:
+        self._store.write(
+            "UPDATE calls SET clock = ? WHERE job = ? AND seq = ? AND clock IS NOT NULL",
+            *(to_json(attrs.asdict(clock)), self._key, seq),
+            expendable=True,
+        )
 
     def decision(self, decision: Decision) -> None:
         record = self._store.encode(decision)

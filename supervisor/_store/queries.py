@@ -16,7 +16,6 @@ from .._core.outcome import Outcome, Tally
 from .._core.secrets import Secrets
 from .codec import DamagedRowError, decode, decode_mapping
 from .engine.owners import is_alive
-from .log import IS_RUNNING
 
 T = TypeVar("T")
 
@@ -25,15 +24,6 @@ def calls(db: Connection, key: str) -> list[CallRecord]:
     """A job's calls, in the order in which they began. An open one has its duration so far."""
     rows = db.execute("SELECT record FROM calls WHERE job = ? ORDER BY seq", (key,))
     return _bring_up_to_date(db, key, list(_readable(rows, CallRecord)))
-
-
-def open_calls(db: Connection, key: str) -> list[CallRecord]:
-    """The calls that are running now. The `evidence` of each is its latest diagnosis."""
-    rows = db.execute(
-        f"SELECT record FROM calls WHERE job = ? AND {IS_RUNNING} ORDER BY seq", (key,)
-    )
-    records = _bring_up_to_date(db, key, list(_readable(rows, CallRecord)))
-    return [record for record in records if record.status == "running"]
 
 
 def _bring_up_to_date(db: Connection, key: str, records: list[CallRecord]) -> list[CallRecord]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Literal
 import attrs
 
 from .._core.errors import InputError
+from .._core.requests import check_answer
 from . import history
 from .codec import storable
 
@@ -37,14 +38,17 @@ class Waiting:
     command: str
     """A shell command that answers it."""
     asked: float
+    options: str = ""
+    """What else a shell call is given, besides its command."""
 
 
 def post(store: Store, request: Waiting) -> None:
     store.write(
-        "INSERT OR REPLACE INTO requests (id, job, batch, tool, text, command, asked)"
-        " VALUES (?, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR REPLACE INTO requests (id, job, batch, tool, text, command, asked, options)"
+        " VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         *(request.id, request.job, request.batch, request.tool and storable(request.tool)),
         *(storable(request.text), storable(request.command), request.asked),
+        storable(request.options),
     )
 
 
@@ -62,8 +66,8 @@ def forget_batch(db: Connection, batch: str) -> None:
 def waiting(db: Connection) -> list[Waiting]:
     """Return the open requests of the batches that are running, the oldest first."""
     rows = db.execute(
-        "SELECT requests.id, job, jobs.id job_id, requests.batch, tool, text, command, asked"
-        " FROM requests JOIN jobs ON key = job WHERE answer IS NULL ORDER BY asked"
+        "SELECT requests.id, job, jobs.id job_id, requests.batch, tool, text, command, asked,"
+        " options FROM requests JOIN jobs ON key = job WHERE answer IS NULL ORDER BY asked"
     ).fetchall()
     running = {batch.name for batch in history.batches(db) if batch.pid} if rows else set()
     return [Waiting(**row) for row in rows if row["batch"] in running]
@@ -77,6 +81,7 @@ def find(db: Connection, id: str) -> Waiting:
 
 
 def answer(db: Connection, id: str, given: bool | str) -> None:
+    check_answer(given, is_call=find(db, id).tool is not None)
     db.execute("UPDATE requests SET answer = ? WHERE id = ?", (json.dumps(given), id))
 
 
@@ -94,3 +99,8 @@ def fate(db: Connection, id: str) -> Literal["taken", "too late", "unread"]:
     if row is None:
         return "taken"
     return "too late" if row[0] == _CLOSED else "unread"
+
+
+def why_not_taken(db: Connection, id: str) -> str | None:
+    reasons = {"too late": "the request had closed", "unread": "its batch has not read it yet"}
+    return reasons.get(fate(db, id))

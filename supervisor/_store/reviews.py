@@ -17,6 +17,19 @@ BUILT_ON_REVISED = "a job that it was built on has been revised"
 TURNED_DOWN = Cause("turned_down", "it was rejected in review")
 
 
+def open_to(row: JobRow) -> list[str]:
+    """Return the decisions that are worth offering. Each is checked again when it is taken."""
+    if row.state or row.replaced or row.place.conversation or not row.outcome.attempts:
+        return []
+    is_judged = row.standing in ("succeeded", "blocked", "failed") or row.review == "rejected"
+    offered = {
+        "accept": row.fate in ("held", "rejected"),
+        "reject": row.review != "rejected" and (row.fate == "held" or bool(row.outcome.result)),
+        "revise": is_judged and row.review != "outdated",
+    }
+    return [name for name, is_offered in offered.items() if is_offered]
+
+
 def accept(db: Connection, row: JobRow) -> None:
     """Release a job that is held, or take a rejection back."""
     outcome = row.outcome

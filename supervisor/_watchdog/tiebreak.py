@@ -6,6 +6,7 @@ import trio
 from .._core.secrets import Secrets
 from .._core.text import one_line
 from .._core.tiebreak import Overdue, Tiebreaker, Verdict
+from .containing import containing
 from .logs import log_failure
 from .timer import Timer
 
@@ -32,14 +33,17 @@ class BoundedTiebreaker:
             deadline=attrs.evolve(overdue.deadline, key=mask(overdue.deadline.key)),
             job=mask(overdue.job),
         )
-        with self._timer.move_on_after(SECONDS):
-            try:
-                async with self._limiter:
-                    verdict = await self._tiebreaker(overdue)
-            except Exception as error:
-                log_failure(self._secrets, overdue.job, "the tiebreaker failed", error)
-                return one_line(mask(f"failed with {type(error).__name__}: {error}"), 200)
+        why_not = f"did not answer in {SECONDS:g} s"
+
+        def failed(error: BaseException) -> None:
+            nonlocal why_not
+            log_failure(self._secrets, overdue.job, "the tiebreaker failed", error)
+            why_not = one_line(mask(f"failed with {type(error).__name__}: {error}"), 200)
+
+        with self._timer.move_on_after(SECONDS), containing(failed):
+            async with self._limiter:
+                verdict = await self._tiebreaker(overdue)
             if not isinstance(verdict, Verdict):
                 return "gave no verdict"
             return attrs.evolve(verdict, reason=one_line(mask(verdict.reason), 500))
-        return f"did not answer in {SECONDS:g} s"
+        return why_not

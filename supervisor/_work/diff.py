@@ -3,7 +3,7 @@
 import os
 import shlex
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 
 import attrs
@@ -26,6 +26,19 @@ class Diff:
     text: str
     is_cut: bool
     """Whether the patch goes on beyond `text`."""
+
+
+@attrs.frozen
+class ChangedFile:
+    """One file of a patch, in which a file that has moved counts once."""
+
+    path: str
+    change: str
+    """Git's letter for what has happened to it, such as R for a rename."""
+    old_path: str
+    added: int | None
+    removed: int | None
+    """The counts of lines are None for a binary file."""
 
 
 async def result_to_show(row: JobRow) -> Result:
@@ -78,6 +91,43 @@ def diff_of(result: Result, secrets: Secrets, limit: int = 200_000) -> Diff:
     return Diff(secrets.mask_stream(text[:limit])[0][:limit], True)
 
 
+def changed_files(result: Result) -> list[ChangedFile]:
+    listing = stream_diff(result, "--raw", "--numstat", "-z", RENAMES, seconds=DIFF_SECONDS)
+    fields = iter("".join(listing).split("\0")[:-1])
+    changes = []
+    files: list[ChangedFile] = []
+    # All the raw records come first, and then the counts in the same order.
+    for field in fields:
+        if field.startswith(":"):
+            change = field.rpartition(" ")[2][0]
+            old_path = next(fields)
+            changes.append((next(fields) if change == "R" else old_path, change, old_path))
+            continue
+        added, removed, path = field.split("\t", 2)
+        if not path:  # A rename has its two paths in fields of their own.
+            next(fields), next(fields)
+        counts = (None, None) if added == "-" else (int(added), int(removed))
+        files.append(ChangedFile(*changes[len(files)], *counts))
+    return files
+
+
+def file_patches(
+    result: Result, files: Sequence[ChangedFile], *, are_all: bool
+) -> Generator[tuple[int, str], None, None]:
+    """Yield each line of these files' patches, with the place of its file among them."""
+    paths = [] if are_all else [path for file in files for path in (file.old_path, file.path)]
+    # A file that becomes a link, or the reverse, has two patches.
+    places = (n for n, file in enumerate(files) for _ in range(2 if file.change == "T" else 1))
+    place, is_line_start = 0, True
+    for line in stream_diff(result, "--patch", RENAMES, only=paths, seconds=DIFF_SECONDS):
+        if is_line_start and line.startswith("diff --git "):
+            place = next(places, -1)
+        if place < 0:  # A path that was a file and is now a folder brings in the files below it.
+            return
+        is_line_start = line.endswith("\n")
+        yield place, line
+
+
 def secrets_shown(result: Result, secrets: Secrets) -> dict[str, list[str]]:
     """Return the secrets that each file's patch shows."""
     if secrets.is_empty or not result.changed:
@@ -101,6 +151,7 @@ def stream_diff(
     result: Result,
     *options: str,
     without: Iterable[str] = (),
+    only: Iterable[str] = (),
     seconds: float = threading.TIMEOUT_MAX,
 ) -> Generator[str, None, None]:
     """Yield the difference from a result's base. Bytes that are not UTF-8 come as surrogates."""
@@ -108,6 +159,7 @@ def stream_diff(
     git = Git(result.repository if os.path.isdir(result.repository) else os.getcwd())
     plain = ("--no-ext-diff", "--no-textconv", "--no-relative")
     paths = [f":(top,exclude,literal){path}" for path in without]
+    paths += [f":(top,literal){path}" for path in only]
     commits = ("--end-of-options", result.base, result.commit, "--", *paths)
     try:
         yield from git.stream(

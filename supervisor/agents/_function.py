@@ -20,11 +20,12 @@ import trio
 
 from .._core.calls import CallStatus, Kind, ToolCall, as_text
 from .._core.diagnosis.evidence import Sample
-from .._core.errors import InputError, check_type, first_of
+from .._core.errors import InputError, check_type, first_of, is_async
 from .._core.outcome import Cause, Outcome, Tokens
 from .._core.plain import safe_repr, snapshot
 from .._os import tree
 from .._os.measuring import TABLE_AGE, measure
+from .._watchdog.containing import containing
 from .._watchdog.context import run_in_context
 from .._watchdog.nursery import open_quiet_nursery
 from .._watchdog.watchdog import REMOTE_KINDS, CallTooSlowError
@@ -298,7 +299,9 @@ def _as_text(result: object) -> str:
 
 
 def _a_function(_: object, __: object, value: Any) -> None:
-    if isinstance(value, type) or not callable(value):
+    # What a lambda gives cannot be told, and it is commonly a coroutine.
+    is_plain = inspect.isfunction(value) and value.__name__ != "<lambda>" and not is_async(value)
+    if isinstance(value, type) or not callable(value) or is_plain:
         raise InputError(f"agent must be an Agent instance or an async function, not {value!r:.60}")
 
 
@@ -355,15 +358,14 @@ class InProcessSession(Session):
             await run_in_context(context, partial(self._serve, message))
 
     async def _serve(self, message: Message) -> None:
-        answer = failure = None
+        answer = None
+        failures: list[Cause] = []
         self.report.turn_started()
-        with trio.CancelScope() as self._turn:
-            try:
-                answer = await self.take_turn(message)
-            except Exception as error:
-                failure = self._classify(error)
+        self._turn = trio.CancelScope()
+        with self._turn, containing(lambda error: failures.append(self._classify(error))):
+            answer = await self.take_turn(message)
         # No other task runs before this, so an answer stands even if its cost has passed a cap.
-        self.report.turn_ended(answer, failure)
+        self.report.turn_ended(answer, failures[0] if failures else None)
 
     async def send(self, message: Message) -> None:
         # A conversation's session serves many senders, and each turn belongs to one of them.
@@ -373,7 +375,7 @@ class InProcessSession(Session):
         self._turn.cancel()
         return True
 
-    def _classify(self, raised: Exception) -> Cause:
+    def _classify(self, raised: BaseException) -> Cause:
         error = first_of(raised)
         if isinstance(error, AgentError):
             return error.cause
@@ -465,6 +467,8 @@ class FunctionSession(InProcessSession):
             if not inspect.isawaitable(work := self._function(context)):
                 raise AgentError("launch", "the agent must be an async function")
             return as_text(await work) or None
+        except SystemExit as exit:  # This would stop an asyncio loop before we could see it.
+            raise RuntimeError(f"it called sys.exit({exit.code!r})") from exit
         finally:
             self._has_returned = True
 

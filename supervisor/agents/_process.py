@@ -14,7 +14,7 @@ import trio
 
 from .._core.diagnosis.evidence import Sample
 from .._core.diagnosis.snapshot import Snapshot
-from .._core.errors import InputError
+from .._core.errors import InputError, check_type
 from .._core.text import one_line
 from .._os import tree
 from .._os.child import Child, find_program
@@ -41,7 +41,8 @@ _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 def _argv(command: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> tuple[str, ...]:
     words = [command] if isinstance(command, str | os.PathLike) else command
-    if not words or not words[0]:
+    is_list = isinstance(words, Sequence) and all(isinstance(w, str | os.PathLike) for w in words)
+    if not (is_list and words and words[0]):
         raise InputError("command must name a program")
     return tuple(os.fspath(word) for word in words)
 
@@ -51,6 +52,10 @@ def _paths(paths: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> 
     if not all(several):
         raise InputError("a path of the sandbox is empty")
     return tuple(os.fspath(path) for path in several)
+
+
+def _a_flag(_: object, field: "attrs.Attribute[bool]", value: bool) -> None:
+    check_type(field.name, value, bool)
 
 
 def _check_host(agent: "ProcessAgent", _: object, host: str | None) -> None:
@@ -156,9 +161,9 @@ class ProcessAgent(Agent):
         factory=dict, repr=False, hash=False, validator=lambda _, __, env: check_variables(env)
     )
     """More environment variables for it. The values of those that look secret are never stored."""
-    scrub_env: bool = False
+    scrub_env: bool = attrs.field(default=False, validator=_a_flag)
     """Whether it inherits only an allowlist of variables, and those that it `needs`."""
-    sandbox: bool = False
+    sandbox: bool = attrs.field(default=False, validator=_a_flag)
     """Whether it, its tools, the setup and the check can write only where the job needs to."""
     sandbox_writable: Sequence[str] = attrs.field(default=(), converter=_paths)
     """More paths that they may write to. A relative one starts at the job's directory."""

@@ -1,6 +1,7 @@
 """An agent that lives in memory and goes through the real runtime."""
 
 import inspect
+import itertools
 import math
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, ClassVar
@@ -23,7 +24,7 @@ Step = Callable[["ScriptedSession"], Awaitable[object]]
 
 @attrs.frozen(init=False)
 class Scripted(Agent):
-    """Takes its steps in order, and its answer is what it said last.
+    """Takes its steps in order. Its answer is all that it says after its last call.
 
     After a stop, an interrupt or a crash it goes on with the next step, as a sensible model would.
     In a conversation, `next_turn` divides the script into one part for each message, and the last
@@ -97,6 +98,7 @@ class Work:
     seconds: float
     survives_stop: bool = False
     position: int = 0
+    """Its place among all that its session has begun."""
     began: float = attrs.Factory(trio.current_time)
     scope: trio.CancelScope = attrs.Factory(trio.CancelScope)
     foreground: trio.CancelScope | None = None
@@ -115,6 +117,7 @@ class ScriptedSession(InProcessSession):
         super().__init__(launch, report)
         self.agent: Scripted = agent
         self._state_key = state_key
+        self._begun = itertools.count(1)
         self.position: int = 0
         self.work: dict[str, Work] = {}
         self.survives_interrupt = False
@@ -140,8 +143,17 @@ class ScriptedSession(InProcessSession):
             self.report.save({self._state_key: self.position})
             await step(self)
 
+    @property
+    def step_id(self) -> str:
+        """In a conversation, the same step of an earlier turn may still have work running."""
+        id = f"step-{self.position}"
+        while id in self.work:
+            id += "'"
+        return id
+
     def begin(self, id: str, work: Work) -> Work:
         self.work[id] = work
+        work.position = next(self._begun)
         # A script with only the three plain looks is never sent a message that it does not expect.
         self.takes_questions |= work.looks in FINDINGS
         return work

@@ -7,7 +7,7 @@ import trio
 
 from .._core.background import Task, TaskKind
 from .._core.calls import Kind, ToolCall
-from .._core.errors import check_type, check_word
+from .._core.errors import InputError, check_type, check_word
 from .._core.outcome import CauseKind, Tokens
 from ..agents import AgentError
 from ._looks import Looks
@@ -17,6 +17,18 @@ Yields = Literal["stop", "interrupt", "nothing"]
 """The first stop that frees a step: that of its call, an interrupt of its turn, or ``nothing``
 short of ending the agent.
 """
+
+
+def _check_amounts(**amounts: float | None) -> None:
+    """A step that raised would only be a failed attempt, and the next would go on past it."""
+    for name, amount in amounts.items():
+        if amount is not None and not (isinstance(amount, int | float) and amount >= 0):
+            raise InputError(f"{name} must be a number of 0 or more, not {amount!r:.60}")
+
+
+def _check_texts(**texts: str) -> None:
+    for name, text in texts.items():
+        check_type(name, text, str)
 
 
 def say(text: str) -> Step:
@@ -46,6 +58,7 @@ def next_turn() -> Step:
 
 def think(seconds: float) -> Step:
     """A long thought, with a word of it every ten seconds."""
+    _check_amounts(seconds=seconds)
 
     async def step(session: ScriptedSession) -> None:
         for _ in range(math.ceil(seconds / 10)):
@@ -57,6 +70,7 @@ def think(seconds: float) -> Step:
 
 def spend(*, input: int = 0, output: int = 0, cost: float | None = None) -> Step:
     """The model uses these tokens, at this cost in US dollars."""
+    _check_amounts(input=input, output=output, cost=cost)
 
     async def step(session: ScriptedSession) -> None:
         session.report.usage(Tokens(input, output), cost)
@@ -83,20 +97,20 @@ def call(
     `needs_permission` it is first requested, and is left out if that is refused. `looks` is what
     its processes show, and `yields_to` what it takes to free it.
     """
+    _check_texts(command=command, tool=tool, result=result)
+    _check_amounts(seconds=seconds, timeout=timeout)
     check_word("kind", kind, Kind)
     check_word("looks", looks, Looks)
     check_word("yields_to", yields_to, Yields)
 
     async def step(session: ScriptedSession) -> None:
-        report, id = session.report, f"step-{session.position}"
+        report, id = session.report, session.step_id
         shell = command if kind == "shell" else None
         made = ToolCall(id, tool, {"command": command}, kind, shell, timeout)
         if needs_permission and not await report.permit(made):
             return
         report.call_started(made)
-        work = session.begin(
-            id, Work(looks, seconds, position=session.position, survives_stop=yields_to != "stop")
-        )
+        work = session.begin(id, Work(looks, seconds, survives_stop=yields_to != "stop"))
         session.survives_interrupt = yields_to == "nothing"
         foreground = trio.CancelScope()
         if kind == "shell":
@@ -144,6 +158,7 @@ def hang(
 
 def stall(seconds: float = math.inf, *, yields_to: Yields = "interrupt") -> Step:
     """The model says nothing, by default for ever."""
+    _check_amounts(seconds=seconds)
     check_word("yields_to", yields_to, Yields)
 
     async def step(session: ScriptedSession) -> None:
@@ -156,6 +171,9 @@ def stall(seconds: float = math.inf, *, yields_to: Yields = "interrupt") -> Step
 
 def chatter(seconds: float = math.inf, *, every: float = 5.0) -> Step:
     """The agent prints status lines, while its model says nothing."""
+    _check_amounts(seconds=seconds, every=every)
+    if not every:
+        raise InputError("every must be above 0, or time would never pass")
 
     async def step(session: ScriptedSession) -> None:
         with trio.move_on_after(seconds):
@@ -170,6 +188,8 @@ def background(
     description: str, seconds: float = math.inf, *, kind: TaskKind = "shell", looks: Looks = "idle"
 ) -> Step:
     """Start work that the script does not wait for: a shell, a monitor or an agent."""
+    _check_texts(description=description)
+    _check_amounts(seconds=seconds)
     check_word("kind", kind, TaskKind)
     check_word("looks", looks, Looks)
 
@@ -180,8 +200,8 @@ def background(
         session.report.task_updated(id, "ended")
 
     async def step(session: ScriptedSession) -> None:
-        id = f"step-{session.position}"
-        work = session.begin(id, Work(looks, seconds, position=session.position))
+        id = session.step_id
+        work = session.begin(id, Work(looks, seconds))
         session.report.task_started(Task(id, kind, description))
         session.nursery.start_soon(live, session, id, work)
 
@@ -190,6 +210,7 @@ def background(
 
 def crash(exit_code: int = 1) -> Step:
     """The agent dies. A negative code is a signal."""
+    check_type("exit_code", exit_code, int)
 
     async def step(session: ScriptedSession) -> None:
         session.exit_code = exit_code
@@ -201,6 +222,8 @@ def crash(exit_code: int = 1) -> Step:
 
 def fail(kind: CauseKind = "error", message: str = "", *, resets_at: float | None = None) -> Step:
     """The turn ends with a failure, such as "provider" for an outage."""
+    _check_texts(message=message)
+    _check_amounts(resets_at=resets_at)
     check_word("kind", kind, CauseKind)
 
     async def step(session: ScriptedSession) -> None:

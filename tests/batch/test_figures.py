@@ -114,9 +114,9 @@ async def status_of(store, look, agent, prepare, **job):
 
 async def test_status_gives_the_time_and_the_diagnosis_of_an_open_call(store, look):
     def diagnose(handle):
-        if handle.open_calls():
+        if handle.record.running:
             handle.record.call_diagnosed(1, Evidence("idle", "it wants a lock", finding="waiting"))
-        return handle.open_calls()
+        return handle.record.running
 
     status, shown = await status_of(store, look, Scripted(hang("make")), diagnose)
     [row] = [line for line in status.splitlines() if line.startswith("a ")]

@@ -2,6 +2,7 @@ import re
 import signal
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import trio
@@ -24,6 +25,17 @@ def open_job(page, live, id):
 
 def choose_job(page, id):
     page.locator(".jobs tbody").get_by_role("link", name=id, exact=True).click()
+
+
+def row_of(page, id):
+    return page.locator(".jobs tbody tr", has=page.get_by_role("link", name=id, exact=True))
+
+
+def expect_eventually(condition):
+    until = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < until
+        time.sleep(0.1)
 
 
 def expect_state(page, state):
@@ -54,8 +66,8 @@ def with_view(*arguments, **options):
 
 
 @contextmanager
-def served(store):
-    with with_view("ui", "--store", store) as (_, url):
+def served(store, *arguments):
+    with with_view("ui", "--store", store, *arguments) as (_, url):
         yield url
 
 

@@ -1,26 +1,28 @@
 """The page shows what matters."""
 
-import sqlite3
 import subprocess
 import time
-from contextlib import closing
 
 import trio
 import trio.lowlevel
 from playwright.sync_api import expect
 
 from supervisor import Job
+from supervisor._runtime.record import HEARTBEAT
+from supervisor._store import activity
 from supervisor.agents import AgentError, Function
 from supervisor.batch import BatchSettings, run_batch
 from supervisor.team import Member, open_team
-from supervisor.testing import Scripted, call, fail, hang, say, stall
+from supervisor.testing import Scripted, call, fail, hang, say, spend, stall
 from tests.browser.support import (
     button,
     choose_job,
     cli,
+    expect_eventually,
     expect_state,
     open_job,
     record,
+    row_of,
     served,
     with_view,
 )
@@ -38,16 +40,38 @@ def test_a_late_call_is_shown_with_its_diagnosis(page, live):
     expect(cards.filter(has_text="cargo build")).to_contain_text("held by pid 2 (holder)")
 
 
-def test_a_silent_agent_is_pointed_out(page, live):
+def test_silent_agents_and_checks_are_pointed_out_and_those_that_speak_are_not(
+    page, live, monkeypatch
+):
+    monkeypatch.setattr(activity, "SILENT_FOR", HEARTBEAT + 3)
     live.start("mute", Scripted(stall()))
+    live.start("mute-check", DONE, check="sleep 99")
+    live.start("talks", talker)
+    live.start("talking-check", DONE, check="seq 99 | while read n; do echo $n; sleep 1; done")
     page.goto(live.url)
-    expect(page.locator("tbody .badge")).to_have_text("working")
     expect(page.locator("h1")).to_have_text("Nothing needs you")
-    with closing(sqlite3.connect(live.store)) as db, db:
-        db.execute("UPDATE jobs SET updated = updated - 420")
-    page.reload()
-    expect(page.locator("h1")).to_have_text("1 job gone silent")
-    expect(page.locator("td.latest")).to_contain_text("No news for 7 min")
+    expect(page.locator("h1")).to_have_text("2 jobs gone silent")
+    expect(row_of(page, "mute")).to_contain_text("No news for")
+    expect(row_of(page, "mute-check")).to_contain_text("the check is running")
+    expect(row_of(page, "talks").locator(".badge")).to_have_text("working")
+    expect(row_of(page, "talking-check").locator(".badge")).to_have_text("being checked")
+
+
+async def talker(ctx):
+    while True:
+        ctx.say("Still here. ")
+        await trio.sleep(1)
+
+
+def test_a_batch_that_is_held_for_disk_space_needs_you_and_counts_no_earlier_one(page, live):
+    earlier = [Job("Go", id="old", agent=Scripted(spend(cost=7), fail("rejected")))]
+    live.run(lambda: run_batch(live.supervisor, earlier, name="earlier"))
+    live.start_batch("night", [Job("Go", id="new", agent=DONE)], min_disk_mb=1e12)
+    expect_eventually(lambda: "No new job starts" in cli("status", "--store", live.store))
+    page.goto(live.url)
+    expect(page.locator("h1")).to_have_text("1 batch held back")
+    expect(page.locator(".title")).to_contain_text("0 of 1 job done \u00b7 cost $0.00")
+    expect(page.locator("tbody a")).to_have_text(["new"])
 
 
 def test_a_pause_is_shown_with_its_reason_and_its_end(page, live):
@@ -109,7 +133,7 @@ def test_output_keeps_its_lines_and_loses_its_colour_codes(page, live):
     live.finish_job("checked", DONE, check=check, attempts=1)
     open_job(page, live, "checked")
     expect_state(page, "failed")
-    assert page.locator(".review pre").inner_text().splitlines() == ["FAILED one", "FAILED two"]
+    assert page.locator("pre.check").inner_text().splitlines() == ["FAILED one", "FAILED two"]
     assert "\ufffd" not in page.locator("main").inner_text()
 
     async def broken(_):
@@ -188,4 +212,4 @@ def test_a_jobs_page_has_its_diff_and_its_checks_output(page, live, tmp_path):
         choose_job(page, "edit")
         expect(page.locator(".diff .added").last).to_have_text("+<p>new</p>")
         expect(page.locator(".diff .removed").last).to_have_text("-<p>old</p>")
-        expect(page.locator(".review").first).to_contain_text("3 passed")
+        expect(page.locator("pre.check")).to_contain_text("3 passed")

@@ -1,5 +1,8 @@
 """A click does what was meant, once."""
 
+import time
+
+import pytest
 import trio
 from playwright.sync_api import expect
 
@@ -7,8 +10,18 @@ from supervisor import Job
 from supervisor.agents import Function
 from supervisor.batch import run_batch
 from supervisor.team import Member, open_team
-from supervisor.testing import Scripted, call, hang, say, stall
-from tests.browser.support import button, choose_job, expect_state, open_job, record, served
+from supervisor.testing import Scripted, call, fail, hang, say, stall
+from tests.browser.support import (
+    button,
+    choose_job,
+    cli,
+    expect_eventually,
+    expect_state,
+    open_job,
+    record,
+    served,
+    with_view,
+)
 
 
 def asking_to_run(command):
@@ -116,3 +129,148 @@ def test_a_store_alone_offers_no_gate_but_can_cancel_an_interrupted_job(page, tm
         button(page, "Cancel job").click()
         button(page, "Confirm: cancel job").click()
         expect_state(page, "cancelled")
+
+
+UNDER_POINTER = "([x, y]) => document.elementFromPoint(x, y).textContent"
+
+
+def point_at(page, control):
+    control.hover()
+    box = control.bounding_box()
+    return box, [box["x"] + box["width"] / 2, box["y"] + box["height"] / 2]
+
+
+def assert_still(page, control, box, spot):
+    assert control.bounding_box() == pytest.approx(box, abs=1)
+    assert page.evaluate(UNDER_POINTER, spot) == control.text_content()
+
+
+def test_a_third_request_moves_nothing(page, live):
+    live.start("asker", Function(asking_a_question, permissions="ask"))
+    force = live.start("force", asking_to_run("git push --force"))
+    page.goto(live.url)
+    expect(page.locator(".request")).to_have_count(2)
+    box, spot = point_at(page, button(page, "Answer"))
+    live.start("third", asking_to_run("ls"))
+    expect(page.locator(".request")).to_have_count(3)
+    assert_still(page, button(page, "Answer"), box, spot)
+    page.mouse.click(*spot)
+    page.wait_for_timeout(500)
+    assert force.state == "waiting"
+
+
+def test_a_control_stays_still_as_things_come_and_go_above_it(page, live):
+    live.finish_job("held", Scripted(say("BLOCKED: no key")))
+    page.goto(live.url)
+    accept = button(page, "Accept")
+    box, spot = point_at(page, accept)
+    asking = live.start("asks", asking_to_run("rm -r build"))
+    live.start("paused", Scripted(fail("provider", "Busy.", resets_at=time.time() + 999)))
+    expect(page.locator(".request")).to_have_count(1)
+    expect(page.locator(".banner")).to_contain_text("Busy.")
+    assert_still(page, accept, box, spot)
+    live.call(asking.cancel)
+    expect(page.locator(".needs")).to_have_count(0)
+    assert_still(page, accept, box, spot)
+    page.mouse.down()
+    page.mouse.up()
+    expect(page.get_by_role("alert")).to_contain_text("Accepted")
+
+
+def test_a_row_stays_under_the_pointer_when_its_job_ends(page, live):
+    first = live.start("first", Scripted(stall()))
+    live.start("second", Scripted(stall()))
+    page.goto(live.url)
+    name = page.get_by_role("link", name="first")
+    box, spot = point_at(page, name)
+    live.call(first.cancel)
+    expect(page.locator("tbody .badge")).to_have_text(["cancelled", "working"])
+    assert_still(page, name, box, spot)
+    page.mouse.move(5, 5)
+    expect(page.locator("tbody a")).to_have_text(["second", "first"])
+
+
+def test_a_button_that_comes_under_a_resting_pointer_takes_no_press(page, live):
+    harmless = live.start("harmless", asking_to_run("ls"))
+    page.goto(live.url)
+    _, spot = point_at(page, button(page, "Approve"))
+    page.mouse.move(5, 5)
+    live.call(harmless.cancel)
+    expect(page.locator(".needs")).to_have_count(0)
+    page.get_by_role("searchbox").fill("nothing")  # A row under the pointer would be held still.
+    expect(page.locator("tbody")).to_have_count(0)
+    page.mouse.move(*spot)
+    harmful = live.start("harmful", asking_to_run("rm"))
+    expect(button(page, "Approve")).to_be_enabled()
+    assert page.evaluate(UNDER_POINTER, spot) == "Approve"
+    page.mouse.down()
+    page.mouse.up()
+    expect(page.get_by_role("alert")).to_contain_text("has just moved")
+    assert harmful.state == "waiting"
+    page.mouse.move(spot[0] + 3, spot[1])
+    page.mouse.down()
+    page.mouse.up()
+    assert live.run(harmful.wait).status == "succeeded"
+
+
+def test_holding_enter_confirms_nothing(page, live):
+    run = live.start("job", Scripted(stall()))
+    open_job(page, live, "job")
+    button(page, "Cancel job").focus()
+    for _ in range(10):  # Each after the first is a repeat.
+        page.keyboard.down("Enter")
+        page.wait_for_timeout(50)
+    page.keyboard.up("Enter")
+    page.wait_for_timeout(500)
+    assert run.outcome is None
+    page.keyboard.press("Enter")
+    assert live.run(run.wait).status == "cancelled"
+
+
+def test_a_gate_opens_only_once_its_whole_task_is_shown(page, tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text(
+        '[agents.cat]\nkind = "command"\ncommand = ["cat"]\n[team.members.worker]\nagent = "cat"'
+    )
+    task = "Tidy up. " * 1500 + "Drop the database. " + "Tidy up. " * 1500
+    socket = ["--socket", tmp_path / "s"]
+    with with_view("serve", "--config", config, "--store", tmp_path / "db", *socket, "--ui") as (
+        _,
+        url,
+    ):
+        expect_eventually(
+            lambda: cli(
+                "team", "dispatch", "worker", task, "--id", "t", "--gate", "May I?", *socket
+            )
+        )
+        page.goto(url)
+        expect(page.locator(".request")).to_contain_text("characters left out")
+        expect(button(page, "Open the gate")).to_have_count(0)
+        button(page, "Show all of it").click()
+        expect(page.locator(".request pre")).to_have_text(task)
+        button(page, "Open the gate").click()
+        expect(page.get_by_role("alert")).to_have_text("The gate is open.")
+
+
+def test_escape_clears_a_search_and_its_filter(page, live):
+    for id in ("apple", "pear"):
+        live.finish_job(id, Scripted(say("Done.")))
+    page.goto(live.url)
+    page.get_by_role("searchbox").fill("app")
+    expect(page.locator("tbody a")).to_have_text(["apple"])
+    page.keyboard.press("Escape")
+    expect(page.get_by_role("searchbox")).to_have_value("")
+    expect(page.locator("tbody a")).to_have_count(2)
+
+
+def test_only_failed_is_for_one_job_and_hides_no_call_that_is_linked_to(page, live):
+    for id in ("one", "two"):
+        live.finish_job(id, Scripted(call("ls", 0), call("make", 0, fails=True), say("Done.")))
+    open_job(page, live, "one")
+    button(page, "Only the 1 call").click()
+    expect(page.locator(".timeline li")).to_have_count(1)
+    page.locator("figure circle.good").click()
+    expect(page.locator("li.chosen")).to_contain_text("ls")
+    page.get_by_role("link", name="Overview").click()
+    choose_job(page, "two")
+    expect(page.locator(".timeline li")).to_have_count(2)

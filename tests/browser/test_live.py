@@ -183,7 +183,7 @@ def test_nothing_overflows_a_phone(page, live):
     page.goto(live.url)
     for target in ("tbody a", ".row .label", ".why"):
         expect(page.locator(target).first).to_be_visible()
-        assert page.evaluate("() => document.documentElement.scrollWidth") == 360
+        assert page.evaluate("() => document.documentElement.scrollWidth") <= 360
         page.locator(target).first.click()
 
 

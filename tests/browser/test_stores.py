@@ -8,7 +8,7 @@ import trio.testing
 from playwright.sync_api import expect
 
 from supervisor import Job, open_supervisor
-from supervisor._server.page import report_html
+from supervisor._server.report import report_html
 from supervisor._store import history, pruning
 from supervisor.testing import Scripted, call, fail, hang, say, spend
 from tests.browser.support import served
@@ -77,7 +77,7 @@ def look_round(page, url):
     expect(page.get_by_role("button", name="Stopped at")).to_be_visible()
     page.get_by_role("link", name="Tools").click()
     expect(page.locator("figcaption").first).to_contain_text("shell: step")
-    expect(page.locator("figcaption").first).to_contain_text("the last 150 of 1,999 calls")
+    expect(page.locator("figcaption").first).to_contain_text("the last 150 of 3,000 calls")
 
 
 def test_the_page_stays_quick_with_ten_thousand_jobs(page, large_store):

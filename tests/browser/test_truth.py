@@ -3,15 +3,16 @@
 import json
 import re
 import signal
+from contextlib import nullcontext
 
 import pytest
 import trio
 from playwright.sync_api import expect
 
 from supervisor import Job
-from supervisor.agents import AgentError
+from supervisor.agents import AgentError, Function
 from supervisor.batch import run_batch
-from supervisor.testing import Scripted, call, crash, fail, say, spend, stall
+from supervisor.testing import Scripted, call, crash, fail, hang, say, spend, stall
 from tests.browser.support import (
     button,
     choose_job,
@@ -20,6 +21,7 @@ from tests.browser.support import (
     fact,
     open_job,
     record,
+    row_of,
     served,
     with_view,
 )
@@ -243,3 +245,134 @@ def test_a_single_job_that_is_retried_keeps_its_timeline_in_order(page, live):
     page.wait_for_timeout(500)
     attempts = fact(page, "Attempts").text_content()
     assert f"({attempts} attempt" in cli("show", "job", "--store", live.store)
+
+
+def test_the_cost_is_that_of_status_with_runs_that_were_replaced(page, tmp_path):
+    async def story(supervisor):
+        for steps in ([spend(cost=3), fail("rejected")], [spend(cost=9.89), say("Done.")]):
+            jobs = [Job("Go", id="a", agent=Scripted(*steps))]
+            await run_batch(supervisor, jobs, name="night", rerun_failed=True)
+
+    store = record(tmp_path / "s.db", story)
+    assert "$12.89" in cli("status", "--store", store)
+    cli("report", "--html", "-o", tmp_path / "report.html", "--store", store)
+    with served(store) as url:
+        for address in (url, (tmp_path / "report.html").as_uri()):
+            page.goto(address)
+            expect(page.locator(".title")).to_contain_text("1 of 1 job done \u00b7 cost $12.89")
+
+
+def test_the_comparison_has_a_batchs_last_jobs(page, live):
+    go = trio.Event()
+
+    async def last(_):
+        await go.wait()
+        return "Done."
+
+    agents = {"quick": Scripted(say("Done."), name="quick"), "slow": Function(last, name="slow")}
+    jobs = [Job("Go", id=name, agent=agent, trial_of="task") for name, agent in agents.items()]
+    live.start_batch("trial", jobs)
+    page.goto(live.url)
+    expect(page.locator(".agents tbody tr")).to_have_count(1)
+
+    async def end_at_once():
+        go.set()
+        while any(handle.outcome is None for handle in live.supervisor._runner.running.values()):  # noqa: ASYNC110
+            await trio.sleep(0.001)
+        live.finish.set()
+
+    live.run(end_at_once)
+    expect(page.get_by_role("status")).to_have_text("Finished")
+    expect(page.locator(".agents tbody tr")).to_contain_text(["quick1 of 1", "slow1 of 1"])
+
+
+def test_a_page_that_was_seen_before_is_true_after_the_end(page, live):
+    go = trio.Event()
+
+    async def agent(ctx):
+        with ctx.tool_call("build"):
+            await go.wait()
+        return "Done."
+
+    run = live.start("job", agent)
+    open_job(page, live, "job")
+    expect(page.locator(".took")).to_contain_text("running")
+    page.get_by_role("link", name="Overview").click()
+    expect(page.locator(".jobs")).to_be_visible()
+    live.call(go.set)
+    live.run(run.wait)
+    live.call(live.finish.set)
+    expect(page.get_by_role("status")).to_have_text("Finished")
+    choose_job(page, "job")
+    expect(page.locator(".row .bar.good")).to_have_count(1)
+    expect(page.locator(".timeline")).not_to_contain_text("cut off", timeout=100)
+
+
+def test_plots_follow_the_config_and_keep_a_command_that_many_calls_have_followed(page, tmp_path):
+    async def story(supervisor):
+        many = [call(f"ls ./{number}") for number in range(2_100)]
+        steps = *[call("make", 4)] * 4, *many, say("Done.")
+        await run_batch(supervisor, [Job("Go", id="a", agent=Scripted(*steps))], name="night")
+
+    (config := tmp_path / "config.toml").write_text("[tools.shell]\nfloor = 19")
+    store = record(tmp_path / "s.db", story)
+    cli("report", "--html", "-o", tmp_path / "report.html", "--store", store, "--config", config)
+    with served(store, "--config", config) as url:
+        for address in (url, (tmp_path / "report.html").as_uri()):
+            page.goto(address)
+            page.get_by_role("link", name="Tools").click()
+            plot = page.locator("figure", has_text="shell: make")
+            expect(plot).to_contain_text("next deadline 19 s")
+            expect(plot.locator("circle")).to_have_count(4)
+
+
+@pytest.mark.parametrize("is_from_elsewhere", [False, True])
+def test_a_row_names_the_current_call_and_not_a_server(page, live, is_from_elsewhere):
+    server = hang("npm start", tool="fetch", looks="serving")
+    live.start("site", Scripted(server, call("npm test", 99, looks="working"), say("Done.")))
+    with served(live.store) if is_from_elsewhere else nullcontext(live.url) as url:
+        page.goto(url)
+        expect(row_of(page, "site").locator("code")).to_have_text("shell: npm test")
+        expect(page.locator("h1")).to_have_text("Nothing needs you")
+
+
+def test_a_late_calls_card_counts_the_time_that_a_person_gave_it(page, live):
+    live.start("slow", Scripted(hang("make", tool="fetch", looks="working")))
+    page.goto(live.url)
+    expect(page.locator("h1")).to_have_text("1 job past a deadline")
+    button(page, "Give it").click()
+    expect(page.locator(".late-call")).to_contain_text("a person has given it until 1 min")
+    expect(page.locator("h1")).to_have_text("Nothing needs you")
+
+
+def test_a_job_that_waits_for_its_next_attempt_says_so(page, tmp_path):
+    config = tmp_path / "config.toml"
+    config.write_text('[agents.bad]\nkind = "command"\ncommand = ["false"]\n[retry]\nbackoff = 99')
+    run = ["run", "Go", "--agent", "bad", "--config", config, "--store", tmp_path / "s.db", "--ui"]
+    with with_view(*run) as (_, url):
+        page.goto(url)
+        expect(page.locator("tbody .badge")).to_have_text("waiting to retry")
+        expect(page.locator("td.latest")).to_contain_text("to go")
+        assert "waits for its next attempt" in cli("status", "--store", tmp_path / "s.db")
+
+
+def test_a_conversation_keeps_a_long_answer_and_a_message_whose_turn_failed(page, live):
+    answer = "".join(f"{number:05} " for number in range(2_315)) + "ok"
+
+    async def agent(ctx):
+        if ctx.task == "Break it":
+            raise AgentError("rejected", "I will not.")
+        return answer
+
+    chat = live.run(lambda: live.supervisor.conversation("chat", agent=agent))
+    for text in ("Count", "Break it"):
+        live.run(live.call(chat.send, text).wait)
+    page.goto(live.url)
+    page.get_by_role("link", name="chat").click()
+    failed, counted = (page.locator(".answers article").nth(number) for number in (0, 1))
+    expect(failed).to_have_text("Break itfailed I will not.")
+    expect(counted).to_contain_text(f"[{len(answer) - 4_000} characters left out]")
+    button(page, "Show all of it").click()
+    expect(counted).to_have_text(f"Count{answer}")
+    page.locator("tbody a").last.click()
+    expect(page.locator(".transcript")).to_contain_text(answer)

@@ -378,14 +378,23 @@ def test_a_signal_handler_can_shut_it_down_in_the_middle_of_a_call(monkeypatch):
         signal.signal(signal.SIGUSR1, before)
 
 
-def test_an_agent_that_exits_interrupts_the_others_and_ends_the_block():
-    async def agent(ctx):
-        raise SystemExit(3)
+async def exits(ctx):
+    raise SystemExit(3)
 
-    with pytest.raises(BaseExceptionGroup) as raised, sync.open_supervisor() as supervisor:
+
+def test_an_agent_that_exits_fails_alone():
+    with sync.open_supervisor() as supervisor:
         other = supervisor.start(Job("Go", agent=Scripted(hang())))
-        supervisor.run(Job("Go", agent=agent))
-    assert raised.group_contains(SystemExit) and other.wait().status == "interrupted"
+        outcome = supervisor.run(Job("Go", agent=exits, attempts=1))
+        assert (outcome.status, other.outcome) == ("failed", None)
+        other.cancel()
+
+
+@on_asyncio
+async def test_an_agent_that_exits_leaves_the_loop_running():
+    async with aio.open_supervisor() as supervisor:
+        outcome = await supervisor.run(Job("Go", agent=exits, attempts=1))
+    assert "sys.exit(3)" in outcome.cause.message
 
 
 def test_a_plain_hook_may_give_a_coroutine():

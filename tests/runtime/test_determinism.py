@@ -11,7 +11,7 @@ import trio.testing
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from supervisor import Caps, Job, Limits, Retry, event, open_supervisor
+from supervisor import Caps, Job, Limits, PoolSettings, Retry, event, open_supervisor
 from supervisor.batch import BatchSettings, run_batch
 from supervisor.testing import Scripted, ask, background, call, crash, fail, say, spend, stall
 
@@ -64,7 +64,7 @@ planned = st.builds(
 scenes = st.builds(
     Scene,
     st.lists(planned, min_size=2, max_size=5),
-    st.sampled_from(["start", "tasks", "batch"]),
+    st.sampled_from(["start", "tasks", "batch", "conversations"]),
     st.sampled_from([None, None, 1, 2]),
     st.sampled_from([None, None, Caps(calls=3), Caps(cost=2)]),
     st.tuples(st.sampled_from(["wait", "shutdown", "cancel"]), st.sampled_from([0, 10, 13.5, 145])),
@@ -103,12 +103,16 @@ async def act_out(scene):
         ask=person,
         limits=Limits(total=2_000, provider_wait=1_000),
         retry=Retry(backoff=10),
+        pool=PoolSettings(size=scene.at_once or 10),
     ) as supervisor:
         events = supervisor.events()
         async with trio.open_nursery() as nursery:
             runs = [supervisor.start(job) for job in jobs] if scene.way == "start" else []
             for job in jobs if scene.way == "tasks" else ():
                 nursery.start_soon(supervisor.run, job)
+            for job in jobs if scene.way == "conversations" else ():
+                conversation = await supervisor.conversation(job.id, agent=job.agent)
+                runs += [conversation.send(text) for text in ("First", "Second")]
             if scene.way == "batch":
                 batch = BatchSettings(jobs=scene.at_once, stagger=0)
                 nursery.start_soon(lambda: run_batch(supervisor, jobs, name="b", settings=batch))
@@ -140,6 +144,10 @@ def shuffled_run(scene, seed):
 @example(Scene([Planned([call("make", 10)] * 2)] * 3, caps=Caps(calls=4)), 0)
 @example(Scene([Planned([call("make", n), call("make", 30 - n)] * 2) for n in (10, 20)]), 0)
 @example(Scene([Planned([]), Planned([call("make", 0)] * 4)], caps=Caps(calls=3)), 0)
+@example(Scene([Planned([call("make", 10)])] * 2, ending=("cancel", 10)), 0)
+@example(
+    Scene([Planned([call("make", 10), spend(cost=1)])] * 2, "conversations", 1, Caps(cost=2)), 0
+)
 def test_every_event_of_every_job_is_the_same_in_any_order_of_tasks(scene, seed):
     first = shuffled_run(scene, seed)
     assert first
@@ -178,3 +186,20 @@ async def test_a_cancelled_block_still_ends_its_jobs(autojump_clock):
         async with open_supervisor() as supervisor:
             runs = [supervisor.start(Job("Go", agent=Scripted(stall()))) for _ in range(2)]
     assert [run.outcome.status for run in runs] == ["interrupted"] * 2
+
+
+async def test_jobs_that_meet_one_outage_together_pause_once(autojump_clock):
+    async with open_supervisor() as supervisor:
+        job = Job("Go", agent=Scripted(fail("provider", "429"), say("ok")))
+        runs = [supervisor.start(job) for _ in range(30)]
+    assert {run.outcome.status for run in runs} == {"succeeded"}
+    assert trio.current_time() <= 15
+
+
+async def test_a_grace_is_as_long_for_the_last_of_many_jobs_as_for_the_first(autojump_clock):
+    async with open_supervisor() as supervisor:
+        job = Job("Go", agent=Scripted(call("make", 10), say("ok")))
+        runs = [supervisor.start(job) for _ in range(300)]
+        await trio.testing.wait_all_tasks_blocked()
+        await supervisor.shutdown(grace=10)
+    assert {run.outcome.status for run in runs} == {"succeeded"}

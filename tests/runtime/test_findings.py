@@ -186,7 +186,7 @@ async def test_a_persons_stops_count_toward_no_cap_and_lengthen_no_deadline(auto
         deadlines = set()
         for _ in range(8):
             await trio.sleep(10)
-            [open_call] = run._handle.open_calls()
+            [open_call] = run._handle._watches()
             deadlines.add(open_call.deadline.seconds)
             run._handle.stop_call(open_call.seq)
         outcome = await run.wait()

@@ -1,15 +1,29 @@
 """A programmer's slip is named at once, and never hangs or spends attempts."""
 
 import functools
+import sys
+from datetime import datetime
 from pathlib import Path
 
 import pytest
+import trio
 
-from supervisor import InputError, Job, Limits, open_supervisor
+from supervisor import InputError, Job, Limits, Profile, Retry, Verdict, open_supervisor
 from supervisor.agents import AgentError, ClaudeCode
-from supervisor.batch import run_batch
+from supervisor.batch import BatchSettings, run_batch
 from supervisor.team import open_team
-from supervisor.testing import Scripted, background, call, fail, say, stall
+from supervisor.testing import (
+    Scripted,
+    background,
+    call,
+    chatter,
+    crash,
+    fail,
+    hang,
+    say,
+    stall,
+    think,
+)
 from tests.runtime.support import play
 
 
@@ -120,6 +134,19 @@ def test_paths_and_wrapped_functions_are_no_mistakes():
         lambda: ClaudeCode(fallback=["codex"]),
         lambda: ClaudeCode(env={"PORT": 80}),
         lambda: ClaudeCode(model=3),
+        lambda: ClaudeCode(command=3),
+        lambda: ClaudeCode(sandbox="no"),
+        lambda: Profile(learn="no"),
+        lambda: Retry(attempts=2.5),
+        lambda: BatchSettings(worktrees="no"),
+        lambda: Verdict("extnd", "why"),
+        lambda: Job("Go", agent=test_paths_and_wrapped_functions_are_no_mistakes),
+        lambda: Job("Go", check=trio.sleep_forever),
+        lambda: call("make", "60"),
+        lambda: call(60),
+        lambda: stall(-1),
+        lambda: crash("x"),
+        lambda: chatter(10, every=0),
     ],
 )
 def test_a_bad_value_is_refused_where_it_is_written(make):
@@ -129,8 +156,64 @@ def test_a_bad_value_is_refused_where_it_is_written(make):
 
 @pytest.mark.parametrize(
     "given",
-    [{"ask": print}, {"tiebreaker": print}, {"on_checkpoint": 3}, {"wall_clock": 3}, {"store": 3}],
+    [
+        {"ask": print},
+        {"tiebreaker": print},
+        {"on_checkpoint": 3},
+        {"wall_clock": 3},
+        {"store": 3},
+        {"wall_clock": datetime.now},
+        {"ask": trio.sleep_forever},
+    ],
 )
 async def test_a_hook_that_could_not_be_called(given):
-    with pytest.raises(InputError, match=f"^{next(iter(given))} must be a"):
+    with pytest.raises(InputError, match=f"^{next(iter(given))} must "):
         await play(**given)
+
+
+async def fails_as_it_is_cancelled(_):
+    async def child():
+        try:
+            await trio.sleep_forever()
+        finally:
+            raise OSError("it could not close")
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(child)
+        await trio.sleep_forever()
+
+
+async def exits(_):
+    sys.exit(2)
+
+
+async def fails_a_test(_):
+    pytest.fail("no")
+
+
+@pytest.mark.parametrize("code", [fails_as_it_is_cancelled, exits, fails_a_test])
+@pytest.mark.parametrize("role", ["agent", "check", "ask", "tiebreaker", "on_checkpoint"])
+async def test_whatever_an_apps_code_raises_harms_no_other_job(autojump_clock, role, code):
+    agent = Scripted(call("rm", needs_permission=True), hang(), call(), say("ok"))
+    own = {"agent": agent, "attempts": 1, "limits": {"total": 5_000}}
+    hooks = {}
+    (own if role in ("agent", "check") else hooks)[role] = code
+    async with open_supervisor(**hooks) as supervisor:
+        other = supervisor.start(Job("Go", agent=Scripted(think(6_000), say("ok"))))
+        outcome = await supervisor.run(Job("Go", **own))
+    assert other.outcome.status == "succeeded"
+    assert (outcome.status == "failed") == (role in ("agent", "check"))
+
+
+def test_ctrl_c_inside_an_agent_is_no_success():
+    async def agent(_):
+        raise KeyboardInterrupt
+
+    async def main():
+        async with open_supervisor() as supervisor:
+            runs.append(supervisor.start(Job("Go", agent=agent)))
+
+    runs = []
+    with pytest.raises(BaseExceptionGroup):
+        trio.run(main)
+    assert runs[0].outcome.status == "interrupted"

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from supervisor import Job, Profile, Retry, Verdict, open_supervisor
-from supervisor._server import page
-from supervisor._store import pruning, view
+from supervisor._server import board, job_pages, report
+from supervisor._store import pruning
 from supervisor._store.engine.store import open_store
 from supervisor._store.log import JobLog, JobPlace
 from supervisor.live import open_live_view
@@ -29,10 +29,10 @@ async def test_a_client_that_reconnects_misses_nothing_and_gets_nothing_twice(tm
         with ctx.tool_call("slow") as slow:
             await steps[0].wait()
             slow.result = "it ended while you were away"
-        for number in range(view.PAGE_ROWS + 50):
+        for number in range(job_pages.PAGE_ROWS + 50):
             with ctx.tool_call("quick", number):
                 ctx.think(f"{number} ")
-        ctx.say("x" * (view.PAGE_SIZE + 1))
+        ctx.say("x" * (job_pages.PAGE_SIZE + 1))
         steps[1].set()
 
     async with live(store=tmp_path / "store.db") as (supervisor, server):
@@ -50,12 +50,12 @@ async def test_a_client_that_reconnects_misses_nothing_and_gets_nothing_twice(tm
             await after.ask("watch", job=key, since=before.of("job")[-1]["cursor"])
             await until(lambda: after.of("job") and not after.of("job")[-1]["more"] and after.jobs)
 
-    thoughts = "".join(f"{number} " for number in range(view.PAGE_ROWS + 50))
+    thoughts = "".join(f"{number} " for number in range(job_pages.PAGE_ROWS + 50))
     whole = before.text + after.text
-    assert whole.replace("\n", "") == "one " + thoughts + "x" * (view.PAGE_SIZE + 1)
+    assert whole.replace("\n", "") == "one " + thoughts + "x" * (job_pages.PAGE_SIZE + 1)
     assert [call["status"] for call in before.gathered("calls")] == ["running"]
     calls = after.gathered("calls")
-    assert [call["seq"] for call in calls] == list(range(1, view.PAGE_ROWS + 52))
+    assert [call["seq"] for call in calls] == list(range(1, job_pages.PAGE_ROWS + 52))
     assert calls[0]["result"] == "it ended while you were away"
     assert {id: job["status"] for id, job in after.jobs.items()} == dict.fromkeys(
         ("job", "later"), "succeeded"
@@ -94,10 +94,11 @@ def test_pages_of_jobs_converge_whatever_changes_between_them(changes):
         async with open_store(None) as store:
             for number in range(12):
                 JobLog(store, JobPlace(str(number))).open(str(number), "A task", "function")
-            seen, cursor, more = {}, 0, True
+            seen, cursor, more, jobs = {}, 0, True, board.Board()
             while more or changes:
-                found = await store.read(lambda db, since=cursor: view.jobs(db, since))
-                seen |= {job["key"]: job["at"] for job in found["jobs"]}
+                jobs.take(await store.read(jobs.read), 0)
+                texts, found = jobs.changes(cursor)
+                seen |= {job["key"]: job["at"] for job in map(json.loads, texts)}
                 cursor, more = found["cursor"], found["more"] or bool(changes)
                 if changes:
                     keys = ",".join(f"'{key}'" for key in changes.pop())
@@ -106,11 +107,11 @@ def test_pages_of_jobs_converge_whatever_changes_between_them(changes):
             rows = await store.read(lambda db: db.execute("SELECT key, at FROM jobs").fetchall())
             assert seen == dict(rows)
 
-    rows, view.PAGE_ROWS = view.PAGE_ROWS, 3
+    rows, board.PAGE_ROWS = board.PAGE_ROWS, 3
     try:
         trio.run(main)
     finally:
-        view.PAGE_ROWS = rows
+        board.PAGE_ROWS = rows
 
 
 async def test_pruning_shows_in_the_total():
@@ -130,7 +131,8 @@ async def test_text_from_an_abandoned_resume_is_marked(autojump_clock):
         run = supervisor.start(Job("A task", agent=agent))
         await run.wait()
         store = supervisor._services.store
-        found, _ = await store.read(lambda db: view.job(db, key_of(run), view.Cursor(), first=True))
+        start = job_pages.Cursor()
+        found, *_ = await store.read(lambda db: job_pages.job(db, key_of(run), start, first=True))
     (lost,) = [text for text in found["texts"] if text["discarded"]]
     assert lost["text"].strip() == "Lost."
     assert found["discarded"] == [lost["attempt"]]
@@ -149,7 +151,7 @@ async def test_a_report_holds_odd_values_as_data(autojump_clock):
     agent = Scripted(say(nasty), hang(nasty), fail("rejected", nasty))
     async with open_supervisor(tiebreaker=tiebreaker, tools={"shell": Profile(ceiling=200)}) as sup:
         await sup.run(Job(nasty, id=nasty, agent=agent))
-        html = await sup._services.store.read(page.report_html)
+        html = await sup._services.store.read(report.report_html)
     assert html.isascii()
     assert html.count("<script") == 2
     assert "connect-src 'none'" in html
@@ -159,8 +161,8 @@ async def test_a_report_holds_odd_values_as_data(autojump_clock):
 
 
 async def test_a_full_report_keeps_what_went_wrong(autojump_clock, monkeypatch):
-    monkeypatch.setattr(page, "REPORT_TEXT", 5_000)
-    monkeypatch.setattr(page, "REPORT_SIZE", 16_000)
+    monkeypatch.setattr(report, "REPORT_TEXT", 5_000)
+    monkeypatch.setattr(report, "REPORT_SIZE", 16_000)
     async with open_supervisor() as supervisor:
         for id in ("bad", "a", "b", "c", "elsewhere"):
             steps = [say("-" * 9_000), call(), say("The end."), *[fail("rejected")] * (id == "bad")]
@@ -168,8 +170,10 @@ async def test_a_full_report_keeps_what_went_wrong(autojump_clock, monkeypatch):
             await supervisor._runner.start(
                 Job("A task", id=id, agent=Scripted(*steps)), place=place
             ).wait()
-        html = await supervisor._services.store.read(lambda db: page.report_html(db, batch="night"))
-    _, jobs, tools, _, *pages = recording(html)
+        html = await supervisor._services.store.read(
+            lambda db: report.report_html(db, batch="night")
+        )
+    _, jobs, tools, *pages = recording(html)
     assert [job["id"] for job in jobs["jobs"]] == ["bad", "a", "b", "c"]
     assert len(tools["calls"]) == 4
     assert pages[0]["job"]["id"] == "bad"
@@ -201,4 +205,4 @@ async def test_a_damaged_row_does_not_cost_the_report_the_rest(damage, autojump_
         await supervisor.run(Job("A task", agent=Scripted(hang(), say("The last words."))))
         store = supervisor._services.store
         await store.transact(lambda db: db.execute(f"UPDATE {damage} = '{{'"))
-        assert "The last words." in await store.read(page.report_html)
+        assert "The last words." in await store.read(report.report_html)

@@ -13,7 +13,7 @@ from supervisor import InputError
 from supervisor._server import client as client_module
 from supervisor._server import messages, web
 from supervisor._server.admission import Admission
-from supervisor._store.view import Cursor
+from supervisor._server.job_pages import Cursor
 from tests.ui.rig import connect, live, start, until
 
 TEXT = st.text(st.characters(), max_size=20)
@@ -27,6 +27,7 @@ FITTING = {
     str: TEXT | st.sampled_from(["KEY", "\ud800", "\0", "9.9.9.9.9"]),
     int: NUMBERS,
     float: NUMBERS,
+    bool: st.booleans(),
 }
 
 

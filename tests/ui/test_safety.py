@@ -10,8 +10,7 @@ import trio
 
 from supervisor import InputError, open_supervisor
 from supervisor._server import client as client_module
-from supervisor._server import web
-from supervisor._store import view as queries
+from supervisor._server import plots, web
 from supervisor.live import open_live_view
 from tests.ui.rig import PATIENCE, connect, dial, exchange, frame, head, live, start, until
 
@@ -179,7 +178,7 @@ async def test_bad_requests_get_an_error_status():
 
 
 async def test_a_bug_in_serving_one_client_ends_only_that_client(monkeypatch, caplog):
-    monkeypatch.setattr(queries, "recent_calls", lambda db: 1 / 0)
+    monkeypatch.setattr(plots, "estimates", lambda *_: 1 / 0)
     async with live() as (_, view), connect(view) as first, connect(view) as second:
         await first.socket.send_message('{"type": "tools"}')
         await until(lambda: first.closed)

@@ -59,6 +59,8 @@ class Evidence:
     """The command lines of its first 20 processes."""
     finding: Finding | None = None
     """What it is waiting for, which `reason` puts into words. Old records have None."""
+    places: tuple[str, ...] = ()
+    """Where in the project's code its threads are, if their stacks could be read."""
 
 
 def weigh(before: Sample | None, after: Sample | None, window: float) -> Evidence:

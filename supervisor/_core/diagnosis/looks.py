@@ -217,13 +217,17 @@ class Looks:
         self.stacks = {process.pid: known[process.pid] for process in own if process.pid in known}
         self._depth_read = max(self._depth_read, 2 if readers == "all" else 1)
 
+    @property
+    def places(self) -> tuple[str, ...]:
+        return tuple(map(self._secrets.mask, tell_places(self.stacks, self._diagnoser.asleep_for)))
+
     def account(self, reason: str) -> str:
         """Add to a reason where the call is, and how long it usually takes."""
         sentences = [reason]
         if self._computes_in_silence:
             silence = self._planned - self._silent_since
             sentences[0] += f", and has printed nothing new for {silence:.0f} s"
-        sentences += tell_places(self.stacks, self._diagnoser.asleep_for)
+        sentences += self.places
         if self.snapshot is not None and (usual := self._usual(self._diagnoser.busy_commands())):
             sentences.append(f"This command usually takes {max(1, round(usual.srtt))} s")
         return self._secrets.mask(". ".join(sentences))

@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
+from ..text import uncoloured
+
 TAIL = 8192  # This many characters at the end of an output are read at each look.
 _MOST_REMEMBERED = 4096
 
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*\x07?|.)")
 _TOWARD_A_TOTAL = re.compile(
     r"(?<![\d/.:])(\d{1,12}) ?(?:/|of|out of) ?(\d{1,12})(?![\d/])|(?<![\d.])(\d{1,3})(?:\.\d+)? ?%"
 )
@@ -50,7 +51,7 @@ def gist(line: str) -> tuple[str, ...]:
 
     A count toward a stated total stays, since it says that the end is getting nearer.
     """
-    line = _ESCAPES.sub("", line)
+    line = uncoloured(line)
     counts = [
         percent or f"{done}/{total}"
         for done, total, percent in _TOWARD_A_TOTAL.findall(line)
@@ -81,7 +82,7 @@ class Novelty:
         lines = re.split(r"[\r\n]+", tail[-TAIL:])
         if len(tail) >= TAIL and len(lines) > 2:
             del lines[0]  # It has been cut at a place that differs from look to look.
-        bare = {_ESCAPES.sub("", line).strip() for line in lines}
+        bare = {uncoloured(line).strip() for line in lines}
         is_new = self._gists.add(filter(None, map(gist, bare)))
         has_marks = self._marks.add(line for line in bare if _ROW_OF_MARKS.fullmatch(line))
         counts_on = self._counts.add(

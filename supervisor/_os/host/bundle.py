@@ -14,6 +14,7 @@ COMMAND = "exec python3 -ISc 'import sys;i=sys.stdin.buffer;exec(i.read(int(i.re
 
 MODULES = (
     "_core.diagnosis.evidence", "_core.diagnosis.novelty", "_core.diagnosis.snapshot",
+    "_core.text",
     "_os.environment", "_os.memory", "_os.procfs", "_os.reaper", "_os.snapshot", "_os.sockets",
     "_os.sources", "_os.syscalls", "_os.host.relay", "_os.host.requests", "_os.host.wire",
 )  # fmt: skip

@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 import trio
 
-from ..._core.errors import BusyError, InputError
+from ..._core.errors import BusyError, InputError, check_strings
 from ..._core.outcome import Outcome
 from ..._core.secrets import MASK
 from ..._core.settings import PoolSettings
@@ -87,7 +87,7 @@ class Directory:
 
     async def open(self, key: str | Sequence[str], given: dict[str, Any]) -> PooledSlot:
         """Find or make a conversation. Settings that are not `given` stay as they were stored."""
-        name = key if isinstance(key, str) else "/".join(map(_escape, key))
+        name = key if isinstance(key, str) else "/".join(map(_escape, check_strings("key", key)))
         if not name.strip() or name != storable(name):
             raise InputError(f"a conversation cannot be named {name!r}")
         async with self._opening:

@@ -195,6 +195,7 @@ class PooledSlot(AgentSlot):
     async def claim(self, handle: JobHandle) -> None:
         if self.queue[0] is not handle:
             await self._is_next.setdefault(handle, trio.Event()).wait()
+        await self._services.spacing.line_up(handle.id)
         await self._pool.admit(self)
 
     async def occupy(

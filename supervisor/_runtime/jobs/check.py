@@ -1,6 +1,7 @@
 """Run a job's check, or another of its commands, such as its setup."""
 
 import re
+from collections.abc import Callable
 
 import attrs
 
@@ -14,6 +15,7 @@ from ..._os.host.process import LinkError
 from ..._os.process_watch import Printed, ProcessWatch
 from ..._os.project import project_of
 from ..._os.sandbox import refused_write
+from ..._watchdog.containing import containing
 from ..._watchdog.logs import log_failure
 from ..._watchdog.nursery import open_quiet_nursery
 from ...agents import Launch
@@ -47,7 +49,12 @@ class CheckResult:
 
 
 async def run_check(
-    services: Services, job: Job, command: Command, launch: Launch, name: str = "check"
+    services: Services,
+    job: Job,
+    command: Command,
+    launch: Launch,
+    name: str = "check",
+    on_output: Callable[[], object] = lambda: None,
 ) -> CheckResult:
     """Run a command as the job's check is run: where its agent runs, and within its limits.
 
@@ -67,6 +74,7 @@ async def run_check(
     summaries = SummaryReader()
 
     def collect(chunk: bytes) -> None:
+        on_output()
         printed.add(chunk)
         summaries.feed(chunk)
         output.extend(chunk)
@@ -141,16 +149,18 @@ async def call_check(
     """Judge an answer by the app's own function, within the limit of a check."""
     limit = limits_for(job, services.limits).check
     how, output = f"did not finish in {limit:g} s", ""
-    with services.watcher.timer.move_on_after(limit) as scope:
-        try:
-            if await check(answer):
-                return CheckResult()
-            how = "did not pass"
-        except Exception as raised:
-            error = first_of(raised)
-            if not isinstance(error, AssertionError):
-                log_failure(services.store.secrets, job.id or "", "its check raised", raised)
-            how, output = f"raised {type(error).__name__}", str(error)[-KEPT_OUTPUT:]
+
+    def failed(raised: BaseException) -> None:
+        nonlocal how, output
+        error = first_of(raised)
+        if not isinstance(error, AssertionError):
+            log_failure(services.store.secrets, job.id or "", "its check raised", raised)
+        how, output = f"raised {type(error).__name__}", str(error)[-KEPT_OUTPUT:]
+
+    with services.watcher.timer.move_on_after(limit) as scope, containing(failed):
+        if await check(answer):
+            return CheckResult()
+        how = "did not pass"
     report = f"You ended your turn, but the task's check {how}."
     if output:
         quoted = quote_output(output, QUOTED_OUTPUT)

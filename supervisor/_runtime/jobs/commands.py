@@ -34,6 +34,7 @@ class Commands:
     """Ours, which say whose worktree it is."""
     waiting: Waiting = nullcontext
     """It is entered, with the reason, while a check waits for its turn."""
+    on_output: Callable[[], object] = attrs.field(default=lambda: None)
 
     @property
     def paths(self) -> WorktreePaths:
@@ -57,7 +58,7 @@ class Commands:
         job = await self.job_here(command)
         launch = launch_for(job, self.paths)
         launch = attrs.evolve(launch, cwd=cwd or self.checkout.path, mark=self.checkout.mark)
-        return await run_check(self.services, job, command, launch, name)
+        return await run_check(self.services, job, command, launch, name, self.on_output)
 
     async def check(
         self,

@@ -8,10 +8,8 @@ import trio
 
 from ..._core import events
 from ..._core.agent_state import IN_TURN
-from ..._core.calls import Deadline, ToolCall
 from ..._core.checkpoint import Checkpoint
 from ..._core.decision import Action
-from ..._core.diagnosis.evidence import Evidence
 from ..._core.errors import InputError
 from ..._core.outcome import Cause, Outcome
 from ..._store.log import JobPlace
@@ -25,20 +23,6 @@ from .spec import Job
 TELL_SECONDS = 5.0
 
 WhilePaused = Callable[[], AbstractAsyncContextManager[object]]
-
-
-@attrs.frozen
-class OpenCallStatus:
-    """How one open call stands. Times are in seconds."""
-
-    seq: int
-    call: ToolCall
-    elapsed: float
-    deadline: Deadline
-    due: float
-    paused: bool
-    evidence: Evidence | None
-    """What it was last seen doing, if it is late and its processes could be read."""
 
 
 @attrs.frozen
@@ -158,17 +142,11 @@ class JobHandle:
 
     # The job's open calls.
 
-    def open_calls(self) -> list[OpenCallStatus]:
-        return [
-            OpenCallStatus(w.seq, w.call, w.elapsed, w.deadline, w.due, w.paused, w.diagnosis)
-            for w in self._watches()
-        ]
-
     def extend_call(self, seq: int, seconds: float) -> None:
         watch = self._running_call(seq)
         if watch.due >= watch.deadline.ceiling:
             raise InputError(f"it may already run to its ceiling of {watch.due:g} s")
-        watch.extend(min(seconds, watch.deadline.ceiling), "a person gave it more time")
+        watch.extend_for_person(seconds)
 
     def stop_call(self, seq: int) -> None:
         watch = self._running_call(seq)

@@ -16,7 +16,7 @@ from ..._core.job_phase import JobPhase, JobTrigger
 from ..._core.names import run_name
 from ..._core.outcome import Cause, Status, Tokens
 from ..._core.result import Result
-from ..._core.text import one_line
+from ..._core.text import one_line, uncoloured
 from ..._os.ports import Ports
 from ..._os.project import project_of
 from ..._os.sandbox import refused_write
@@ -112,7 +112,7 @@ class JobLoop:
             with handle.scope, listening:
                 await admit()
                 await self._slot.claim(handle)
-                await self._services.spacing.wait(handle.place.key, handle.id)
+                await self._services.spacing.line_up(handle.id)
                 await trio.lowlevel.checkpoint_if_cancelled()
                 self._record.advance(JobTrigger.ADMITTED)
                 await self._prepare()
@@ -184,7 +184,7 @@ class JobLoop:
         )
         say = self._caller.say or record.diagnostic
         worktree = self._worktree = JobWorktree(
-            self._services, job, name, say=say, waiting=record.waiting
+            self._services, job, name, say=say, waiting=record.waiting, on_output=record.heard
         )
         record.works_in(name, before.cwd, before.task)
         record.set_state("working")
@@ -238,7 +238,8 @@ class JobLoop:
             self._prepare_retry(plan, cause)
             await self._record.take_checkpoint()
             if plan.delay:
-                await self._timer.sleep(plan.delay)
+                why = f"it waits for its next attempt, after this: {cause.message}"
+                await self._record.back_off(why, plan.delay)
 
     # Before an attempt.
 
@@ -274,6 +275,7 @@ class JobLoop:
         slot = self._slot
         briefing = self._briefing
         provider_use = ProviderUse(self._services.provider(provider_of(job)))
+        await self._services.spacing.set_apart(self._handle.place.key, record.id)
         before = record.tally.calls, record.tally.tokens
         paths = None
         if worktree := self._worktree:
@@ -320,6 +322,7 @@ class JobLoop:
         """See the agent through any interrupts, and return its failure if it gave no answer."""
         while True:
             await agent.wait_until_at_rest()
+            await self._services.spacing.wait_for_rest()
             if failure := agent.failure:
                 # An answer can be what passes a cap. It has been paid for, so it stands.
                 return None if failure.kind == "cap" and agent.has_answered else failure
@@ -379,7 +382,7 @@ class JobLoop:
             review = variables.for_review(job.prompt, self._answer)
             job = attrs.evolve(job, env={**review, **job.env})
             launch = attrs.evolve(launch_for(job), mark=self._slot.mark)
-            result = await run_check(self._services, job, command, launch)
+            result = await run_check(self._services, job, command, launch, on_output=record.heard)
         record.check_output = result.output
         self._check_report = result.report
         # These say nothing of the work, so a later run still needs only the check.
@@ -429,7 +432,6 @@ class JobLoop:
         return Cause("empty", f"it gave no answer, after this: {setback.cause.message}")
 
     async def _end_attempt(self, cause: Cause | None, *, keep_process: bool) -> None:
-        await self._services.spacing.wait_for_rest()
         agent = self._handle.agent
         record = self._record
         if agent and not keep_process and agent.record is record:
@@ -589,7 +591,7 @@ class JobLoop:
         return worktree.result
 
     def _final_cause(self, cause: Cause, agent: LiveAgent | None) -> Cause:
-        message = one_line(self._services.store.secrets.mask(cause.message), 2000)
+        message = one_line(self._services.store.secrets.mask(uncoloured(cause.message)), 2000)
         if cause.kind == "login" and agent and (withheld := agent.launch.withheld):
             message += (
                 f"; we keep {withheld[0]} from the agent, since the tiebreaker uses it; "

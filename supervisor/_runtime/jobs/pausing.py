@@ -31,7 +31,7 @@ class Pausing:
             async with self._while_paused():
                 with self._timer.move_on_after(limit - self._paused_for) as scope:
                     await provider.admit()
-            await self._services.spacing.wait(record.log.place.key, record.id)
+                await self._services.spacing.line_up(record.id)
         if scope.cancelled_caught:
             return Cause("provider", f"it waited {limit:g} s for its provider: {provider.reason}")
         return None

@@ -249,8 +249,9 @@ class Runner:
         self.closing.set()
         self.queue.close()
         handles = list(self.running.values())
+        spacing = self.services.spacing
         try:
-            with self.services.watcher.timer.move_on_after(grace):
+            with self.services.watcher.timer.move_on_after(grace + spacing.most_drift):
                 for handle in handles:
                     await handle.wait()
         finally:

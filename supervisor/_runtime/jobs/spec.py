@@ -4,13 +4,13 @@ import base64
 import os
 import shlex
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
-from ..._core.errors import InputError, check_type, is_async
+from ..._core.errors import InputError, check_takes_one, check_type, is_async
 from ..._core.result import Result
-from ..._core.settings import Limits, given_limits, positive
+from ..._core.settings import Limits, check_kinds, given_limits, positive
 from ..._core.task import Source
 from ...agents import Agent, ClaudeCode, Context, Image, Launch
 from ...agents._interface import WorktreePaths, as_agent, check_variables
@@ -44,11 +44,14 @@ def _path(path: Path | None) -> str | None:
     return None if path is None else os.path.abspath(os.path.expanduser(path))
 
 
-def _check(check: Command | CheckFunction | None) -> Command | CheckFunction | None:
+def _check(check: str | Sequence[Path] | CheckFunction | None) -> Command | CheckFunction | None:
     if isinstance(check, list | tuple):
         check = type(check)(_strings(check))
-    if check in (None, "", [], ()) or is_command(check) or is_async(check):
-        return check
+    if is_async(check):
+        check_takes_one("check", check)
+        return cast(CheckFunction, check)
+    if check in (None, "", [], ()) or is_command(check):
+        return cast(Command | None, check)
     raise InputError(
         f"check must be a shell command, a list of words or an async function, not {check!r:.60}"
     )
@@ -103,6 +106,10 @@ class Worktree:
     """A check of the whole, which is run at its root before the job's own."""
     builds_on: Mapping[str, Result] = attrs.field(factory=dict, hash=False, repr=False)
     """Results to apply to the base, by their jobs' ids. Those of the job's `after` are added."""
+
+    def __attrs_post_init__(self) -> None:
+        check_type("builds_on", self.builds_on, Mapping)
+        check_kinds(self)
 
 
 def _worktree(value: Worktree | bool | None) -> Worktree | None:
@@ -185,8 +192,7 @@ class Job:
         for name in ("args", "images", "after"):
             for text in getattr(self, name):
                 check_type(f"each of {name}", text, str)
-        check_type("scrub_env", self.scrub_env, bool)
-        check_type("attempts", self.attempts, int, optional=True)
+        check_kinds(self)
         check_type("source", self.source, Source, optional=True)
         check_variables(self.env)
         if not isinstance(self.limits, Limits | Mapping):

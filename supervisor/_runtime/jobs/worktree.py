@@ -51,6 +51,7 @@ class JobWorktree:
         *,
         say: Callable[[str], object],
         waiting: Waiting,
+        on_output: Callable[[], object],
     ) -> None:
         """`name` is BATCH/ID/RUN. A worktree that the same run has left is taken up as it is."""
         assert job.worktree is not None
@@ -62,6 +63,7 @@ class JobWorktree:
         self._name, self._run = name_and_run(name)
         self._say = say
         self._waiting = waiting
+        self._on_output = on_output
         self._ports = Ports()
         self._inside = "."
         self._leaks: list[str] = []
@@ -269,7 +271,9 @@ class JobWorktree:
 
     def commands(self, job: Job, **more: str) -> Commands:
         named = variables.of_job(job.id, self._ports, self._record.base)
-        return Commands(self._services, job, self.checkout, named | more, self._waiting)
+        return Commands(
+            self._services, job, self.checkout, named | more, self._waiting, self._on_output
+        )
 
     # Attempts, and what follows each.
 

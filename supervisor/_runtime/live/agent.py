@@ -30,6 +30,7 @@ from ..._core.events import State
 from ..._core.loops import STOP_AT, WARN_AT
 from ..._core.outcome import Cause
 from ..._core.turn import TurnLog
+from ..._watchdog.containing import containing
 from ..._watchdog.timer import Alarm
 from ...agents import Agent, AgentError, Launch, Message, Session
 from ..pending import Ask
@@ -487,21 +488,27 @@ class LiveAgent:
     async def _serve(self) -> None:
         # The scope is shielded, so that even when we are cancelled the agent is asked to exit.
         with self._life:
-            await self._guard(self.session.run)
+            try:
+                await self._guard(self.session.run)
+            except* KeyboardInterrupt:
+                # The job hears that we are closing before it is cancelled, and has no answer.
+                self.fail(Cause("crash", "it was cut off by Ctrl-C"))
+                raise
         self.feed(Trigger(On.EXITED))
 
     async def _guard(self, work: Callable[[], Awaitable[object]]) -> None:
         """An adapter's failure must fail this job alone, and never a sibling."""
-        try:
+        with containing(self._adapter_failed):
             await work()
-        except Exception as raised:
-            error = first_of(raised)
-            if isinstance(error, AgentError):
-                self.fail(error.cause)
-            else:
-                message = f"the {self.agent.kind} adapter failed: {error!r}"
-                self.record.diagnostic(message, error)
-                self.fail(Cause("error", message))
+
+    def _adapter_failed(self, raised: BaseException) -> None:
+        error = first_of(raised)
+        if isinstance(error, AgentError):
+            self.fail(error.cause)
+        else:
+            message = f"the {self.agent.kind} adapter failed: {error!r}"
+            self.record.diagnostic(message, error)
+            self.fail(Cause("error", message))
 
     def _blame_exit(self, before: Phase) -> None:
         secrets = self._watcher.secrets

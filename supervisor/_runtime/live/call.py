@@ -6,7 +6,7 @@ import attrs
 import trio
 
 from ..._core.agent_state import On, Trigger
-from ..._core.calls import ToolCall
+from ..._core.calls import CallClock, ToolCall
 from ..._core.deadlines.policy import FIRST_LOOK
 from ..._core.decision import Decision
 from ..._core.diagnosis.evidence import Evidence, Sample
@@ -51,6 +51,7 @@ class CallWatch(Watch):
     said = ""
     """The last thing that a subagent said, which stands in for a missing result."""
     _is_hang = True
+    _granted = 0.0
     _was_sent_away = False
     """Whether the model went on so soon that it must have meant the call to run beside it."""
 
@@ -127,14 +128,43 @@ class CallWatch(Watch):
         """Whether only the model can say if this call is worth waiting for."""
         return self.left_to_model and self.looks.is_in_doubt
 
-    @property
-    def diagnosis(self) -> Evidence | None:
-        return self.record.running[self.seq].evidence
+    def pause(self) -> None:
+        super().pause()
+        self._store_clock()
+
+    def resume(self) -> None:
+        super().resume()
+        self._store_clock()
+
+    def extend_for_person(self, seconds: float) -> None:
+        self.extend(min(seconds, self.deadline.ceiling), "a person gave it more time")
+        self._granted = self.due
+        self._store_clock()
+
+    def _store_clock(self) -> None:
+        clock = CallClock(
+            began=self.record.at - self.elapsed,
+            stopped_at=self.elapsed if self.paused else None,
+            due=self.due,
+            granted=self._granted,
+            is_moved=self.moved,
+        )
+        self.record.call_clock(self.seq, clock)
+
+    def _store_diagnosis(self, evidence: Evidence | None) -> None:
+        if evidence and self.looks.is_diagnosed and self.seq in self.record.running:
+            self.record.call_diagnosed(self.seq, attrs.evolve(evidence, places=self.looks.places))
+
+    async def account(self, reason: str) -> str:
+        account = await super().account(reason)
+        self._store_diagnosis(self.evidence)  # Its stacks have just been read.
+        return account
 
     def note_moved(self) -> None:
         """The agent says that the model has gone on without this call."""
         self.moved = self.outlives_turn = True
         self.left_to_model = self._services.control.session.takes_questions
+        self._store_clock()
         if evidence := self.handing_back:
             self.decided(self._decision("hand_back", evidence.reason, evidence))
         else:
@@ -172,8 +202,7 @@ class CallWatch(Watch):
         return self.moved and evidence.listening
 
     def looked(self, evidence: Evidence) -> None:
-        if self.looks.is_diagnosed:
-            self.record.call_diagnosed(self.seq, evidence)
+        self._store_diagnosis(evidence)
         if self.moved:
             self._services.feed(Trigger(On.WORK_CHANGED))
 
@@ -181,6 +210,8 @@ class CallWatch(Watch):
         self.record.decision(attrs.evolve(decision, call=self.call.id))
         if decision.action == "stop" and self._is_hang:
             self._services.feed(Trigger(On.CALL_HUNG, f"{self.call} hung"))
+        elif decision.action == "extend":
+            self._store_clock()
         elif decision.action == "release":
             self._release(self.call.id)
 

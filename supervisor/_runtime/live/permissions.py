@@ -7,6 +7,7 @@ import trio
 from ..._core.calls import ToolCall
 from ..._core.events import Asked
 from ..._core.requests import Request
+from ..._watchdog.containing import containing
 from ..._watchdog.context import run_in_context
 from ...agents._own_checkout import misdirected
 from ...agents._team_server import is_team_call
@@ -70,12 +71,16 @@ async def _put(
         route = services.requests.ask
     if route is None:
         return None, "there was no one to ask"
+    why_not = f"{who} did not answer in {record.limits.approval:g} s"
+
+    def failed(error: BaseException) -> None:
+        nonlocal why_not
+        record.diagnostic(f"asking {who} failed", error)
+        why_not = f"asking {who} failed: {error!r}"
+
     with live.waiting(call), services.watcher.timer.move_on_after(record.limits.approval):
         record.emit(Asked(record.id, record.at, request))
-        try:
+        with containing(failed):
             answer = await run_in_context(live.assignment.context, partial(route, request))
             return answer, f"{who} decided"
-        except Exception as error:
-            record.diagnostic(f"asking {who} failed", error)
-            return None, f"asking {who} failed: {error!r}"
-    return None, f"{who} did not answer in {record.limits.approval:g} s"
+    return None, why_not

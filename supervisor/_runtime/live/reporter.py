@@ -127,9 +127,12 @@ class Reporter:
         self._heard(parent)
         if text:
             self._agent.record.thought(text, parent)
+        else:
+            self._agent.record.heard()
 
     def activity(self, parent: str | None = None) -> None:
         self._heard(parent)
+        self._agent.record.heard()
 
     def retrying(self, seconds: float, why: str) -> None:
         agent = self._agent

@@ -16,13 +16,13 @@ MergeVerdict = Literal[
 ]  # fmt: skip
 """What a merge made of a job.
 
-:merged: Its result is now on the branch.
-:fixed: It was merged after an agent had mended it.
-:already_merged: The branch had it before.
-:unchanged: It succeeded, and changed no file.
-:passed_over: Another try at the same task was merged.
-:left_out: It conflicts, or a check fails with it.
-:skipped: The job has not succeeded.
+- ``merged``: Its result is now on the branch.
+- ``fixed``: It was merged after an agent had mended it.
+- ``already_merged``: The branch had it before.
+- ``unchanged``: It succeeded, and changed no file.
+- ``passed_over``: Another try at the same task was merged.
+- ``left_out``: It conflicts, or a check fails with it.
+- ``skipped``: The job has not succeeded.
 """
 IS_IN: tuple[MergeVerdict, ...] = ("merged", "fixed", "already_merged", "unchanged")
 

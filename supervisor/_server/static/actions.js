@@ -30,7 +30,11 @@ const once = (action) => (event) => {
   if (event.detail < 2) action();
 };
 
-// What cannot be undone takes two presses.
+function actionButton(label, type, fields, done, props = {}) {
+  return button(label, once(() => act(type, fields, done)), { key: JSON.stringify([type, fields.job, fields.request, fields.gate]), "data-acts": "", ...props });
+}
+
+// What cannot be undone takes two presses. The button has room for both its labels.
 function dangerButton(label, type, fields, done) {
   const name = JSON.stringify([type, fields]);
   const arm = (value) => {
@@ -41,12 +45,13 @@ function dangerButton(label, type, fields, done) {
     if (armed === name) act(type, fields, done);
     arm(armed === name ? null : name);
   };
-  const props = { key: name, class: armed === name ? "danger armed" : "danger", onblur: () => arm(null) };
-  return button(armed === name ? `Confirm: ${label.toLowerCase()}` : label, once(press), props);
+  const confirm = `Confirm: ${label.toLowerCase()}`;
+  const props = { key: name, class: armed === name ? "danger armed" : "danger", onblur: () => arm(null), "data-acts": "", "data-room": confirm };
+  return button(armed === name ? confirm : label, once(press), props);
 }
 
 function messageForm(label, verb, type, fields, done, ...others) {
-  const key = JSON.stringify(fields);
+  const key = JSON.stringify([type, fields]);
   const oninput = (event) => drafts.set(key, event.target.value);
   const onsubmit = async (event) => {
     event.preventDefault();
@@ -60,14 +65,14 @@ function messageForm(label, verb, type, fields, done, ...others) {
   const onkeydown = (event) => {
     if (event.key === "Enter" && !event.shiftKey && !event.isComposing) {
       event.preventDefault();
-      event.target.form.requestSubmit();
+      if (!event.repeat) event.target.form.requestSubmit();
     }
   };
   return h(
     "form.message",
     { key, onsubmit },
     h("textarea", { name: "text", rows: 1, required: "", placeholder: label, "aria-label": label, onkeydown, oninput }, drafts.get(key)),
-    h("button.primary", verb),
+    h("button.primary", { "data-acts": "" }, verb),
     others,
   );
 }
@@ -76,22 +81,21 @@ function callButtons(job, { seq, elapsed, deadline, due, ceiling, paused }) {
   if (!isOurs(job) || paused) return null;
   const fields = { job: job.key, call: seq };
   const seconds = Math.min(Math.max(deadline, 60), ceiling - Math.max(due, elapsed));
-  const more = once(() => act("extend", { ...fields, seconds }, "It has more time."));
   return h(
     "div.buttons",
-    seconds > 0 && button(`Give it ${duration(seconds)} more`, more),
     dangerButton("Stop call", "stop", fields, "The call is being stopped."),
+    seconds > 0 && actionButton(`Give it ${duration(seconds)} more`, "extend", { ...fields, seconds }, "It has more time."),
   );
 }
 
 function jobButtons(job) {
   if (model.link !== "live") return null;
   const { retryable, batches } = model.status;
-  const inBatch = batches.some((batch) => batch.name === job.batch && batch.running) && !job.replaced;
-  const mayRetry = job.state === "done" && (retryable.includes(job.key) || (inBatch && ["failed", "blocked", "cancelled"].includes(job.status)));
+  const isInRunningBatch = batches.some((batch) => batch.name === job.batch && batch.running);
+  const mayRetry = !job.live && (retryable.includes(job.key) || (isInRunningBatch && job.can.includes("retry")));
   return h(
     "div.buttons",
-    !isFinished(job) && !job.replaced && dangerButton("Cancel job", "cancel", { job: job.key }, "The job is being cancelled."),
-    mayRetry && button("Retry job", once(() => act("retry", { job: job.key }, "It will run again.")), { class: "primary" }),
+    job.can.includes("cancel") && dangerButton("Cancel job", "cancel", { job: job.key }, "The job is being cancelled."),
+    mayRetry && actionButton("Retry job", "retry", { job: job.key }, "It will run again."),
   );
 }

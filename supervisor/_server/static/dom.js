@@ -54,6 +54,7 @@ function update(node, item) {
     const value = item.props[name];
     if (value === before[name]) continue;
     if (name.startsWith("on")) node[name] = value ?? null;
+    else if (name === "value" && "value" in node) node.value = value;
     else if (name === "style") node.style.cssText = value ?? "";
     else if (value === null || value === undefined) node.removeAttribute(name);
     else node.setAttribute(name, value);
@@ -62,6 +63,10 @@ function update(node, item) {
   const follow = "data-follow" in item.props && node.scrollHeight - node.scrollTop - node.clientHeight < 30;
   patch(node, item.children);
   if (follow) node.scrollTop = node.scrollHeight;
+  // A box opens at its mark, or else at its end. After that it is the reader's to scroll.
+  if (item.props["data-opens"] !== before["data-opens"]) {
+    node.scrollTop = node.querySelector("mark") ? node.querySelector("mark").offsetTop - 40 : node.scrollHeight;
+  }
 }
 
 function button(label, onclick, props = {}) {

@@ -2,10 +2,10 @@
 
 function jobPage(key, chosen) {
   const detail = model.details.get(key);
-  const listed = model.jobs.get(key);
-  const job = detail && !(listed?.rev > detail.job.rev) ? detail.job : listed;
+  const job = model.jobs.get(key) ?? detail?.job;
   if (!job) return h("p.card.empty", model.missing === key || model.link !== "live" ? "The store has no such job." : "Loading");
-  const later = job.replaced || job.status !== "succeeded" ? laterRun(job) : null;
+  const isStale = model.link !== "live" && detail?.job.rev < job.rev;
+  const tone = stateWords(job.sign)[1];
   const about = [
     ["Agent", job.agent_name ?? job.agent],
     ["Model", job.model],
@@ -14,27 +14,30 @@ function jobPage(key, chosen) {
     ["Attempts", job.attempts],
     ["Calls", NUMBER.format(job.calls)],
     ["Tokens", job.tokens > 0 && NUMBER.format(job.tokens)],
-    ["Cost", cost([job])],
+    ["Cost", job.price ?? "unknown"],
+    ["Since then", job.fate !== job.sign && job.fate],
     ["Batch", job.batch],
     ["Conversation", job.conversation && h("a", { href: link("conversation", job.conversation) }, job.conversation)],
   ];
   return [
     h("div.title", h("h1", job.id, " ", badge(stateOf(job))), jobButtons(job)),
-    h("p.prompt", { tabindex: 0 }, detail?.prompt ?? job.prompt),
+    longText("p.prompt", detail ?? job, "prompt", { tabindex: 0 }),
     h("div.about", facts(about)),
-    job.cause && h("p.banner", { class: stateWords(job.status)[1] }, sentence(uncoloured(job.cause))),
-    !job.live && job.status === null && job.attempts > 0 && h("p.banner.bad", "Its supervisor ended before it did."),
-    later && h("p.banner.quiet", "This job has since been run again. ", h("a", { href: link("job", later.key) }, "See its latest run")),
+    job.cause && h("p.banner", { key: "cause", class: tone }, sentence(job.cause)),
+    !job.cause && job.news && !["succeeded", "working", "unknown"].includes(stateOf(job)) && h("p.banner", { key: "news", class: tone }, latestNews(job)),
+    job.later && h("p.banner.quiet", "This job has since been run again. ", h("a", { href: link("job", job.later) }, "See its latest run")),
+    isStale && h("p.banner.warn", `What follows is as it was when this page last saw it. ${whyNoDetail()}`),
+    verdicts(job),
     needsYou(model.status.job_requests.filter((entry) => entry.job === key)),
+    detail && review(job, detail),
     detail ? jobColumns(job, detail, chosen) : h("p.card.empty", whyNoDetail()),
-    detail && review(detail),
   ];
 }
 
 function whyNoDetail() {
   if (model.link === "live") return "Loading";
-  const why = recording ? "This report had no room for this job's calls and text." : "There is no connection.";
-  return `${why} To see them, run: ${model.status.reopen ?? "supervisor ui"}`;
+  const why = recording ? "This report had no room for it." : "There is no connection.";
+  return `${why} To see it, run: ${model.status.reopen ?? "supervisor ui"}`;
 }
 
 function jobColumns(job, detail, chosen) {
@@ -54,7 +57,11 @@ function jobColumns(job, detail, chosen) {
   );
 }
 
-function transcript({ texts, trimmed, answer, job }) {
+function transcript(detail) {
+  const { texts, trimmed, answer, job } = detail;
+  const ref = `text/${job.key}`;
+  const props = { "data-follow": "", tabindex: 0, role: "region", "aria-label": "Text" };
+  if (opened.has(ref) && model.wholes.has(ref)) return h("div.card.transcript", props, h("p", model.wholes.get(ref)));
   const blocks = [];
   for (const text of texts) {
     if (text.goesOn && blocks.length) blocks.at(-1).push(text);
@@ -72,13 +79,13 @@ function transcript({ texts, trimmed, answer, job }) {
   };
   // Most agents' answer is the last thing that they said, and then once is enough.
   const said = texts.filter((text) => text.kind === "text").slice(-3).map((text) => text.text).join("");
-  const apart = job.status === "succeeded" && answer && !said.includes(answer.trim().slice(-200));
+  const apart = answer && !uncoloured(said).includes(answer.trim().slice(-200));
   return h(
     "div.card.transcript",
-    { "data-follow": "", tabindex: 0, role: "region", "aria-label": "Text" },
-    (trimmed || blocks.length > 1000) && h("p.aside", "Earlier text is left out."),
+    props,
+    (trimmed || blocks.length > 1000) && h("p.aside", "Earlier text is left out. ", button("Show all of it", () => openWhole(ref), { class: "whole" })),
     blocks.slice(-1000).map(block),
-    apart && h("p", h("span.tag", "answer"), answer),
+    apart && h("div", h("span.tag", "answer"), longText("span", detail, "answer")),
     !blocks.length && !apart && h("p.aside", "It has said nothing."),
   );
 }

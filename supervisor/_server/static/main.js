@@ -21,7 +21,7 @@ function readRoute() {
 
 function subscribe() {
   watch(route[0] === "job" ? route[1] : null);
-  if (route[0] === "tools") request("tools");
+  if (route[0] === "tools") fetchTools();
 }
 
 function navigate() {
@@ -29,7 +29,7 @@ function navigate() {
   route = readRoute();
   const moved = route[0] !== before[0] || route[1] !== before[1];
   if (moved) {
-    filter.rows = ROWS;
+    Object.assign(filter, { rows: ROWS, failedOnly: false, allFiles: false });
     subscribe();
     scrollTo(0, 0);
     app.querySelector("main")?.focus({ preventScroll: true });
@@ -69,7 +69,7 @@ function draw() {
     h(
       "header",
       h("span.brand", "supervisor"),
-      h("nav", tab("Overview", "#/", !route[0], asks > 0 && h("b.count", asks)), tab("Tools", "#/tools", route[0] === "tools")),
+      h("nav", tab("Overview", "#/", !route[0]), tab("Tools", "#/tools", route[0] === "tools"), asks > 0 && h("a.count", { href: "#/" }, `${asks} waiting`)),
       h("span.badge.link", { class: tone, role: "status" }, label),
     ),
     h("main", { tabindex: -1 }, notice && h("p.banner.notice", { class: tone }, notice, reopen), h("div", { key: route.slice(0, 2) }, page())),
@@ -78,7 +78,6 @@ function draw() {
   ]);
   // A row that moves loses focus, and one that goes would leave the keyboard nowhere.
   if (focused !== document.activeElement) (focused.isConnected ? focused : app.querySelector("main")).focus({ preventScroll: true });
-  if (afterDraw?.()) afterDraw = null;
 }
 
 // However fast messages come, drawing leaves most of the time to the person.
@@ -88,7 +87,8 @@ function redraw() {
   setTimeout(() => {
     const began = performance.now();
     drawing = false;
-    draw();
+    steadily(draw);
+    if (afterDraw?.()) afterDraw = null;
     redraw.notBefore = performance.now() + 3 * (performance.now() - began);
   }, (redraw.notBefore ?? 0) - performance.now());
 }
@@ -96,10 +96,12 @@ function redraw() {
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.target.matches("input, textarea, select")) {
-    if (event.key === "Escape") app.querySelector("main").focus({ preventScroll: true });
+    if (event.key !== "Escape") return;
+    if (event.target.type === "search") setFilter({ text: "" });
+    app.querySelector("main").focus({ preventScroll: true });
   } else if (event.key === "j" || event.key === "k") {
     const steps = [...app.querySelectorAll("[data-step]")];
-    const here = steps.findIndex((step) => step.closest("tr, li").contains(event.target));
+    const here = steps.findIndex((step) => step.closest("tr, li, article").contains(event.target));
     steps[here < 0 ? 0 : here + (event.key === "j" ? 1 : -1)]?.focus();
   } else if (event.key === "/" && app.querySelector("input[type=search]")) {
     event.preventDefault();
@@ -118,7 +120,6 @@ if (recording) {
 } else {
   connect();
   setInterval(checkLink, 500);
-  setInterval(() => document.hidden || refreshComparison(), 2000);
   setInterval(() => document.hidden || redraw(), 1000);
-  setInterval(() => route[0] === "tools" && !document.hidden && request("tools"), 5000);
+  setInterval(() => route[0] === "tools" && !document.hidden && fetchTools(), 5000);
 }

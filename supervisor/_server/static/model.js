@@ -2,7 +2,7 @@
 
 const KEPT_TEXT = 500_000; // characters of one job's text
 const KEPT_JOBS = 20; // whose pages we keep after leaving them
-const NO_STATUS = { asks: 0, requests: [], gates: [], calls: [], retryable: [], conversations: [], batches: [], mail: [], pauses: [], our_batches: [], job_requests: [] };
+const NO_STATUS = { asks: 0, requests: [], gates: [], calls: [], retryable: [], conversations: [], batches: [], mail: [], pauses: [], callsByJob: new Map(), our_batches: [], job_requests: [] };
 // The supervisor says something every 2 s. These are in milliseconds.
 const SILENT_AFTER = 6000;
 const DIAL_AGAIN_AFTER = 25_000;
@@ -16,18 +16,18 @@ const model = {
   jobs: new Map(),
   cursor: 0,
   loaded: false,
-  latestRuns: null, // worked out from `jobs` when it is first needed
   details: new Map(),
   missing: null,
   tools: null,
   estimates: [],
-  comparison: { batch: null, agents: [] },
+  wholes: new Map(), // by ref
+  patches: new Map(), // by job, commit and file
 };
 const replies = new Map();
 let socket = null;
 let lastId = 0;
 let followId = null;
-let watchId = null;
+const watchIds = new Map(); // by job, the request that its pages must answer
 
 // Resolves to an error message, or to null.
 function request(type, fields = {}) {
@@ -47,7 +47,7 @@ function follow() {
 async function watch(key) {
   const detail = model.details.get(key);
   const asked = request("watch", key ? { job: key, since: detail?.cursor ?? "" } : {});
-  watchId = lastId;
+  watchIds.set(key, lastId);
   if ((await asked) && model.link === "live") model.missing = key;
   redraw();
 }
@@ -68,7 +68,7 @@ function connect(delay = 250) {
     model.aliveAt = performance.now();
     if (wasSilent) subscribe();
     // A page that was on its way when we asked for something else would be a repeat.
-    const current = { jobs: followId, job: watchId }[message.type];
+    const current = { jobs: followId, job: watchIds.get(message.job?.key) }[message.type];
     if (current === undefined || current === message.id) receive(message);
     redraw();
   };
@@ -111,17 +111,18 @@ function receive(message) {
   } else if (message.type === "tools") {
     model.tools = message.calls;
     model.estimates = message.estimates;
-  } else if (message.type === "comparison") {
-    model.comparison = message;
+  } else if (message.type === "whole") {
+    model.wholes.set(message.ref, message.text);
+  } else if (message.type === "patch") {
+    model.patches.set(patchKey(message.job, message.commit, message.file), message);
   }
 }
 
 function receiveJobs({ jobs, cursor, more, total }) {
   for (const job of jobs) model.jobs.set(job.key, job);
-  model.latestRuns = null;
   model.cursor = cursor;
   model.loaded ||= !more;
-  if (!more && model.jobs.size !== total) {
+  if (!more && !recording && model.jobs.size !== total) {
     // The store has been pruned, and a row that has gone cannot say so.
     model.jobs.clear();
     model.cursor = 0;
@@ -132,14 +133,18 @@ function receiveJobs({ jobs, cursor, more, total }) {
 
 function receiveJob(page) {
   const { key } = page.job;
+  if (!model.details.has(key) && page.prompt === undefined) return; // We have let go of its start.
   const detail = model.details.get(key) ?? { texts: [], size: 0, calls: new Map(), decisions: [] };
   model.details.delete(key);
   model.details.set(key, detail);
   if (!recording && model.details.size > KEPT_JOBS) model.details.delete(model.details.keys().next().value);
 
-  const { job, attempts, answer, check_output, refusals, result, diff, cursor } = page;
-  Object.assign(detail, { job, attempts, answer, check_output, refusals, result, diff, cursor });
+  const { job, attempts, answer, check_output, failure_line, refusals, remarks, result, diff, cursor } = page;
+  Object.assign(detail, { job, attempts, answer, check_output, failure_line, refusals, remarks, result, diff, cursor });
+  detail.cut = { prompt: page.prompt === undefined ? detail.cut?.prompt : page.cut?.prompt, answer: page.cut?.answer };
   detail.prompt = page.prompt ?? detail.prompt;
+  // A job that goes on says more, and one that is revised has another answer.
+  for (const kind of recording || model.link !== "live" ? [] : ["answer", "text"]) model.wholes.delete(`${kind}/${key}`);
   detail.trimmed ||= page.trimmed;
   detail.decisions.push(...page.decisions);
   for (const call of page.calls) detail.calls.set(call.seq, call);
@@ -153,7 +158,7 @@ function addText(detail, piece) {
   const last = detail.texts.at(-1);
   const goesOn = last?.kind !== "diagnostic" && ["kind", "parent", "attempt"].every((name) => last?.[name] === piece[name]);
   // Short pieces are joined, so that a stream of words is not a stream of elements.
-  if (goesOn && last.text.length < 2000) last.text += piece.text;
+  if (goesOn && (last.text.length < 2000 || last.text.slice(-20).includes("\x1b")) && last.text.length < 20_000) last.text += piece.text;
   else detail.texts.push({ ...piece, number: (last?.number ?? 0) + 1, goesOn });
   detail.size += piece.text.length;
   while (detail.size > KEPT_TEXT) {

@@ -2,29 +2,32 @@
 
 const ROWS = 100;
 const RANK = new Map(Object.keys(STATES).map((state, index) => [state, index]));
-const TROUBLED = ["failed", "blocked", "interrupted"];
+const TROUBLED = ["failed", "interrupted", "outdated"];
 const GROUPS = [
   ["Unknown", "warn", ["unknown"]],
   ["Waiting", "ask", ["waiting"]],
-  ["Running", "busy", ["overdue", "in_doubt", "silent", "working", "monitoring", "waiting_for_agent"]],
+  ["Held", "ask", ["held"]],
+  ["Running", "busy", ["overdue", "in_doubt", "silent", "working", "checking", "in_line", "between_attempts", "monitoring", "waiting_for_agent"]],
   ["Paused", "warn", ["paused"]],
   ["Need a look", "bad", TROUBLED],
   ["Not run", "quiet", ["queued", "pending", "skipped", "cancelled"]],
+  ["Rejected", "quiet", ["rejected"]],
   ["Run again", "quiet", ["mended"]],
   ["Succeeded", "good", ["succeeded"]],
 ];
-const filter = { text: "", group: null, batch: null, failedOnly: false, command: "", rows: ROWS };
+const filter = { text: "", group: null, batch: null, failedOnly: false, allFiles: false, command: "", rows: ROWS };
 
 function setFilter(changes) {
   Object.assign(filter, { rows: ROWS }, changes);
+  lists.delete("tbody"); // A person has asked for other rows, wherever the pointer is.
   redraw();
 }
 
 // A batch's own page begins with that batch, although the store may hold others.
 function chosenBatch() {
-  const { only_batch: only, our_batches: ours } = model.status;
-  if (ours.length === 1) filter.batch ??= ours[0];
-  return only ?? filter.batch ?? "";
+  const { only_batch: only, our_batches: ours, batches } = model.status;
+  const running = batches.filter((batch) => batch.running && ours.includes(batch.name));
+  return only ?? filter.batch ?? (ours.length && running.length <= 1 ? (running[0]?.name ?? ours.at(-1)) : "");
 }
 
 const currentJobs = () => [...model.jobs.values()].filter((job) => !job.replaced);
@@ -34,25 +37,25 @@ function overviewPage() {
   const all = currentJobs();
   const chosen = chosenBatch();
   const jobs = chosen ? all.filter((job) => job.batch === chosen) : all;
-  // A run that was replaced has still been paid for.
-  const runs = [...model.jobs.values()].filter((job) => !chosen || job.batch === chosen);
+  const inView = batches.filter((batch, index) => (chosen ? batch.name === chosen : batch.running || index === 0));
+  const { price } = (chosen && inView[0]) || model.status;
   const byState = groupBy(jobs, stateOf);
   const groups = GROUPS.map(([label, tone, states]) => ({ label, tone, jobs: states.flatMap((state) => byState.get(state) ?? []) }));
   const done = jobs.filter(isFinished).length;
-  const notes = batches.filter((batch, index) => batch.note && (chosen ? batch.name === chosen : batch.running || index === 0));
+  const notes = inView.filter((batch) => batch.hold === "halted" || (batch.hold && batch.running));
   return [
     h(
       "div.title",
-      h("div", h("h1", headline(byState)), h("p.dim", `${NUMBER.format(done)} of ${count(jobs.length, "job")} done${DOT}cost ${cost(runs)}`)),
+      h("div", h("h1", headline(byState, inView)), h("p.dim", `${NUMBER.format(done)} of ${count(jobs.length, "job")} done${DOT}${costing(price)}`)),
     ),
     h("div.progress", { "aria-hidden": "true" }, groups.toReversed().filter((group) => group.jobs.length).map(progressPart)),
-    (byState.get("blocked") ?? []).slice(0, ROWS).map(heldBanner),
     notes.map((batch) => h("p.banner.warn", { key: batch.name }, `${batch.name}: ${batch.note}`)),
-    pauseBanners(byState.get("paused") ?? []),
+    byState.has("paused") && pauseBanners(),
     needsYou(requests, gates, asks - requests.length),
+    heldJobs(byState.get("held") ?? []),
     mailForYou(),
     lateCalls(jobs),
-    comparison(),
+    comparison(inView[0]),
     conversationList(all),
     h(
       "section.jobs",
@@ -63,16 +66,12 @@ function overviewPage() {
   ];
 }
 
-function heldBanner(job) {
-  return h("p.banner.warn", { key: job.key }, `Held ${job.id}: ${job.cause ?? "it is blocked"}`);
-}
-
 function progressPart({ label, tone, jobs }) {
   return h("span", { key: label, class: tone, style: `flex-grow:${jobs.length};order:${tone === "quiet" ? 1 : 0}` });
 }
 
 function conversationState({ state }, turns) {
-  const open = turns.filter(isOpen).map(stateOf).sort((a, b) => RANK.get(a) - RANK.get(b));
+  const open = turns.filter((job) => job.live).map(stateOf).sort((a, b) => RANK.get(a) - RANK.get(b));
   return open[0] ?? state ?? "asleep";
 }
 
@@ -84,20 +83,27 @@ function conversationList(jobs) {
     return { ...conversation, turns, state: conversationState(conversation, turns) };
   });
   entries.sort((a, b) => (RANK.get(a.state) ?? 99) - (RANK.get(b.state) ?? 99));
-  const tile = ({ name, state, queued, note, turns }) =>
+  const tile = ({ name, state, queued, note, turns, price }) =>
     h(
       "a.card.tile",
       { key: name, href: link("conversation", name) },
       h("strong.line", name),
       badge(state),
-      h("span.dim", [count(turns.length, "turn"), queued && `${queued} queued`, `cost ${cost(turns)}`].filter(Boolean).join(DOT)),
+      h("span.dim", [count(turns.length, "turn"), queued && `${queued} queued`, costing(price)].filter(Boolean).join(DOT)),
       note && h("span.trouble", sentence(note)),
     );
   return h("section.conversations", h("h2", "Conversations"), h("div.tiles", entries.map(tile)));
 }
 
+// A message stays in sight whatever has become of its turn.
 function exchange(job) {
-  return h("article.card.said-by", { key: job.key }, h("p.dim", job.prompt), h("p", uncoloured(job.answer)));
+  return h(
+    "article.card.said-by",
+    { key: job.key },
+    longText("p.dim", job, "prompt"),
+    job.answer && longText("p", job, "answer"),
+    job.status !== "succeeded" && h("p", badge(stateOf(job)), " ", latestNews(job)),
+  );
 }
 
 function conversationPage(name) {
@@ -105,11 +111,11 @@ function conversationPage(name) {
   const turns = currentJobs().filter((job) => job.conversation === name).sort((a, b) => b.created - a.created);
   const keys = new Set(turns.map((job) => job.key));
   return [
-    h("div.title", h("div", h("h1", name, " ", badge(conversationState(conversation, turns))), h("p.dim", `${count(turns.length, "turn")}${DOT}cost ${cost(turns)}`))),
+    h("div.title", h("div", h("h1", name, " ", badge(conversationState(conversation, turns))), h("p.dim", `${count(turns.length, "turn")}${DOT}${costing(conversation.price ?? "cost unknown")}`))),
     conversation.note && h("p.banner.warn", sentence(conversation.note)),
     needsYou(model.status.requests.filter((entry) => keys.has(entry.job))),
     model.link !== "ended" && model.status.owner && !isBetweenMembers(name) && messageForm(`A message to ${name}`, "Send", "send", { to: name }, "Sent."),
-    h("section.answers", turns.filter((job) => job.answer).slice(0, filter.rows).map(exchange)),
+    h("section.answers", turns.slice(0, filter.rows).map(exchange)),
     h("section", h("h2", "Turns"), jobTable(turns)),
   ];
 }
@@ -121,10 +127,11 @@ function filters(groups, batches) {
       class: `chip ${tone}`,
       "aria-pressed": filter.group === label,
     });
+  const shown = groups.filter((group) => group.jobs.length || group.label === filter.group);
   const option = (value, label) => h("option", { key: value, value, selected: value === chosenBatch() ? "" : null }, label);
   return h(
     "div.filters",
-    groups.filter((group) => group.jobs.length || group.label === filter.group).map(chip),
+    steadyList(".filters", new Map(shown.map((group) => [group.label, group]))).map(([label]) => chip(groups.find((group) => group.label === label))),
     h("span.spacer"),
     batches.length > 0 &&
       h(
@@ -156,32 +163,30 @@ function jobTable(jobs) {
   if (!jobs.length) return h("p.card.empty", model.jobs.size ? "No job matches." : "No jobs yet.");
   const columns = [["Job"], ["State"], ["Latest"], ["Calls", "number"], ["Time", "number"], ["Cost", "number"]];
   const left = jobs.length - filter.rows;
+  const rows = steadyList("tbody", new Map(jobs.slice(0, filter.rows).map((job) => [job.key, job])));
   return [
     h(
       "table.card",
       h("thead", h("tr", columns.map(([name, kind]) => h("th", { scope: "col", class: kind }, name)))),
-      h("tbody", jobs.slice(0, filter.rows).map(jobRow)),
+      h("tbody", rows.map(([key, job]) => jobRow(model.jobs.get(key) ?? job))),
     ),
     left > 0 && button(`Show more (${NUMBER.format(left)} left)`, () => setFilter({ rows: filter.rows + ROWS }), { class: "more" }),
   ];
 }
 
 function latestNews(job) {
-  if (job.fate && !job.cause) return sentence(job.fate);
-  if (job.cause) return sentence(uncoloured(job.cause));
-  if (stateOf(job) === "silent") return `No news for ${duration(now() - job.updated)}`;
-  if (stateOf(job) === "paused") return sentence(job.pause ?? "");
-  if (job.status === "succeeded" && job.changed === 0) return "It changed no file";
-  return job.stops ? `Recovered from ${count(job.stops, "stop")}` : "";
+  const news = sentence(job.news);
+  if (stateOf(job) === "silent") return `No news for ${duration(now() - job.heard)}. ${news}`;
+  return stateOf(job) === "between_attempts" && job.until > now() ? `${duration(job.until - now())} to go. ${news}` : news;
 }
 
 function jobRow(job) {
-  const call = openCalls(job)[0];
+  const call = openCalls(job).find((each) => each.is_current);
   const latest = call
     ? [
         h("code.line", call.label),
         call.diagnosis && h("span.dim.lines", sentence(call.diagnosis)),
-        !call.paused && h("span.meter", { class: isOverdue(call) ? "warn" : "busy" }, h("span", { style: `width:${percent(call.elapsed / call.due)}` })),
+        !call.paused && h("span.meter", { class: call.concern ? "warn" : "busy" }, h("span", { style: `width:${percent(call.elapsed / call.due)}` })),
       ]
     : h("span.dim.lines", latestNews(job));
   return h(
@@ -192,6 +197,6 @@ function jobRow(job) {
     h("td.latest", latest),
     h("td.number", { "data-label": "Calls" }, NUMBER.format(job.calls)),
     h("td.number", { "data-label": "Time" }, clock(timeOf(job))),
-    h("td.number", { "data-label": "Cost" }, cost([job], "\u2013")),
+    h("td.number", { "data-label": "Cost" }, job.price?.replace("at least", "\u2265") ?? "\u2013"),
   );
 }

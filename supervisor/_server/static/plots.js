@@ -38,7 +38,8 @@ function toolPlots(calls) {
 }
 
 function caption(all, calls, estimate) {
-  const drawn = calls.length < all.length ? `the last ${calls.length} of ${count(all.length, "call")}` : count(all.length, "call");
+  const total = calls.length < PLOTTED ? all.length : Math.max(all.length, estimate?.samples ?? 0);
+  const drawn = calls.length < total ? `the last ${calls.length} of ${count(total, "call")}` : count(total, "call");
   const usual = estimate?.samples > 0 && `usually ${duration(estimate.srtt)} \u00b1 ${duration(estimate.rttvar)}`;
   const next = estimate && `next deadline ${duration(estimate.deadline)} (${estimate.basis})`;
   return [drawn, all.length > 0 && `median ${duration(median(all.map((call) => call.duration)))}`, usual, next].filter(Boolean).join(DOT);
@@ -78,15 +79,22 @@ function commandPlot(key, all, estimate) {
   );
 }
 
+const fetchTools = () => request("tools", { command: filter.command });
+
+function chooseCommand(command) {
+  setFilter({ command });
+  fetchTools();
+}
+
 // The estimates that `supervisor deadlines` lists, each with the latest calls that it was learned from.
 function toolsPage() {
   const byKey = groupBy((model.tools ?? []).filter(hasEnded), estimateKey);
   const all = model.estimates.map((estimate) => [estimate.key, byKey.get(estimate.key) ?? [], estimate]);
-  const plots = all.filter(([key]) => !filter.command || key === filter.command).sort((a, b) => b[1].length - a[1].length);
+  const plots = all.filter(([key]) => !filter.command || key === filter.command);
   const option = (value, label) => h("option", { key: value, value, selected: value === filter.command ? "" : null }, label);
   const chooser = h(
     "select",
-    { "aria-label": "Command", onchange: (event) => setFilter({ command: event.target.value }) },
+    { "aria-label": "Command", onchange: (event) => chooseCommand(event.target.value) },
     option("", "All commands"),
     all.map(([key, , { project }]) => option(key, `${commandName(key)} in ${project}`)),
   );

@@ -7,13 +7,9 @@ function timelineRows(job, detail) {
     const row = { name: String(call.seq), at: call.start, call, marks: [], status: call.status, seconds: call.duration };
     if (call.status === "running") {
       row.live = live.get(call.seq);
-      row.seconds = row.live?.elapsed ?? Math.max(0, timeOf(job) - call.start);
-      // A call from before a crash never had its end written.
-      const current = isOpen(job) && call.start >= (detail.attempts.at(-1)?.at ?? 0);
-      if (!current) row.status = "cut_off";
-      else if (!isCurrent()) row.status = "unknown";
+      row.seconds = row.live?.elapsed ?? Math.max(0, timeOf(detail.job) - call.start);
+      if (!isCurrent()) row.status = "unknown";
       else if (row.live?.paused) row.status = "waiting";
-      if (!current) row.seconds = Math.max(0, (detail.attempts.find((next) => next.at > call.start)?.at ?? job.at) - call.start);
     }
     return row;
   });
@@ -71,11 +67,12 @@ function timeline(job, rows, chosen) {
   // Far back in a long job, the rows that are left out still keep their marks.
   const hidden = Math.max(0, rows.length - filter.rows);
   const marked = rows.slice(0, hidden).filter((row) => row.marks.some((mark) => mark.decision.action !== "allow"));
-  const failed = rows.filter((row) => row.call && !["ok", "running", "waiting", "unknown"].includes(row.status));
+  const hasFailed = (row) => row.call && !["ok", "running", "waiting", "unknown"].includes(row.status);
+  const failed = rows.filter(hasFailed);
   const onlyFailed = filter.failedOnly && failed.length > 0;
   const toggle = () => setFilter({ failedOnly: !filter.failedOnly });
   const kept = new Set(marked.slice(-ROWS));
-  const shown = onlyFailed ? failed : rows.filter((row, index) => index >= hidden || kept.has(row) || holdsChoice(row));
+  const shown = onlyFailed ? rows.filter((row) => hasFailed(row) || holdsChoice(row)) : rows.filter((row, index) => index >= hidden || kept.has(row) || holdsChoice(row));
   const scale = logScale(largest(shown.flatMap((row) => (row.call ? [row.call.deadline?.ceiling ?? 0, row.seconds] : [])), 1));
   const key = (name) => h("span", h(`i.tick.${name}`), name);
   return h(
@@ -110,6 +107,11 @@ function rowButton(row, chosen, label) {
   return button([h("span.dim.at", clock(row.at)), label], () => choose(row.name), props);
 }
 
+// A call that was stopped or handed back explains itself by that decision.
+function groundsOf({ marks }) {
+  return ["stop", "hand_back"].map((action) => marks.find((mark) => mark.decision.action === action)?.decision).find(Boolean);
+}
+
 function callRow(row, scale, chosen) {
   const { call, marks, seconds, status } = row;
   const limits = call.deadline;
@@ -118,7 +120,7 @@ function callRow(row, scale, chosen) {
   const span = (name, to, tone) => h(`i.${name}`, { class: tone, style: `width:${percent(scale(to))}` });
   const label = [call.parent && h("span.dim", "\u21b3"), h("span.line", h("strong", call.tool), " ", h("code", call.input.slice(0, 200)))];
   const [words, tone] = stateWords(status);
-  const stop = marks.find((mark) => mark.decision.action === "stop");
+  const grounds = groundsOf(row);
   const place = ({ action, elapsed }) => elapsed ?? (["allow", "deny"].includes(action) ? 0 : seconds);
   return h(
     "div.row",
@@ -131,7 +133,7 @@ function callRow(row, scale, chosen) {
       markButtons(marks, (decision) => scale(place(decision)), chosen),
     ),
     h("span.took", { class: tone }, status !== "ok" && h("span.how", words.split(" for")[0], " "), duration(seconds)),
-    stop && h("span.reason", sentence(stop.decision.reason)),
+    grounds && h("span.reason", { class: decisionWords(grounds.action)[1] }, sentence(grounds.reason)),
   );
 }
 
@@ -145,9 +147,9 @@ function decisionRow(row, chosen) {
 function explanation(job, row, decision) {
   const { call } = row;
   const limits = decision?.deadline ?? call?.deadline;
-  // A stopped call explains itself by the decision that stopped it.
-  const grounds = decision ?? row.marks.find((mark) => mark.decision.action === "stop")?.decision;
-  const evidence = grounds ? grounds.evidence : call?.evidence;
+  const grounds = decision ?? groundsOf(row);
+  const places = call?.evidence?.places ?? [];
+  const evidence = grounds?.evidence ?? (!decision && call?.evidence);
   const verdict = grounds?.verdict;
   const part = (title, ...content) => h("div", { key: title }, h("h4", title), content);
   const [label, tone] = decision ? decisionWords(decision.action) : stateWords(row.status);
@@ -165,9 +167,10 @@ function explanation(job, row, decision) {
       evidence && part("Evidence", evidenceFacts(evidence)),
       evidence && grounds && part("Tiebreaker", verdict ? facts([["Verdict", verdict.action], ["Reason", verdict.reason]]) : h("p.dim", "No verdict.")),
     ),
-    evidence?.processes.length > 0 && part("Processes", h("pre", { tabindex: 0 }, evidence.processes.join("\n"))),
-    !decision && call.input && part("Input", h("pre", { tabindex: 0 }, call.input)),
-    !decision && call.result && part("Result", h("pre", { tabindex: 0 }, uncoloured(call.result))),
+    places.length > 0 && part("Where it was", h("pre.stack", { tabindex: 0 }, places.join("\n"))),
+    evidence && evidence.processes.length > 0 && part("Processes", h("pre", { tabindex: 0 }, evidence.processes.join("\n"))),
+    !decision && call.input && part("Input", longText("pre", call, "input", { tabindex: 0 })),
+    !decision && call.result && part("Result", longText("pre", call, "result", { tabindex: 0 })),
   );
 }
 

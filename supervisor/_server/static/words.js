@@ -11,18 +11,23 @@ const STATES = {
   unknown: ["unknown", "warn"],
   in_doubt: ["may be hung", "warn"],
   silent: ["silent", "warn"],
+  held: ["held", "ask"],
   working: ["working", "busy"],
+  checking: ["being checked", "busy"],
+  in_line: ["waiting its turn", "busy"],
+  between_attempts: ["waiting to retry", "warn"],
   monitoring: ["monitoring", "busy"],
   waiting_for_agent: ["waiting for an agent", "busy"],
   paused: ["paused", "warn"],
   cut_off: ["cut off", "bad"],
   failed: ["failed", "bad"],
-  blocked: ["blocked", "bad"],
+  outdated: ["outdated", "warn"],
   interrupted: ["interrupted", "warn"],
   queued: ["queued", "quiet"],
   pending: ["pending", "quiet"],
   skipped: ["skipped", "quiet"],
   cancelled: ["cancelled", "quiet"],
+  rejected: ["rejected", "quiet"],
   mended: ["succeeded on a later run", "quiet"],
   succeeded: ["succeeded", "good"],
   running: ["running", "busy"],
@@ -76,23 +81,15 @@ function clock(seconds) {
   return hours ? `${hours}:${two(minutes)}:${two(rest)}` : `${minutes}:${two(rest)}`;
 }
 
-// Work that has no price yet is unknown, not free.
-function cost(jobs, unknown = "unknown") {
-  const priced = jobs.filter((job) => job.cost !== null);
-  if (!priced.length) return unknown;
-  const sum = priced.reduce((total, job) => total + job.cost, 0);
-  const partial = jobs.some((job) => job.unpriced);
-  return `${partial ? "\u2265 " : ""}$${sum.toFixed(sum && sum < 0.1 ? 4 : 2)}`;
-}
-
-// For what a program has printed. A command keeps its escape codes, so that none can hide in it.
-const uncoloured = (text) => text.replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "");
+// The supervisor takes these out of all else. An agent's text comes in pieces, which may split one.
+const uncoloured = (text) => text.replace(TERMINAL_CODES, "").replaceAll("\r", "\n");
 
 function median(numbers) {
   const sorted = numbers.toSorted((a, b) => a - b);
   return (sorted[sorted.length >> 1] + sorted[(sorted.length - 1) >> 1]) / 2;
 }
 
+const costing = (price) => (price.startsWith("cost") ? price : `cost ${price}`);
 const count = (number, noun) => `${NUMBER.format(number)} ${noun}${number === 1 ? "" : "s"}`;
 const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 const moment = (seconds) => MOMENT.format(seconds * 1000);

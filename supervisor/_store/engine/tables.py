@@ -208,7 +208,8 @@ MIGRATIONS = [
 
     CREATE TABLE recoveries (writer TEXT PRIMARY KEY, serial INTEGER NOT NULL);
     """,
-    # `to_format_3` then rewrites the rows.
+    # `to_format_3` then rewrites the rows. `heard` is when a job last showed a sign of life, in
+    # seconds since the epoch. Only a call that is open has a `clock`.
     """
     DROP TABLE checkpoints;
 
@@ -218,6 +219,17 @@ MIGRATIONS = [
     ALTER TABLE jobs ADD COLUMN verdict TEXT;
     ALTER TABLE jobs ADD COLUMN review TEXT;
     ALTER TABLE jobs ADD COLUMN pull_request TEXT;
+    ALTER TABLE jobs ADD COLUMN heard REAL;
+
+    ALTER TABLE calls ADD COLUMN estimate TEXT;
+    ALTER TABLE calls ADD COLUMN clock TEXT;
+    UPDATE calls SET estimate = json_extract(record, '$.deadline.key'),
+        clock = iif(json_extract(record, '$.status') = 'running', '{}', NULL)
+        WHERE json_valid(record);
+    CREATE INDEX calls_by_estimate ON calls (estimate);
+    CREATE INDEX open_calls ON calls (job) WHERE clock IS NOT NULL;
+
+    ALTER TABLE requests ADD COLUMN options TEXT NOT NULL DEFAULT '';
 
     ALTER TABLE batches RENAME TO old_batches;
     CREATE TABLE batches (
