@@ -20,6 +20,7 @@ NAMES = (
     "batch_scale",
     "results",
     "morning",
+    "commands",
 )
 
 

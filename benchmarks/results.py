@@ -7,7 +7,6 @@ its agent writes one file. The agent is a function, so that nearly all of the ti
 ours. No worktree is removed, so the last job has 999 others beside it.
 """
 
-import logging
 import os
 import subprocess
 import tempfile
@@ -55,7 +54,6 @@ async def run(folder, size):
 
 def cost_of(size):
     """Return the time that passed, and the processor time of this process and its children."""
-    logging.disable(logging.WARNING)  # Each worktree is announced.
     with tempfile.TemporaryDirectory() as folder:
         make_repository(Path(folder, "repo"))
         began = time.monotonic()

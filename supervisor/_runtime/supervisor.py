@@ -274,7 +274,7 @@ class Supervisor:
             await cleaning.clean_folder(os.path.expanduser(cwd or os.getcwd()))  # noqa: ASYNC240
         else:
             await cleaning.clean_jobs(chosen)
-        return seen
+        return sorted(seen, key=lambda cleaned: (cleaned.is_branch, cleaned.path))
 
     async def shutdown(self, *, grace: float = 0.0) -> None:
         """Take no more jobs, let the running ones go on for `grace` seconds, and stop the rest.

@@ -9,12 +9,16 @@ import trio
 
 from .._core.errors import InputError
 from .._store.job_rows import JobRow
+from .._watchdog.nursery import open_quiet_nursery
 from . import changes, results
 from .adoption import find_record
 from .checkout import Checkout
 from .conflicts import quote_names
 from .record import WorktreeRecord, name_and_run, read_record, record_file, recorded_names
 from .repository import InUseError, Repository, find_repository
+
+# Deleting a large tree mostly waits for the disk, so several worktrees go side by side.
+_AT_ONCE = 4
 
 
 @attrs.frozen
@@ -45,6 +49,8 @@ class Cleaning:
     force: bool
     dry_run: bool
     on_each: Callable[[Cleaned], object]
+    _deleting_refs: trio.Lock = attrs.field(factory=trio.Lock, init=False)
+    """Git locks `packed-refs` and its config to delete a branch, and gives up on a held lock."""
 
     async def clean_folder(self, cwd: str) -> None:
         """Clean all the worktrees of the repository that holds `cwd`."""
@@ -74,20 +80,29 @@ class Cleaning:
             # The branch of a later job has the earlier ones' work too, but that is no merge.
             others = ("--exclude=supervisor[/-]*", "--branches", "--remotes")
             merged = await changes.results_in(repository.git, *others)
-        for name in await recorded_names(repository):
-            if only is not None and name not in only:
-                continue
-            try:
-                with await repository.lock(name):
-                    if self.dry_run and not await read_record(repository, name):
-                        why = "it has to be converted before we can tell, and a dry run does not"
-                        self.on_each(Cleaned(await _path(repository, name), why))
-                    elif record := await find_record(repository, name):
-                        await self._clean_one(Checkout(repository, record.path), record, merged)
-            except InUseError:
-                self.on_each(Cleaned(await _path(repository, name), "its job is running"))
-            except InputError as error:
-                self.on_each(Cleaned(await _path(repository, name), str(error), has_failed=True))
+        names = [name for name in await recorded_names(repository) if only is None or name in only]
+        waiting = iter(names)
+
+        async def work() -> None:
+            for name in waiting:
+                await self._lock_and_clean(repository, name, merged)
+
+        async with open_quiet_nursery() as nursery:
+            for _ in range(_AT_ONCE):
+                nursery.start_soon(work)
+
+    async def _lock_and_clean(self, repository: Repository, name: str, merged: set[str]) -> None:
+        try:
+            with await repository.lock(name):
+                if self.dry_run and not await read_record(repository, name):
+                    why = "it has to be converted before we can tell, and a dry run does not"
+                    self.on_each(Cleaned(await _path(repository, name), why))
+                elif record := await find_record(repository, name):
+                    await self._clean_one(Checkout(repository, record.path), record, merged)
+        except InUseError:
+            self.on_each(Cleaned(await _path(repository, name), "its job is running"))
+        except InputError as error:
+            self.on_each(Cleaned(await _path(repository, name), str(error), has_failed=True))
 
     async def _clean_one(
         self, checkout: Checkout, record: WorktreeRecord, merged: set[str]
@@ -112,7 +127,8 @@ class Cleaning:
             and (result.commit in merged or (record.is_settled and not result.changed))
         ):
             if not self.dry_run:
-                await _forget(repository, record, result.branch)
+                async with self._deleting_refs:
+                    await _forget(repository, record, result.branch)
             self.on_each(Cleaned(f"refs/heads/{result.branch}", is_branch=True))
 
     async def _reason_to_keep(self, checkout: Checkout, record: WorktreeRecord) -> str | None:
