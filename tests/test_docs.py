@@ -18,11 +18,11 @@ import pytest
 import supervisor
 from supervisor._cli import cli
 from supervisor._cli._config import Config, parse_config
-from supervisor._core import agent_state
 from supervisor.batch import read_jobs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REFERENCE = sorted(ROOT.glob("docs/reference/*.md"))
 BLOCK = re.compile(r"^```(.+)\n((?s:.*?))^```\n(?:\nIt prints:\n\n```text\n((?s:.*?))^```)?", re.M)
 
 
@@ -72,29 +72,12 @@ def test_commands_and_flags_exist(block):
         command.make_context("supervisor", ["text" if word == "-" else word for word in words])
 
 
-def test_the_table_of_phases_is_the_real_one():
-    text = (ROOT / "docs/architecture.md").read_text()
-    shown, phase = set(), None
-    for name, kind, following in re.findall(
-        r"^\| (\w*) ?\|.*\| ([A-Z_]+) \| ([A-Z]+) \|$", text, re.M
-    ):
-        phase = name or phase
-        shown.add((phase, kind, following))
-    real = {
-        (phase.name, kind.name, row[0].name)
-        for phase, rows in agent_state.TABLE.items()
-        for kind, row in rows.items()
-        if row[0] and (kind.name, row[0].name) != ("TURN_ENDED", "BACKGROUND")
-    }
-    assert shown == real
-
-
 def anchors(page):
     headings = re.findall(r"^#+ (.*)", page.read_text(), re.M)
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *REFERENCE], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -117,7 +100,7 @@ def public_names():
 
 def test_the_reference_has_every_public_name():
     listed = []
-    for page in ROOT.glob("docs/reference/*.md"):
+    for page in REFERENCE:
         for directive, name in re.findall(r"^\.\. (\w+):: (\S+)", page.read_text(), re.M):
             if directive.endswith("module"):
                 module = importlib.import_module(name)

@@ -45,7 +45,21 @@ class BatchSettings:
     notify: Any = attrs.field(default=None, validator=a_command)
     """A shell command or an argument list, which gets the summary on its stdin."""
     on_event: Any = attrs.field(default=None, validator=a_command)
-    """A command that is run for each event, and gets it as one line of JSON on its stdin."""
+    """A command that is run for each event, and gets it as one line of JSON on its stdin.
+
+    Each has ``event``, ``batch``, ``time``, ``job`` and ``message``, which is one line for a
+    person. Secrets are masked. ``event`` is one of these:
+
+    - ``job_ended``, with ``status`` and the ``outcome``, whose long answer is clipped. If the job
+      is held, the message begins "Held".
+    - ``paused``: a job waits for its provider, or the batch for memory or disk.
+    - ``halted``: the batch has halted.
+    - ``request``: an agent waits for permission or asks a question. It has ``request``, ``tool``,
+      ``text``, and the ``command`` that answers it.
+
+    Up to eight copies run at once, and each has 60 s. When the batch ends, those that are left get
+    10 s.
+    """
     total: float | None = attrs.field(default=None, validator=positive)
     """How long one run of the batch may take. What is cut off goes on in the next run."""
     setup: Any = attrs.field(default=None, validator=a_command)

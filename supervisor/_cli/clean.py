@@ -24,7 +24,15 @@ from ._signals import run_until_signal
 def command(
     batch: str | None, everywhere: bool, merged: bool, force: bool, dry_run: bool, store: str | None
 ) -> int:
-    """Remove this repository's worktrees whose work is in a result."""
+    """Remove this repository's worktrees whose work is in a result.
+
+    The files in it that git ignores go too. This needs no free disk space.
+
+    It keeps one whose job is running or will be carried on, unless you cancel the job, and one that
+    has changed since its result was made or has a file named .git/locked. Without --force, it also
+    keeps one whose job is held, or whose result was left out of a merge, or lacks files, a branch
+    or the stash of the worktree.
+    """
     if batch and everywhere:
         raise InputError("give --batch or --all, and not both")
     with look_back(store) as db:

@@ -40,7 +40,16 @@ Finding = dict[str, Any]
 @_options.store
 @_options.as_json
 def command(config: str | None, store: str | None, as_json: bool) -> int:
-    """Check the agents, the store and this machine. It spends no tokens."""
+    """Check the agents, the store and this machine. It spends no tokens.
+
+    It lists each agent with its version, whether that was tested, and its rungs. It starts a trial
+    process, and says whether there is a sandbox, whether we can see what a thread waits for, and
+    which readers of stacks there are. It exits with 1 if a configured agent, the store or the trial
+    has a problem.
+
+    It runs an agent's program only with --version, and never a native or command one. It connects
+    to an agent's ssh host and to no other server, so it cannot tell whether an agent is logged in.
+    """
     settings = load_config(config)
     getattr(settings.tiebreaker, "check", lambda: None)()  # it is part of the config
     stored = _store(os.path.abspath(os.path.expanduser(store or default_store())))

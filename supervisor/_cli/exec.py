@@ -35,6 +35,13 @@ def command(argv: tuple[str, ...], limit: float) -> int:
 
     It keeps its own streams and exit code. If it is stopped, the reason and the place go to
     stderr, and the exit code is 124.
+
+    Then all that it started is ended. A command that ends by itself may leave a daemon behind, as
+    it would without us. The code is 127 or 126 if it cannot be found or run.
+
+    It keeps its terminal, and gets the signals that we get. As with `timeout`, a signal to the
+    whole group reaches it twice, and SIGKILL does not reach it. In a terminal's foreground, SIGINT
+    and SIGQUIT are left to the terminal.
     """
     if not limit > 0:  # A range lets "nan" through.
         raise click.BadParameter("it must be a number of seconds", param_hint="--limit")

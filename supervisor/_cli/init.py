@@ -51,6 +51,18 @@ def command(
     """Write this project's supervisor.toml, and try its setup and its check.
 
     If the file exists, it is only tried.
+
+    Both are tried in a new worktree, without an agent, and the exit code is 1 if either fails. They
+    are guessed from the files in git, and a project of several kinds gets them all.
+
+    With pyproject.toml, setup.py or requirements.txt, the setup makes a .venv in the worktree, so
+    that pytest imports the job's code. It uses uv or Poetry if their lock file and program are
+    there, and else pip. With a test script in package.json, it installs with npm, pnpm, Yarn or
+    Bun, as the lock file says. With go.mod they are `go mod download` and `go test ./...`, and with
+    Cargo.toml `cargo fetch` and `cargo test --workspace`.
+
+    The caches of Poetry, pnpm, Yarn, Bun and standard go into sandbox_writable if the project uses
+    them.
     """
     if check is not None and not check.strip():
         raise InputError("--check is empty")

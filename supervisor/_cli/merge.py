@@ -56,6 +56,14 @@ def command(
     """Merge successful results into a branch, as far as their checks pass there.
 
     It never touches your checkout, and the same command goes on after a crash.
+
+    --only takes globs and commas, and may be repeated. Each line of --json has id, verdict, reason,
+    commit and the failed check's output.
+
+    A fix works in a worktree that holds the branch and the result together, in a new conversation,
+    with the original task and the conflict or the check's output. It has the original job's agent,
+    permissions, sandbox, limits and attempts. A merge that is repeated carries on a fix that was
+    cut off, and reuses one that had succeeded.
     """
     configured = load_config(config)
     settings = configured.section(BatchSettings)

@@ -40,6 +40,19 @@ def command(
     """Push each successful result to a branch of its own, and open a pull request with `gh`.
 
     Running it again updates what has changed. No other command ever pushes.
+
+    An update keeps what people have added to the body. A commit that `pr` did not make in this
+    repository is never overwritten: merge it into the job's branch, and the rest is added on top. A
+    revision of work that is merged gets a request of its own, and so does a task whose words have
+    changed.
+
+    The requests are for the remote's branch that the batch's --base or your current branch names,
+    or else for its default one. A result that began at a commit which that branch lacks is left
+    out, so that your unpushed commits stay with you. So is a job that comes after two separate
+    requests, until one of them is merged.
+
+    Each job is listed as opened, updated, up to date, already merged, unchanged, closed, left out
+    or skipped.
     """
     if bool(jobs) == (batch is not None) or (only and jobs):
         raise InputError("give either some jobs, or --batch and perhaps --only")

@@ -43,6 +43,15 @@ def command(
     """Try the deadline policy on past calls.
 
     They come from TRACE, a CSV file or - for stdin, or else from the store.
+
+    Each call gets a deadline from only what was known when it began. For each tool, this counts the
+    healthy calls that outlive theirs, and gives the mean, median and 95th percentile.
+
+    A trace is UTF-8, of up to 64 MiB. It needs the columns start_s, tool and duration_s, and its
+    calls may overlap. It may have project, within which estimates carry over; command and
+    declared_timeout_s; background, which is 1 if the call returned at once; kind, by default that
+    of Claude Code's tool of that name; and outcome, which is hung, or else the healthy ok or error.
+    Other columns are passed through, and --per-call adds deadline_s.
     """
     if path is not None and store is not None:
         raise InputError("give a trace or --store, not both")

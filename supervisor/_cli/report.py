@@ -48,6 +48,11 @@ def command(
 
     BATCH is a name or a job file. Without it, the report is on the latest batch or, if the store
     has none, on its single jobs.
+
+    The table has the last 20 lines of each failed check, and JSON has each whole answer. A CSV cell
+    holds up to 32,000 characters, and one that would be a formula gets a leading '. In JUnit each
+    job is a test case: a failure holds the check's output, the properties hold the agent, refusals
+    and result, and an unfinished job is an error.
     """
     with look_back(store) as db:
         db.execute("BEGIN")  # One snapshot of a batch that runs.

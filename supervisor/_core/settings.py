@@ -124,7 +124,17 @@ class Limits:
     calls: int | None = attrs.field(default=None, validator=positive)
     """A cap on the number of its tool calls."""
     memory_mb: float | None = attrs.field(default=None, validator=positive)
-    """For all of an agent's processes together. Past it, the call that holds most is stopped."""
+    """A limit on the memory of all of an agent's processes together.
+
+    Past it, the call or background command that holds most is stopped. If that is the agent itself
+    or belongs to no call, the attempt ends. The setup and the check each have the limit to
+    themselves, and fail at it. A function or a remote agent is not limited.
+
+    It is read twice a second, and a stop can take a few seconds more, so leave room for a program
+    that grows fast. On Linux a shared page counts once, swap counts, and files do not, even in the
+    sandbox's ``/tmp``. A forked worker counts once it is a second old. Elsewhere, or where
+    ``/proc`` has no ``RssAnon``, the resident sizes are added up.
+    """
 
 
 def given_limits(limits: Limits | Mapping[str, float | None]) -> dict[str, Any]:

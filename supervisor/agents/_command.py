@@ -20,6 +20,15 @@ class Command(ProcessAgent):
     """A program that reads a prompt on its stdin and prints an answer.
 
     It is run once for each message, and has succeeded if it exits with 0. Its calls are not seen.
+
+    - The prompt is UTF-8 with a final newline, and end-of-file follows. A retry gets a note with
+      the task, why the last attempt ended and what it had printed. A conversation with it has no
+      memory.
+    - ``SUPERVISOR_INSTRUCTIONS`` holds what we would have a model told apart from the prompt.
+    - Its stdout is the answer, which may be empty. Past 64 MiB the job fails, and is not retried.
+    - Any other exit code is a crash, which is retried, and whose cause quotes the end of stderr.
+    - When stdout has been quiet for ``model_silence``, it is ended unless its processes show work:
+      over 5% of a core, any bytes written, or over 100 KB/s read.
     """
 
     kind: ClassVar[str] = "command"

@@ -156,7 +156,11 @@ class ProcessAgent(Agent):
     command: Sequence[str] = attrs.field(
         default=attrs.Factory(lambda self: self.default_command, takes_self=True), converter=_argv
     )
-    """The program, and the arguments that come before ours."""
+    """The program, and the arguments that come before ours.
+
+    No shell reads it, and a relative path starts from the job's directory. Only Claude Code and
+    Codex have a default.
+    """
     env: Mapping[str, str] = attrs.field(
         factory=dict, repr=False, hash=False, validator=lambda _, __, env: check_variables(env)
     )

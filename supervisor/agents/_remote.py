@@ -34,7 +34,22 @@ _VISIBLE_ASCII = re.compile(r"[!-~]+")
 
 @attrs.frozen(kw_only=True)
 class Remote(Agent):
-    """An agent on another machine, which goes on working while the connection is down."""
+    """An agent on another machine, which goes on working while the connection is down.
+
+    - If the prompt is not acknowledged within ``startup``, the attempt fails, and the cause names
+      the phase that it was in.
+    - A first connection that fails is retried. HTTP 429, 502, 503 and 504 pause the jobs for that
+      URL. Any other 4xx status but 408, or a certificate that is not trusted, fails the job.
+    - If the connection drops later, or a ping gets no answer in 60 s, we reconnect with pauses from
+      0.1 to 5 s, and go on from the last event. That spends no attempt, and the job's limits run
+      on.
+    - Only when the server says that the conversation is gone does a new one get the checkpoint.
+    - To end a turn we ask the server to stop, and wait 2 s. The cause says whether it confirmed. A
+      supervisor that is killed cannot ask.
+
+    Proxies and redirects are not followed, and a message over 64 MiB fails the job. The job's
+    directory and environment are not sent, and its check runs on the supervisor's machine.
+    """
 
     kind: ClassVar[str] = "remote"
     quiet: ClassVar[bool] = True
@@ -43,7 +58,10 @@ class Remote(Agent):
     url: str
     """Its WebSocket, which speaks our native protocol."""
     token: str | None = attrs.field(default=None, repr=False)
-    """The bearer token to send. Only ``wss://`` carries one to another machine."""
+    """The bearer token to send. Only ``wss://`` carries one to another machine.
+
+    It is never stored, so a conversation must be given its agent again after a restart.
+    """
     token_env: str | None = None
     """The environment variable that holds the token."""
     ca_file: str | None = None

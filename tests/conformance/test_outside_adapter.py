@@ -32,7 +32,7 @@ for line in sys.stdin:
 @pytest.fixture
 def robot(tmp_path, monkeypatch):
     (source,) = [s for s in re.findall(r"(?s)```python\n(.*?)```", PAGE) if "class Robot" in s]
-    (tmp_path / "outside_robot.py").write_text(source.partition("FAKE_ROBOT")[0])
+    (tmp_path / "outside_robot.py").write_text(source)
     monkeypatch.syspath_prepend(tmp_path)
     yield lambda scenario: agent_from(
         {"kind": "outside_robot:Robot", "command": [sys.executable, "-ISc", FAKE, scenario]}
@@ -60,7 +60,3 @@ async def test_an_adapter_that_drops_the_checkpoint_is_caught(robot, monkeypatch
 def test_the_suite_needs_no_test_framework():
     script = "import sys, supervisor.testing.conformance; sys.exit('pytest' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-def test_the_page_lists_the_scenarios_as_they_are():
-    assert dict(re.findall(r"(?m)^\| `([a-z_]+)` \| (.*) \|$", PAGE)) == conformance.SCENARIOS

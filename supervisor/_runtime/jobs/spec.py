@@ -99,7 +99,12 @@ class Worktree:
     teardown: Command | None = attrs.field(default=None, validator=a_command, hash=False)
     """A command that undoes what `setup` did outside it. It is run however the job ends."""
     protect: tuple[str, ...] = attrs.field(default=(), converter=as_globs)
-    """Globs for the files that the job must not change. `existing:GLOB` lets it add new ones."""
+    """Globs for the files that the job must not change.
+
+    They start at the repository's root, and ``*`` also matches ``/``. One for a folder covers
+    everything in it, and one with no ``/`` matches that name at any depth. One that begins with
+    ``existing:`` covers only the files that the base has.
+    """
     checks: int | None = attrs.field(default=None, validator=positive)
     """How many checks may run at once in the repository. By default they take turns."""
     check: Command | None = attrs.field(default=None, validator=a_command, hash=False)

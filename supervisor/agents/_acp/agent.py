@@ -43,6 +43,32 @@ class Acp(ProcessAgent):
     """Any agent that speaks the Agent Client Protocol, such as Gemini CLI or OpenCode.
 
     Give its `~ProcessAgent.command`, as in ``Acp(command=["gemini", "--acp"])``.
+
+    We speak version 1, and offer the agent no files or terminals, so it uses its own. Resuming,
+    images, the choice of model and ``/compact`` follow what it announces.
+
+    - The protocol cannot stop one call, so a hang costs the turn. But a shell that has a terminal
+      of its own, as under Gemini CLI, is ended alone, with our reason as the end of its output.
+    - It does not say which processes are a call's. We take those that began with the call, and end
+      them ourselves only if exactly one has the command among its arguments.
+    - A shell that the agent leaves in the background is not waited for.
+    - It has no message for a failed request, and several agents end such a turn as if it had gone
+      well. So a turn with no call and no text fails as ``empty``, and we look for the error where
+      each agent puts it. Copilot CLI, Goose and Cursor word it as their last message. pi writes it
+      to its session's log, which we cannot read over SSH. For an unknown agent, a short answer that
+      follows no call and reads like ``Error: 503`` counts, and for any agent so does a refusal that
+      names a quota.
+    - opencode passes on its provider's words without the HTTP status. If we cannot tell from them
+      what is wrong, the job pauses.
+
+    We know an agent by the name of its program in `command`. With `scrub_env`, each keeps these:
+
+    - Gemini CLI: ``GEMINI_*`` and ``GOOGLE_*``.
+    - Qwen Code: ``QWEN_*``, ``OPENAI_*``, ``DASHSCOPE_*`` and ``BAILIAN_*``.
+    - Copilot CLI: ``COPILOT_*``.
+    - opencode, Goose and pi: ``OPENCODE_*``, ``GOOSE_*`` or ``PI_*``, with ``ANTHROPIC_*``,
+      ``OPENAI_*``, ``OPENROUTER_*`` and ``GEMINI_API_KEY``. Goose also keeps ``GOOGLE_API_KEY``.
+    - claude-agent-acp: what `ClaudeCode` keeps.
     """
 
     kind: ClassVar[str] = "acp"

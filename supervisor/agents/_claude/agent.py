@@ -58,6 +58,19 @@ def _with_context(hook: str, note: str | None) -> dict[str, Any]:
 class ClaudeCode(ProcessAgent):
     """Anthropic's Claude Code, through its stream of JSON. It runs ``claude``, with your own login
     and settings.
+
+    - A shell call is stopped through the task that Claude Code makes for it. With background tasks
+      turned off there is no task, so a hang costs the turn. So does a hung file or web tool.
+    - An MCP call can be stopped only by reconnecting its server. That server's other open calls
+      fail too, and the model is told why.
+    - It gives the cost as a turn ends, so a killed attempt has tokens and an unknown cost. In a
+      batch that has a cap on cost, we ask for the cost after each reply.
+    - With `scrub_env` it keeps ``ANTHROPIC_*`` and ``CLAUDE_*``. With ``CLAUDE_CODE_USE_BEDROCK``
+      it also keeps ``AWS_*``, and with ``CLAUDE_CODE_USE_FOUNDRY``, ``AZURE_*``. With
+      ``CLAUDE_CODE_USE_VERTEX`` it keeps ``CLOUD_ML_REGION``, ``VERTEX_REGION_*``,
+      ``GOOGLE_APPLICATION_CREDENTIALS``, ``GOOGLE_CLOUD_*``, ``GCLOUD_PROJECT`` and
+      ``CLOUDSDK_CONFIG``. We look for those switches in the environment and in `env`, and not in
+      its settings files.
     """
 
     kind: ClassVar[str] = "claude-code"

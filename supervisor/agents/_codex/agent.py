@@ -39,6 +39,15 @@ _CONFIG = {"features.unbounded_connection_retries": False}
 class Codex(ProcessAgent):
     """OpenAI's Codex, through ``codex app-server``. It reports no cost, so a cap on cost needs
     `~Agent.prices`.
+
+    - It has no timeout for a command. After some seconds it yields, and the model goes on while the
+      command runs. That stays an open call until the model turns to another tool or ends its turn.
+      It is then background work, unless the model polls it again.
+    - Most of its models write scripts that call the tools. Each command that a script runs is a
+      call. A script that hangs outside any call is seen only as silence.
+    - A hung MCP call costs the turn. Stopping one command uses a method that it marks experimental.
+    - It would try a failed connection for ever. We turn that off, so that the job pauses instead.
+    - With `scrub_env` it keeps ``OPENAI_*``, ``CODEX_*`` and ``AWS_BEARER_TOKEN_BEDROCK``.
     """
 
     kind: ClassVar[str] = "codex"
