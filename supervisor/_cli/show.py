@@ -35,6 +35,7 @@ class _Story:
     row: JobRow
     overview: Overview
     prompt: str
+    feedback: Sequence[str]
     text: str
     attempts: Sequence[AttemptRow]
     calls: Sequence[CallRecord]
@@ -70,6 +71,7 @@ def _read(db: Connection, row: JobRow) -> _Story:
         row=row,
         overview=read_jobs(db, None, [row]),
         prompt=history.prompt(db, row.key),
+        feedback=queries.feedback(db, row.key),
         text=row.outcome.text or queries.said(db, row.key),
         attempts=history.attempts(db, row.key),
         calls=queries.calls(db, row.key),
@@ -87,6 +89,7 @@ def _data(story: _Story) -> dict[str, object]:
         "batch": row.batch,
         "phase": row.phase,
         "prompt": story.prompt,
+        "feedback": story.feedback,
         "outcome": outcome_data(row) | {"text": story.text},
         "attempts": to_data(tuple(story.attempts), none),
         "calls": to_data(tuple(story.calls), none),
@@ -105,6 +108,7 @@ def _page(story: _Story) -> str:
     parts = [
         "\n".join(_heading(story)),
         _section("Prompt", story.prompt),
+        *(_section("It was sent back with", text) for text in story.feedback),
         "\n".join(timeline),
         _section("It said", uncoloured(story.text)),
         _section("Denied or unanswered", "\n".join(outcome.refusals)),
@@ -168,7 +172,8 @@ def _attempt(attempt: AttemptRow) -> Iterator[_Moment]:
     details = _launch(attempt.launch) if attempt.launch else ()
     yield _Moment(attempt.at, "attempt", "\n".join([title, *details]))
     if attempt.cause and attempt.ended_at is not None:
-        yield _Moment(attempt.ended_at, "ended", f"{attempt.cause.kind}: {attempt.cause.message}")
+        why = uncoloured(attempt.cause.message)
+        yield _Moment(attempt.ended_at, "ended", f"{attempt.cause.kind}: {why}")
 
 
 def _launch(launch: LaunchRecord) -> Iterator[str]:

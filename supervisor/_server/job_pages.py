@@ -11,7 +11,7 @@ from .._core.checkpoint import clip
 from .._core.result import remarks_on
 from .._core.secrets import Secrets
 from .._core.text import uncoloured
-from .._store import history, job_rows
+from .._store import history, job_rows, queries
 from .._store.activity import activity
 from .._store.codec import to_data
 from .._store.job_rows import JobRow
@@ -52,6 +52,7 @@ def job(
     page: Data = {"job": summaries.summary(job_rows.briefly(row), prompt, doing, time.time())}
     if first:
         clipping.put(page, "prompt", prompt, PAGE_SIZE, f"prompt/{key}")
+    page["feedback"] = [clip(text, FIELD_SIZE) for text in queries.feedback(db, key)]
     if page["job"]["status"]:
         _add_outcome(page, row)
     attempts = db.execute(

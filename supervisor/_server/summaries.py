@@ -3,6 +3,7 @@
 from .._core.checkpoint import clip
 from .._core.figures import counted
 from .._core.job_phase import JobPhase
+from .._core.result import remarks_on
 from .._core.text import one_line, uncoloured
 from .._store import reviews
 from .._store.activity import Activity, OpenCall
@@ -86,6 +87,8 @@ def _news(row: JobRow) -> str:
         return row.fate
     if outcome.result and not outcome.result.changed:
         return "it changed no file"
+    if outcome.result and (remarks := remarks_on(outcome.result)):
+        return "; ".join(remarks)
     return f"it recovered from {counted(len(outcome.stops), 'stop')}" if outcome.stops else ""
 
 

@@ -14,7 +14,7 @@ from .._core.decision import STOPS, Decision
 from .._core.errors import InputError
 from .._core.outcome import Outcome, Tally
 from .._core.secrets import Secrets
-from .codec import DamagedRowError, decode, decode_mapping
+from .codec import DamagedRowError, decode, decode_if_sound, decode_mapping
 from .engine.owners import is_alive
 
 T = TypeVar("T")
@@ -117,6 +117,13 @@ def said(db: Connection, key: str, kind: str = "text") -> str:
         if (size := size + len(text)) >= TEXT_TAIL:
             break
     return "".join(reversed(pieces))[-TEXT_TAIL:]
+
+
+def feedback(db: Connection, key: str) -> tuple[str, ...]:
+    """What a person has said, each time that they have sent a job back."""
+    (stored,) = db.execute("SELECT head FROM jobs WHERE key = ?", (key,)).fetchone()
+    head = decode_if_sound(stored, Checkpoint)
+    return head.feedback if head else ()
 
 
 def checkpoint(db: Connection, key: str) -> Checkpoint | None:

@@ -21,11 +21,11 @@ def open_to(row: JobRow) -> list[str]:
     """Return the decisions that are worth offering. Each is checked again when it is taken."""
     if row.state or row.replaced or row.place.conversation or not row.outcome.attempts:
         return []
-    is_judged = row.standing in ("succeeded", "blocked", "failed") or row.review == "rejected"
+    has_work = row.fate == "held" or bool(row.outcome.result)
     offered = {
         "accept": row.fate in ("held", "rejected"),
-        "reject": row.review != "rejected" and (row.fate == "held" or bool(row.outcome.result)),
-        "revise": is_judged and row.review != "outdated",
+        "reject": has_work and row.fate not in ("rejected", "merged"),
+        "revise": row.review != "outdated",
     }
     return [name for name, is_offered in offered.items() if is_offered]
 

@@ -15,6 +15,7 @@ from .._os.git import DIFF_TREES, Git, GitError
 from .._store.job_rows import UNFINISHED, JobRow
 from .adoption import result_of
 from .conflicts import quote_names
+from .record import name_and_run
 from .results import MOST_FILES, repository_of, with_persons_commits
 
 DIFF_SECONDS = 30.0
@@ -51,6 +52,12 @@ async def result_to_show(row: JobRow) -> Result:
         raise InputError(f"the job {row.id} has no result yet: it is {row.standing}")
     if not row.outcome.attempts:
         raise InputError(f"the job {row.id} has no result, since its agent never started")
+    if row.worktree:
+        name = name_and_run(row.worktree)[0]
+        raise InputError(
+            f"the job {row.id} was cut off before its work was saved; that is in the worktree "
+            f"{name}, any earlier result is on its branch, and `revise` goes on from there"
+        )
     raise InputError(f"the job {row.id} left no result; only a job that runs in a worktree does")
 
 

@@ -213,6 +213,65 @@ def test_a_button_that_comes_under_a_resting_pointer_takes_no_press(page, live):
     assert live.run(harmful.wait).status == "succeeded"
 
 
+def test_a_new_width_lets_no_press_through(page, live):
+    run = live.start("force", asking_to_run("git push --force"))
+    page.set_viewport_size({"width": 520, "height": 900})
+    page.goto(live.url)
+    _, spot = point_at(page, button(page, "Approve"))
+    page.set_viewport_size({"width": 530, "height": 900})
+    page.wait_for_timeout(1500)
+    assert page.evaluate(UNDER_POINTER, spot) == "Approve"
+    page.mouse.down()
+    page.mouse.up()
+    expect(page.get_by_role("alert")).to_contain_text("has just moved")
+    page.mouse.click(spot[0] + 3, spot[1])
+    assert live.run(run.wait).status == "succeeded"
+
+
+def test_after_a_tap_no_card_takes_the_place_of_another(browser, live):
+    with browser.new_context(viewport={"width": 390, "height": 900}, has_touch=True) as context:
+        page = context.new_page()
+        page.goto(live.url)
+        for number, command in enumerate(("ls -l", "cat README", "git push --force"), 1):
+            live.start(f"job-{number}", asking_to_run(command))
+            expect(page.locator(".request")).to_have_count(number)
+        second = page.locator(".request", has_text="cat README")
+        expect(button(second, "Approve")).to_be_enabled()
+        box = second.bounding_box()
+        button(page, "Approve").first.tap()
+        expect(page.get_by_role("alert")).to_have_text("Approved: ls -l")
+        page.wait_for_timeout(6000)
+        assert second.bounding_box() == pytest.approx(box, abs=1)
+
+
+def test_an_answer_that_is_being_typed_stays_in_sight(page, live):
+    live.start("asker", Function(asking_a_question, permissions="ask"))
+    page.goto(live.url)
+    answer = page.get_by_label("Your answer")
+    answer.click()
+    page.locator("tbody a").hover()
+    page.keyboard.type("south")
+    box = answer.bounding_box()
+    for number in range(3):
+        live.start(f"job-{number}", asking_to_run("ls"))
+    expect(page.locator(".request")).to_have_count(4)
+    assert answer.bounding_box() == pytest.approx(box, abs=1)
+
+
+def test_rows_do_not_jump_when_the_pointer_slips_off_a_link(page, live):
+    live.finish_job("done", Scripted(say("Done.")))
+    asking = live.start("asks", asking_to_run("ls"))
+    page.goto(live.url)
+    expect(page.locator(".request")).to_have_count(1)
+    name = page.locator("tbody").get_by_role("link", name="done")
+    box, spot = point_at(page, name)
+    live.call(asking.cancel)
+    expect(page.locator(".needs")).to_have_count(0)
+    page.mouse.move(spot[0] + 600, spot[1])
+    page.wait_for_timeout(2500)
+    assert name.bounding_box() == pytest.approx(box, abs=1)
+
+
 def test_holding_enter_confirms_nothing(page, live):
     run = live.start("job", Scripted(stall()))
     open_job(page, live, "job")

@@ -19,6 +19,7 @@ from tests.browser.support import (
     open_job,
     record,
     served,
+    with_view,
 )
 
 # It does what the last line of its message says, so a revision's feedback can be a command too.
@@ -70,6 +71,7 @@ def test_held_jobs_come_first_and_are_accepted_rejected_and_revised(page, night)
         expect_state(page, "rejected")
 
         page.get_by_role("link", name="Next held job").click()
+        expect(page.locator("h1")).to_have_text("c held")
         page.get_by_label("What should change?").fill("echo 2 >c; echo Mended.")
         button(page, "Revise").click()
         expect_state(page, "succeeded")
@@ -79,6 +81,39 @@ def test_held_jobs_come_first_and_are_accepted_rejected_and_revised(page, night)
     cli("merge", "--batch", store.with_name("jobs.jsonl"), "--into", "morning", "--store", store)
     files = subprocess.check_output(["git", "ls-tree", "--name-only", "morning"], text=True)
     assert files.split() == ["a", "c", "fine", "old.py"]
+
+
+def test_next_held_job_goes_round_them_all(page, night):
+    store, *config = night(*({"id": id, "prompt": "echo BLOCKED: unsure"} for id in "abc"))
+    with served(store, *config) as url:
+        page.goto(url)
+        page.get_by_role("link", name="Review it").first.click()
+        for id in "abca":
+            expect(page.locator("h1")).to_have_text(f"{id} held")
+            page.get_by_role("link", name="Next held job").click()
+
+
+def test_a_revision_that_was_killed_shows_its_feedback_and_can_go_on(page, night, tmp_path):
+    store, *config = night({"id": "job", "prompt": "echo 1 >one"})
+    with with_view("ui", "--store", store, *config) as (ui, url):
+        page.goto(url)
+        choose_job(page, "job")
+        page.get_by_label("What should change?").fill(f"touch {tmp_path}/began; sleep 60")
+        button(page, "Revise").click()
+        expect(page.locator(".feedback")).to_contain_text("sleep 60")
+        while not (tmp_path / "began").exists():
+            page.wait_for_timeout(50)
+        ui.kill()
+    with served(store, *config) as url:
+        page.goto(url)
+        choose_job(page, "job")
+        expect_state(page, "interrupted")
+        expect(page.locator(".feedback")).to_contain_text("sleep 60")
+        page.get_by_label("What should change?").fill("echo 2 >two")
+        button(page, "Revise").click()
+        expect_state(page, "succeeded")
+        expect(page.locator(".file code")).to_have_text(["one", "two"])
+    assert "sent back with:\n  echo 2 >two" in cli("show", "job", "--store", store)
 
 
 def test_every_file_of_a_large_diff_is_listed_and_can_be_read(page, night):

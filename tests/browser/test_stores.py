@@ -76,8 +76,9 @@ def look_round(page, url):
     expect(page.locator(".timeline li")).to_have_count(101)
     expect(page.get_by_role("button", name="Stopped at")).to_be_visible()
     page.get_by_role("link", name="Tools").click()
-    expect(page.locator("figcaption").first).to_contain_text("shell: step")
-    expect(page.locator("figcaption").first).to_contain_text("the last 150 of 3,000 calls")
+    expect(page.locator("h1")).to_have_text("Tools")
+    caption = page.locator("figcaption", has_text="shell: step")
+    expect(caption).to_contain_text("the last 150 of 3,000 calls")
 
 
 def test_the_page_stays_quick_with_ten_thousand_jobs(page, large_store):

@@ -2,6 +2,7 @@
 
 const FILES = 200; // that are listed at first
 const SMALL_DIFF = { files: 10, lines: 300 }; // up to which every file begins open
+const BLOCK = 200; // lines; the style sheet guesses a block's height from this
 const toggled = new Map(); // the files that a person has opened or closed
 const fetching = new Set();
 
@@ -53,20 +54,27 @@ function patchOf(job, key, number) {
     fetchPatch(job, key, number, false);
     return h("p.dim", whyNoDetail());
   }
-  found.drawn ??= found.text && h("pre.diff", { tabindex: 0 }, runsOfLines(found.text));
+  found.drawn ??= found.text && patchBox(found.text);
   const rest = found.is_cut && button("Show all of it", () => fetchPatch(job, key, number, true), { class: "whole" });
   return [found.drawn, found.note && h("p.dim", found.note), rest];
 }
 
-// Lines of one kind share an element, since a patch may have a hundred thousand.
-function runsOfLines(text) {
-  const tones = { "+": "added", "-": "removed", "@": "dim" };
+// A patch may have a million lines. The browser lays out only the blocks that are in sight.
+function patchBox(text) {
   const hunks = text.search(/^@@/m);
   const header = hunks < 0 ? text : text.slice(0, hunks);
+  const lines = text.slice(header.length).split(/(?<=\n)/);
+  const blocks = [];
+  for (let first = 0; first < lines.length; first += BLOCK) blocks.push(h("div", runsOfLines(lines.slice(first, first + BLOCK))));
+  return h("pre.diff", { tabindex: 0, class: blocks.length > 5 && "long" }, h("span.dim", header), blocks);
+}
+
+function runsOfLines(lines) {
+  const tones = { "+": "added", "-": "removed", "@": "dim" };
   const runs = [];
-  for (const line of text.slice(header.length).split(/(?<=\n)/)) {
+  for (const line of lines) {
     if (runs.length && tones[runs.at(-1)[0]] === tones[line[0]]) runs[runs.length - 1] += line;
     else runs.push(line);
   }
-  return [h("span.dim", header), runs.map((run) => (tones[run[0]] ? h("span", { class: tones[run[0]] }, run) : run))];
+  return runs.map((run) => (tones[run[0]] ? h("span", { class: tones[run[0]] }, run) : run));
 }

@@ -22,6 +22,7 @@ function jobPage(key, chosen) {
   return [
     h("div.title", h("h1", job.id, " ", badge(stateOf(job))), jobButtons(job)),
     longText("p.prompt", detail ?? job, "prompt", { tabindex: 0 }),
+    detail?.feedback.map((text) => h("p.prompt.feedback", { tabindex: 0 }, h("span.tag", "sent back"), " ", text)),
     h("div.about", facts(about)),
     job.cause && h("p.banner", { key: "cause", class: tone }, sentence(job.cause)),
     !job.cause && job.news && !["succeeded", "working", "unknown"].includes(stateOf(job)) && h("p.banner", { key: "news", class: tone }, latestNews(job)),

@@ -31,6 +31,7 @@ function navigate() {
   if (moved) {
     Object.assign(filter, { rows: ROWS, failedOnly: false, allFiles: false });
     subscribe();
+    setSlack(0, 0);
     scrollTo(0, 0);
     app.querySelector("main")?.focus({ preventScroll: true });
   }

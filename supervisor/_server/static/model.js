@@ -139,8 +139,8 @@ function receiveJob(page) {
   model.details.set(key, detail);
   if (!recording && model.details.size > KEPT_JOBS) model.details.delete(model.details.keys().next().value);
 
-  const { job, attempts, answer, check_output, failure_line, refusals, remarks, result, diff, cursor } = page;
-  Object.assign(detail, { job, attempts, answer, check_output, failure_line, refusals, remarks, result, diff, cursor });
+  const { job, attempts, answer, check_output, failure_line, refusals, remarks, feedback, result, diff, cursor } = page;
+  Object.assign(detail, { job, attempts, answer, check_output, failure_line, refusals, remarks, feedback, result, diff, cursor });
   detail.cut = { prompt: page.prompt === undefined ? detail.cut?.prompt : page.cut?.prompt, answer: page.cut?.answer };
   detail.prompt = page.prompt ?? detail.prompt;
   // A job that goes on says more, and one that is revised has another answer.

@@ -7,7 +7,7 @@ function requestCard(entry) {
   const who = h("a", { href: link("job", job) }, model.jobs.get(job)?.id ?? "A job");
   const fields = { request: id };
   const deny = (label) => actionButton(label, "deny", fields, "Denied.");
-  const approve = isShownWhole(entry, "text") ? actionButton("Approve", "approve", fields, "Approved.", { class: "primary" }) : h("span.dim", HIDDEN_PART);
+  const approve = isShownWhole(entry, "text") ? actionButton("Approve", "approve", fields, `Approved: ${text.slice(0, 80) || tool}`, { class: "primary" }) : h("span.dim", HIDDEN_PART);
   return [
     h("p", who, tool === null ? " asks" : [" wants to use ", h("strong", tool)]),
     text && longText(tool === null ? "p.question" : "pre", entry, "text", { tabindex: 0 }),

@@ -28,7 +28,9 @@ function verdictButtons(job) {
 
 function verdicts(job) {
   const mayRevise = model.link === "live" && model.status.can_revise && job.can.includes("revise");
-  const next = currentJobs().filter((other) => other.sign === "held" && other.key !== job.key).sort((a, b) => a.created - b.created)[0];
+  const inOrder = currentJobs().toSorted((a, b) => a.created - b.created);
+  const place = inOrder.findIndex((other) => other.key === job.key);
+  const next = [...inOrder.slice(place + 1), ...inOrder.slice(0, Math.max(0, place))].find((other) => other.sign === "held");
   const buttons = [verdictButtons(job), !job.live && next && h("a.button", { href: link("job", next.key) }, "Next held job")].flat().filter(Boolean);
   return (
     (mayRevise || buttons.length > 0) &&

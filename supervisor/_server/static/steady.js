@@ -2,34 +2,52 @@
 //
 // Three things see to that. What the pointer is on is held still through each drawing, by scrolling
 // against any shift. A list keeps its order and its members while the pointer is in it. And a button
-// that acts takes no press just after it has moved, which also covers a finger, that we cannot see.
+// that acts takes no press just after it has moved. We cannot see where a finger is about to land, so
+// after a touch no card gives up its place while another is open.
 
 const LOCKED_FOR = 800; // milliseconds
 const SETTLED_STAYS = 3000;
 const CONTROLS = "button, a, input, select, textarea";
-const pointer = { at: null, unaimed: null }; // `unaimed` has come under it since it last moved
+// Since the pointer last moved, `unaimed` has come under it, and the person may have typed.
+const pointer = { at: null, unaimed: null, isFinger: false, hasTyped: false };
 const slack = { top: 0, bottom: 0 }; // room that is added, where there is no more to scroll
 const lists = new Map();
+let knownWidth = innerWidth;
 
 const underPointer = () => pointer.at && document.elementFromPoint(...pointer.at);
 const isPointedAt = (selector) => Boolean(underPointer()?.closest(selector));
 
 function steadily(change) {
-  const pointed = underPointer()?.closest(`main :is(${CONTROLS}, .cards > *)`);
+  const typedIn = boxInUse();
+  const pointed = typedIn ?? underPointer()?.closest(`main :is(${CONTROLS}, .cards > *)`);
+  const guarded = typedIn ? CONTROLS : "[data-acts]";
   const was = pointed?.getBoundingClientRect();
   const before = placesOfActions();
-  const aimedAt = underPointer()?.closest("[data-acts]");
-  if (!isPointedAt(`main :is(${CONTROLS}, .cards)`)) setSlack(0, 0);
+  const aimedAt = underPointer()?.closest(guarded);
+  if (!pointed && (!pointer.at || isPointedAt("header"))) setSlack(0, 0);
   for (const node of app.querySelectorAll("[data-held]")) if (node !== pointed) shift(node, 0);
   change();
   if (pointed?.isConnected) holdStill(pointed, was);
-  const under = underPointer()?.closest("[data-acts]");
+  const under = underPointer()?.closest(guarded);
   if (under && under !== aimedAt) pointer.unaimed = under;
   for (const [node, place] of placesOfActions()) {
     const old = before.get(node);
     const hasMoved = old ? Math.abs(old.x - place.x) + Math.abs(old.y - place.y) > 2 : node === under || overlapsAny(place, before);
     if (hasMoved) lock(node);
   }
+}
+
+// One who types is not aiming, so the box is held still, and not what the mouse was left on.
+function boxInUse() {
+  const box = document.activeElement;
+  const { top, bottom } = box.getBoundingClientRect();
+  return box.matches("textarea") && pointer.hasTyped && bottom > 0 && top < innerHeight ? box : null;
+}
+
+// A new size lays everything out afresh, and nothing can be held still through that.
+function lockAll() {
+  pointer.unaimed = underPointer()?.closest("[data-acts]");
+  for (const node of placesOfActions().keys()) lock(node);
 }
 
 const placesOfActions = () => new Map([...app.querySelectorAll("[data-acts]")].map((node) => [node, node.getBoundingClientRect()]));
@@ -74,7 +92,7 @@ function lock(node) {
 function steadyList(selector, items, { stays = 0, isInOrderOfArrival = false } = {}) {
   const page = String(route.slice(0, 2));
   const old = lists.get(selector)?.page === page ? lists.get(selector).shown : new Map();
-  const isHeld = isPointedAt(selector);
+  const isHeld = isPointedAt(selector) || (pointer.isFinger && stays > 0 && items.size > 0);
   const shown = new Map();
   for (const [key, entry] of isHeld || isInOrderOfArrival ? old : []) {
     const goneAt = entry.goneAt ?? performance.now();
@@ -94,8 +112,13 @@ function cardList(name, contents, { disabled = false } = {}) {
   return placed.length > 0 && h("fieldset.cards", { class: `${name}-cards`, disabled: disabled ? "" : null }, placed.map(card));
 }
 
+function aim(event) {
+  const isFinger = event.pointerType === "touch";
+  Object.assign(pointer, { at: isFinger ? null : [event.clientX, event.clientY], unaimed: null, isFinger, hasTyped: false });
+}
+
 function refuseUnaimedPress(event) {
-  const node = event.target.closest?.("[data-acts]");
+  const node = event.target.closest?.(CONTROLS);
   if (event.detail > 0 && node && (node.hasAttribute("aria-disabled") || node === pointer.unaimed)) {
     event.preventDefault();
     event.stopPropagation();
@@ -104,8 +127,15 @@ function refuseUnaimedPress(event) {
 }
 
 addEventListener("click", refuseUnaimedPress, true);
-addEventListener("pointermove", (event) => Object.assign(pointer, { at: event.pointerType === "touch" ? null : [event.clientX, event.clientY], unaimed: null }));
-addEventListener("pointerdown", (event) => event.pointerType === "touch" && Object.assign(pointer, { at: null, unaimed: null }));
+addEventListener("pointermove", aim);
+addEventListener("pointerdown", (event) => event.pointerType === "touch" && aim(event));
+addEventListener("input", () => (pointer.hasTyped = true));
+// A phone's height changes whenever its keyboard or its address bar comes or goes.
+addEventListener("resize", () => {
+  if (!pointer.isFinger || innerWidth !== knownWidth) lockAll();
+  knownWidth = innerWidth;
+});
+addEventListener("wheel", () => setSlack(0, 0), { passive: true });
 document.documentElement.addEventListener("pointerleave", () => (pointer.at = null));
 // A key that is held down is one wish. It must neither repeat an action nor confirm one.
 addEventListener("keydown", (event) => event.repeat && ["Enter", " "].includes(event.key) && event.target.matches("button, a") && event.preventDefault(), true);
