@@ -4,6 +4,7 @@
 """
 
 import dataclasses
+import enum
 import importlib
 import inspect
 import json
@@ -75,6 +76,8 @@ def signature(function):
 def describe(name, thing, *, made_by_us=False):
     if not callable(thing) or get_args(thing):
         yield name
+    elif isinstance(thing, enum.EnumType):  # The rest of it differs between Pythons.
+        yield f"{name}: {' '.join(thing.__members__)}"
     elif not inspect.isclass(thing):
         yield f"{'async ' * inspect.iscoroutinefunction(thing)}{name}{signature(thing)}"
     else:
