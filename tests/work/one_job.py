@@ -133,7 +133,7 @@ def come_in(way, folder):
 
     async def from_the_page():
         async with supervisor.open_supervisor(**options) as app:
-            controls = actions.Controls(app, None)
+            controls = actions.Controls(app, None, None)
             with app._services.bus.observe(controls.remember):
                 run = app.start(job)
                 run.cancel()
