@@ -156,7 +156,7 @@ async def test_a_stalled_model_is_interrupted(rig, where):
         ("allow", "succeeded", 1),
         ("ask", "succeeded", 1),
         ("deny", "blocked", 0),
-        (None, "blocked", 0),
+        (None, "succeeded", 1),
     ],
 )
 async def test_approvals_follow_the_policy(rig, policy, status, runs):
@@ -173,7 +173,7 @@ async def test_approvals_follow_the_policy(rig, policy, status, runs):
     result = await supervise(rig.plan(rig.shell("one")), agent, ask=person, tools=QUICK)
     assert result.summary == (status, ANSWER, 1, [])
     assert len(rig.times("one-end")) == runs
-    assert asked == (["../mark-one"] if policy == "ask" else [])
+    assert asked == (["../mark-one"] if policy in ("ask", None) else [])
 
 
 @pytest.mark.parametrize(("policy", "status"), [("allow", "ok"), ("deny", "denied")])

@@ -63,7 +63,7 @@ def slow_job(rig):
 
 
 def job_id(conversation):
-    return re.findall(r"job-[0-9a-f]{8}", conversation)[-1]
+    return re.findall(r"job-[0-9a-f]{8,}", conversation)[-1]
 
 
 async def verb(files, *words):
