@@ -5,13 +5,14 @@ the child that started it, so it still ends with us, however we end.
 """
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 
 import psutil
 import trio
 
 from . import procfs, tree
+from .context_vars import setting
 from .sockets import read_sockets
 
 POLL = 1.0
@@ -32,13 +33,8 @@ class Daemons:
         self._nursery = nursery
         self._running: dict[object, Callable[[], int | None]] = {}
 
-    @contextmanager
-    def covering(self) -> Iterator[None]:
-        token = _current.set(self)
-        try:
-            yield
-        finally:
-            _current.reset(token)
+    def covering(self) -> AbstractContextManager[None]:
+        return setting(_current, self)
 
     @contextmanager
     def running(self, child: object, reaper: Callable[[], int | None]) -> Iterator[None]:

@@ -5,9 +5,10 @@ working then, since the job will be given to another, holds its children under a
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 
+from .context_vars import setting
 from .reaper import lease_clock
 
 _current: ContextVar["Lease | None"] = ContextVar("lease", default=None)
@@ -35,13 +36,8 @@ class Lease:
         for listener in self._listeners:
             listener(self.ends_at)
 
-    @contextmanager
-    def covering(self) -> Iterator[None]:
-        token = _current.set(self)
-        try:
-            yield
-        finally:
-            _current.reset(token)
+    def covering(self) -> AbstractContextManager[None]:
+        return setting(_current, self)
 
     @contextmanager
     def telling(self, listener: Callable[[float], None]) -> Iterator[None]:

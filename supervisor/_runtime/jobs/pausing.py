@@ -12,7 +12,7 @@ from .handle import WhilePaused
 
 
 class Pausing:
-    """Holds them all to the job's `provider_wait`. The job's `JobLoop` owns it."""
+    """Keeps a job's pauses, added up, within its `provider_wait`. Its `JobLoop` owns it."""
 
     def __init__(self, services: Services, record: Recorder, while_paused: WhilePaused) -> None:
         self._services = services
